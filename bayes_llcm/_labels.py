@@ -1,0 +1,79 @@
+"""Users' labels in, column numbers out: the one place that decides what a label is."""
+
+import numbers
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import torch
+
+from bayes_llcm.errors import InputError
+
+Label = str | int
+
+
+def as_labels(values: Any, name: str = "y") -> np.ndarray:
+    """One label an item, as an array of integers or of strings."""
+    if isinstance(values, torch.Tensor):
+        values = values.detach().cpu().numpy()
+    # As objects, so that NumPy cannot turn the 1 in [1, "a"] into text.
+    array = np.asarray(values) if hasattr(values, "dtype") else np.asarray(values, dtype=object)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        fix = " For one-hot rows, pass their argmax(1)." if array.ndim == 2 else " Pass a list or an array."
+        raise InputError(f"{name} must hold one label an item, but has shape {array.shape}.{fix}")
+    if array.dtype.kind in "iub":
+        return array.astype(np.int64)
+    labels = [_as_label(value, row, name) for row, value in enumerate(array.tolist())]
+    is_text = [isinstance(label, str) for label in labels]
+    if any(is_text) and not all(is_text):
+        row = is_text.index(not is_text[0])
+        raise InputError(f"{name} mixes text and numbers (row {row} is {labels[row]!r}). Use one kind.")
+    return np.array(labels, dtype=object if any(is_text) else np.int64)
+
+
+def _as_label(value: Any, row: int, name: str) -> Label:
+    if isinstance(value, torch.Tensor | np.ndarray | np.generic) and value.reshape(-1).shape == (1,):
+        value = value.item()
+    if isinstance(value, str):
+        return value
+    if isinstance(value, numbers.Real) and float(value).is_integer():
+        return int(value)  # type: ignore[call-overload]
+    raise InputError(f"Row {row} of {name} is {value!r}. A label is a string or a whole number.")
+
+
+def as_classes(values: Any) -> tuple[Label, ...]:
+    """The user's classes, in the user's order."""
+    classes = tuple(as_labels(values, "classes").tolist())
+    repeated = [label for label, count in Counter(classes).items() if count > 1]
+    if repeated:
+        raise InputError(f"classes names {repeated[0]!r} more than once. Name each class once.")
+    return classes
+
+
+def to_columns(labels: np.ndarray, classes: tuple[Label, ...], name: str = "y") -> np.ndarray:
+    column_of = {label: column for column, label in enumerate(classes)}
+    columns = np.array([column_of.get(label, -1) for label in labels.tolist()], dtype=np.int64)
+    unknown = np.flatnonzero(columns < 0)
+    if len(unknown):
+        known = ", ".join(map(repr, classes[:8])) + (", ..." if len(classes) > 8 else "")
+        raise InputError(
+            f"Row {unknown[0]} of {name} has the label {labels.tolist()[unknown[0]]!r}, which is not among "
+            f"the classes ({known}). Rows like it: {len(unknown)}. Leave them out, or name it in classes=."
+        )
+    return columns
+
+
+def check_length(name: str, length: int, items: int) -> None:
+    if length != items:
+        raise InputError(f"{name} has {length} entries for {items} items. Pass one for each item.")
+
+
+def group_numbers(groups: Any, items: int) -> np.ndarray | None:
+    """Each item's group as a number from 0."""
+    if groups is None:
+        return None
+    names = as_labels(groups, "groups")
+    check_length("groups", len(names), items)
+    return np.unique(names, return_inverse=True)[1]

@@ -1,0 +1,96 @@
+"""Devices, random state and train flags: borrowed from the caller and given back."""
+
+import copy
+import hashlib
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+import torch
+from torch import nn
+
+from bayes_llcm.errors import InputError, first_line
+
+Device = str | torch.device | None
+ModuleT = TypeVar("ModuleT", bound=nn.Module)
+
+
+def device_of(module: nn.Module | None) -> torch.device:
+    tensors = itertools.chain(module.parameters(), module.buffers()) if module is not None else ()
+    return next((tensor.device for tensor in tensors), torch.device("cpu"))
+
+
+def choose_device(device: Device, module: nn.Module | None = None) -> torch.device:
+    """`None` stays where the module is; "auto" takes CUDA, then MPS, then the CPU."""
+    if device is None:
+        return device_of(module)
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
+    try:
+        return torch.zeros(1, device=device).device
+    except (RuntimeError, AssertionError, ImportError, TypeError) as error:
+        raise InputError(
+            f"The device {str(device)!r} cannot be used here ({first_line(error)[:100]}). "
+            "Choose cpu or auto, or cuda or mps where the machine has one."
+        ) from error
+
+
+def on_device(module: ModuleT, device: torch.device) -> ModuleT:
+    """The module itself if it is there already; otherwise a copy, so that the caller's stays put."""
+    return module if device_of(module) == device else copy.deepcopy(module).to(device)
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Evaluation mode and no gradients; afterwards every layer has its own train flag back."""
+    flags = [(layer, layer.training) for layer in module.modules()]
+    module.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for layer, training in flags:
+            layer.training = training
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
+    """Seeds torch for the block alone."""
+    accelerator = device if device is not None and device.type != "cpu" else None
+    kind = accelerator.type if accelerator else "cuda"
+    with torch.random.fork_rng([accelerator.index or 0] if accelerator else [], device_type=kind):
+        torch.default_generator.manual_seed(seed)
+        if accelerator and kind == "cuda":
+            torch.cuda.default_generators[accelerator.index].manual_seed(seed)
+        elif accelerator:
+            torch.get_device_module(kind).manual_seed(seed)
+        yield
+
+
+def half_precision(device: torch.device, wanted: bool) -> torch.autocast:
+    """16-bit arithmetic where it is wanted and the hardware has it. Emulated, it is slower than 32."""
+    if device.type == "cpu":
+        checks = ("_is_avx512_bf16_supported", "_is_amx_tile_supported")
+        native = any(getattr(torch.cpu, check, lambda: False)() for check in checks)
+    else:
+        native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    kind = device.type if native else "cpu"
+    return torch.autocast(kind, dtype=torch.bfloat16, enabled=wanted and native)
+
+
+def digest(*parts: str | bytes | torch.Tensor) -> str:
+    """SHA-256 of texts, bytes and tensors."""
+    hasher = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, torch.Tensor):
+            hasher.update(f"{part.dtype}{tuple(part.shape)}".encode())
+            hasher.update(part.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
+        else:
+            hasher.update(f"{len(part)}:".encode())
+            hasher.update(part.encode(errors="backslashreplace") if isinstance(part, str) else part)
+    return hasher.hexdigest()
+
+
+def module_digest(module: nn.Module) -> str:
+    return digest(repr(module), *module.parameters(), *module.buffers())

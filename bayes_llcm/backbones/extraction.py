@@ -1,0 +1,163 @@
+"""A frozen backbone's pass over the items: each is decoded and seen once, then comes from the cache."""
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from bayes_llcm._progress import progress_bar
+from bayes_llcm._runtime import Device, choose_device, digest, evaluating, module_digest, on_device
+from bayes_llcm.backbones.base import Backbone, as_backbone
+from bayes_llcm.backbones.cache import FeatureCache
+from bayes_llcm.backbones.preprocessing import Preprocessing
+from bayes_llcm.data.images import ImageFile, to_rgb
+from bayes_llcm.data.source import Batch, Source, check_finite
+from bayes_llcm.errors import InputError, check_count
+
+# Part of every cache key. Raise it when decoding or preprocessing changes what a network sees.
+_PIPELINE_VERSION = "1"
+
+
+@dataclass(frozen=True)
+class FeatureBatch:
+    features: torch.Tensor  # (items, features), on the CPU
+    labels: np.ndarray | None
+
+
+def extract_features(
+    backbone: nn.Module | None,
+    x: Any,
+    *,
+    batch_size: int | None = None,
+    device: Device = None,
+    progress: bool = False,
+) -> torch.Tensor:
+    """(items, features) on the CPU, to pass to any number of methods that have `backbone=None`."""
+    if batch_size is not None:
+        check_count("batch_size", batch_size)
+    source = Source(x)
+    source.require_order("the features")
+    wrapped = as_backbone(backbone)
+    batches = feature_batches(wrapped, source, batch_size, choose_device(device, wrapped), progress)
+    return torch.cat([batch.features for batch in batches])
+
+
+def default_batch_size(backbone: Backbone, device: torch.device) -> int:
+    if isinstance(backbone.module, nn.Identity):
+        return 1024
+    return 16 if backbone._pretrained and device.type == "cpu" else 128
+
+
+def feature_batches(
+    backbone: Backbone, source: Source, batch_size: int | None, device: torch.device, progress: bool = False
+) -> Iterator[FeatureBatch]:
+    source.require_every_item()
+    batches = source.batches(batch_size or default_batch_size(backbone, device))
+    done, width = 0, None
+    with ExitStack() as resources:
+        bar = resources.enter_context(progress_bar("Features", source.size, "items", progress))
+        cache = (
+            resources.enter_context(closing(FeatureCache(_fingerprint(backbone)))) if backbone.cache else None
+        )
+        pool = resources.enter_context(ThreadPoolExecutor(min(8, os.cpu_count() or 1)))
+        extractor = _Extractor(backbone, device, cache, pool)
+        for batch, prepared in extractor.prepare_ahead(batches):
+            features = extractor.finish(batch, prepared)
+            if features.shape[1] != (width := width or features.shape[1]) or not width:
+                raise InputError(
+                    f"Item {done} of {source.name} has {features.shape[1]} features, and the first {width}. "
+                    "All need the same number, above 0."
+                )
+            check_finite(features, f"the features of {source.name}", done)
+            done += len(features)
+            bar.update(len(features))
+            yield FeatureBatch(features, batch.labels)
+
+
+def _fingerprint(backbone: Backbone) -> str:
+    return digest(_PIPELINE_VERSION, backbone.name, module_digest(backbone.module))
+
+
+@dataclass(frozen=True)
+class _Item:
+    """Either `features` from the cache, or `inputs` for the network."""
+
+    key: str
+    features: torch.Tensor | None
+    inputs: Any
+
+
+class _Extractor:
+    def __init__(
+        self, backbone: Backbone, device: torch.device, cache: FeatureCache | None, pool: ThreadPoolExecutor
+    ) -> None:
+        self._backbone, self._device, self._cache, self._pool = backbone, device, cache, pool
+        self._network: Backbone | None = None
+
+    def prepare_ahead(self, batches: Iterator[Batch]) -> Iterator[tuple[Batch, Iterator[_Item] | None]]:
+        """Threads decode the next batch while the network runs on this one."""
+        waiting = None
+        for batch in batches:
+            if isinstance(batch.inputs, torch.Tensor):  # Not ahead: a loader may reuse its buffer.
+                yield batch, (None if self._cache is None else map(self._prepare, batch.inputs))
+                continue
+            # A user's transform may draw random numbers or keep state, so it stays on this thread.
+            plain = isinstance(self._backbone.preprocess, Preprocessing)
+            from_disk = plain and all(isinstance(item, ImageFile) for item in batch.inputs)
+            started = batch, (self._pool.map if from_disk else map)(self._prepare, batch.inputs)
+            if waiting is not None:
+                yield waiting
+            waiting = started
+        if waiting is not None:
+            yield waiting
+
+    def _prepare(self, item: Any) -> _Item:
+        preprocess, cache = self._backbone.preprocess, self._cache
+        if cache is not None and isinstance(item, ImageFile) and isinstance(preprocess, Preprocessing):
+            content = item.read()
+            key = digest(content, repr(item.crop), repr(preprocess))
+            features = cache.get(key)
+            return _Item(key, features, preprocess(item.decode(content)) if features is None else None)
+        if not isinstance(item, torch.Tensor):
+            item = preprocess(item.decode() if isinstance(item, ImageFile) else to_rgb(item))
+        # No description of an arbitrary transform can be trusted, so its output is the key.
+        key = "" if cache is None else digest(item)
+        return _Item(key, None if cache is None else cache.get(key), item)
+
+    def finish(self, batch: Batch, prepared: Iterator[_Item] | None) -> torch.Tensor:
+        if prepared is None:
+            assert isinstance(batch.inputs, torch.Tensor)
+            return self._run(batch.inputs)
+        items = list(prepared)
+        new = [row for row, item in enumerate(items) if item.features is None]
+        rows: list[Any] = [item.features for item in items]
+        if new:
+            inputs = self._backbone._stack(
+                [items[row].inputs for row in new], [batch.inputs[row] for row in new]
+            )
+            features = self._run(inputs)
+            if self._cache is not None and features.isfinite().all():
+                self._cache.put([items[row].key for row in new], features)
+            for row, vector in zip(new, features, strict=True):
+                rows[row] = vector
+        return torch.stack(rows)
+
+    def _run(self, inputs: torch.Tensor) -> torch.Tensor:
+        if isinstance(self._backbone.module, nn.Identity):
+            return inputs.flatten(1).float().cpu()
+        if self._network is None:
+            self._network = on_device(self._backbone, self._device)
+        with evaluating(self._network):
+            return self._network(to_device(inputs, self._device)).cpu()
+
+
+def to_device(inputs: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """A copy, since a first layer that works in place would alter the caller's data. MPS has no float64."""
+    narrow = device.type == "mps" and inputs.dtype == torch.float64
+    return inputs.to(device, torch.float32 if narrow else inputs.dtype, copy=True)

@@ -1,0 +1,78 @@
+"""Image files, decoded to 8-bit RGB."""
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from bayes_llcm.errors import InputError, first_line
+
+EXTENSIONS = frozenset({".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
+# Pillow would otherwise hand a PostScript file with any name to Ghostscript.
+_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "PPM", "WEBP")
+
+
+class UnreadableImage(InputError):
+    pass
+
+
+@dataclass(frozen=True)
+class ImageFile:
+    """An image on disk, turned upright by its EXIF tag; or `crop` of its stored pixels, never turned.
+
+    `crop` is (left, top, right, bottom) in pixels from the top left.
+    """
+
+    path: str | os.PathLike[str]
+    crop: tuple[int, int, int, int] | None = None
+
+    def read(self) -> bytes:
+        with self._naming_faults():
+            return Path(self.path).read_bytes()
+
+    def decode(self, content: bytes | None = None) -> Image.Image:
+        """`content` is the file's bytes, for a caller who has read them already."""
+        content = self.read() if content is None else content
+        with self._naming_faults():
+            image = Image.open(io.BytesIO(content), formats=_FORMATS)
+            image.load()
+            if self.crop is None:
+                ImageOps.exif_transpose(image, in_place=True)
+                return to_rgb(image)
+            left, top, right, bottom = self.crop
+            if not (0 <= left < right <= image.width and 0 <= top < bottom <= image.height):
+                raise ValueError(
+                    f"the crop {self.crop} is not inside its {image.width} × {image.height} pixels"
+                )
+            return to_rgb(image.crop(self.crop))
+
+    @contextmanager
+    def _naming_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+            unknown = isinstance(error, Image.UnidentifiedImageError)
+            cause = (
+                "empty, or not an image" if unknown else getattr(error, "strerror", 0) or first_line(error)
+            )
+            raise UnreadableImage(
+                f"Cannot read the image {self.path} ({cause}). Replace or remove it."
+            ) from error
+
+
+def to_rgb(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips deep images at 255, which turns them white."""
+    if image.mode.startswith("I") or image.mode == "F":
+        full_scale = 1 if image.mode == "F" else 65535
+        pixels = np.asarray(image, dtype=np.float32) / full_scale
+        if not ((pixels >= 0) & (pixels <= 1)).all():
+            raise InputError(f"its pixels go outside 0 to {full_scale}; save it with 8 or 16 bits")
+        image = Image.fromarray(np.rint(pixels * 255).astype(np.uint8))
+    elif image.mode == "P":
+        image = image.convert("RGBA")
+    return image if image.mode == "RGB" else image.convert("RGB")

@@ -1,0 +1,209 @@
+"""Tensors, arrays, images, data sets and loaders, all read as one stream of batches."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.utils.data import DataLoader, IterableDataset, SequentialSampler, TensorDataset
+
+from bayes_llcm._labels import as_labels, check_length
+from bayes_llcm.data.images import ImageFile
+from bayes_llcm.errors import InputError, first_line
+
+Picture = ImageFile | Image.Image
+Inputs = torch.Tensor | list[Picture]
+_PICTURES = (str, os.PathLike, ImageFile, Image.Image)
+_ACCEPTED = "a tensor, an array, a list of image files or PIL images, a Dataset or a DataLoader"
+
+
+@dataclass(frozen=True)
+class Batch:
+    inputs: Inputs
+    labels: np.ndarray | None
+
+
+class Source:
+    """`x`, and its labels if `labelled`: `y`, or else the second half of each (input, label) pair."""
+
+    def __init__(self, x: Any, y: Any = None, *, labelled: bool = False, name: str = "x") -> None:
+        self.name, self._labelled = name, labelled
+        if isinstance(x, TensorDataset):
+            x, *rest = x.tensors
+            y = rest[0] if rest and y is None else y
+        if x is None or isinstance(x, (*_PICTURES, Mapping, set)):
+            raise InputError(
+                f"{name} must be {_ACCEPTED}, not {type(x).__name__}. Put a single item in a list."
+            )
+        self._x = x = _as_array_if_numbers(x, name)
+        self._is_array = isinstance(x, torch.Tensor | np.ndarray)
+        self._by_position = (
+            not isinstance(x, IterableDataset) and hasattr(x, "__getitem__") and hasattr(x, "__len__")
+        )
+        if not self._by_position and not isinstance(x, Iterable):
+            raise InputError(f"{name} must be {_ACCEPTED}, not {type(x).__name__}.")
+        self.shuffles = isinstance(x, DataLoader) and _shuffles(x)
+        self.repeatable = not isinstance(x, Iterator)
+        self.size = len(x) if self._by_position else _loader_size(x)
+        if self.size == 0:
+            raise InputError(f"{name} has no items.")
+        self.labels = as_labels(y) if labelled and y is not None else None
+        if self.labels is not None:
+            self.require_order("y")
+            if self.size is not None:
+                check_length("y", len(self.labels), self.size)
+        elif labelled and self._is_array:
+            raise InputError(f"{name} comes without labels. Pass them as y.")
+        if self._is_array:
+            step = max(1, (1 << 22) // max(1, int(np.prod(x.shape[1:]))))
+            for start in range(0, len(x), step):
+                check_finite(_as_tensor(x[start : start + step]), name, start)
+
+    def require_order(self, what: str) -> None:
+        if self.shuffles:
+            raise InputError(
+                f"{self.name} is a DataLoader that shuffles, so {what} would not line up with its items. "
+                "Use shuffle=False, or pass its dataset."
+            )
+
+    def require_every_item(self) -> None:
+        loader = self._x
+        if (
+            isinstance(loader, DataLoader)
+            and loader.drop_last
+            and (self.size or 1) % (loader.batch_size or 1)
+        ):
+            raise InputError(f"{self.name} is a DataLoader that drops its last items. Use drop_last=False.")
+
+    def batches(self, size: int, *, shuffle: bool = False) -> Iterator[Batch]:
+        """A loader keeps its own batch size and order."""
+        done = 0
+        for inputs, labels in self._indexed(size, shuffle) if self._by_position else self._streamed(size):
+            if not self._is_array and isinstance(inputs, torch.Tensor):
+                check_finite(inputs, self.name, done)
+            if not self._labelled:
+                labels = None
+            elif self.labels is not None and not self._by_position:
+                labels = self.labels[done : done + len(inputs)]
+            elif labels is None:
+                raise InputError(
+                    f"{self.name} comes without labels. Pass them as y, or yield (input, label)."
+                )
+            elif self.labels is None:
+                labels = as_labels(labels, f"the labels of {self.name}")
+                check_length(f"A batch of labels of {self.name}", len(labels), len(inputs))
+            done += len(inputs)
+            yield Batch(inputs, labels)
+        if not done:
+            raise InputError(f"{self.name} has no items.")
+        if self.labels is not None:
+            check_length("y", len(self.labels), done)
+
+    def _indexed(self, size: int, shuffle: bool) -> Iterator[tuple[Inputs, Any]]:
+        order = torch.randperm(len(self._x)).numpy() if shuffle else None
+        starts = list(range(0, len(self._x), size))
+        if shuffle and len(starts) > 1 and len(self._x) % size == 1:
+            starts.pop()  # Batch norm cannot train on one item, so it joins the batch before.
+        for start, stop in zip(starts, [*starts[1:], len(self._x)], strict=True):
+            rows: Any = slice(start, stop) if order is None else order[start:stop]
+            if self._is_array:
+                inputs: Inputs = _as_tensor(self._x[rows])
+                labels = None
+            else:
+                positions = range(start, stop) if order is None else rows.tolist()
+                inputs, labels = self._collate([self._x[position] for position in positions])
+            yield inputs, (labels if self.labels is None else self.labels[rows])
+
+    def _streamed(self, size: int) -> Iterator[tuple[Inputs, Any]]:
+        stream = iter(self._x)
+        if isinstance(self._x, IterableDataset) or getattr(self._x, "batch_sampler", True) is None:
+            while items := list(itertools.islice(stream, size)):
+                yield self._collate(items)
+            return
+        for batch in stream:
+            if isinstance(batch, _PICTURES):
+                raise InputError(f"{self.name} yields single images, not batches. Pass list({self.name}).")
+            inputs, labels = (batch, None) if _is_pictures(batch) else _split_pair(batch)
+            yield (_as_tensor(inputs) if hasattr(inputs, "shape") else self._stack(inputs)), labels
+
+    def _collate(self, items: list[Any]) -> tuple[Inputs, Any]:
+        inputs, labels = zip(*map(_split_pair, items), strict=True)
+        return self._stack(inputs), (None if labels[0] is None else list(labels))
+
+    def _stack(self, inputs: Any) -> Inputs:
+        if _is_pictures(inputs):
+            return [item if isinstance(item, Picture) else ImageFile(item) for item in inputs]
+        try:
+            return torch.stack([_as_tensor(item) for item in inputs])
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise InputError(
+                f"The items of {self.name} must be images or arrays of one shape, alone or as "
+                f"(input, label) ({first_line(error)})."
+            ) from error
+
+
+def check_finite(values: torch.Tensor, name: str, first_row: int = 0) -> None:
+    # A finite sum proves every term finite, in one fast pass.
+    if values.is_floating_point() and not values.sum().isfinite() and not values.isfinite().all():
+        row = first_row + int((~values.isfinite()).nonzero()[0, 0])
+        raise InputError(f"Row {row} of {name} holds NaN or infinity. Mend or remove that item.")
+
+
+def _as_array_if_numbers(x: Any, name: str) -> Any:
+    if hasattr(x, "toarray"):
+        raise InputError(f"{name} is a sparse matrix. Pass {name}.toarray().")
+    if hasattr(x, "to_numpy"):
+        x = x.to_numpy()
+    if isinstance(x, np.ndarray) and x.dtype.kind in "OU":
+        x = x.tolist()
+    if isinstance(x, list | tuple) and x and _is_numbers(x[0]):
+        try:
+            x = np.asarray(x, dtype=np.float32)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{name} must be rows of numbers, all as long ({first_line(error)}).") from error
+    if isinstance(x, torch.Tensor | np.ndarray) and len(x.shape) < 2 and x.shape != (0,):
+        raise InputError(f"{name} has shape {tuple(x.shape)}, but needs one row an item: (items, features).")
+    return x
+
+
+def _is_numbers(item: Any) -> bool:
+    if isinstance(item, list | tuple):
+        # A pair such as ([0.1, 0.2], "sand") is an input with its label.
+        return bool(item) and _is_numbers(item[0]) and np.isscalar(item[0]) == np.isscalar(item[-1])
+    return isinstance(item, int | float | np.number)
+
+
+def _is_pictures(items: Any) -> bool:
+    return isinstance(items, Sequence) and bool(items) and all(isinstance(item, _PICTURES) for item in items)
+
+
+def _split_pair(item: Any) -> tuple[Any, Any]:
+    if isinstance(item, list | tuple) and item and not _is_numbers(item):
+        return item[0], (item[1] if len(item) > 1 else None)
+    return item, None
+
+
+def _as_tensor(values: Any) -> torch.Tensor:
+    if isinstance(values, torch.Tensor):
+        return values.detach()
+    array = np.asarray(values)
+    # torch takes neither read-only memory, nor negative strides, nor another byte order.
+    return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
+
+
+def _shuffles(loader: DataLoader) -> bool:
+    sampler = getattr(loader.batch_sampler, "sampler", loader.sampler)
+    if isinstance(loader.dataset, IterableDataset) or isinstance(sampler, SequentialSampler):
+        return False
+    return "Random" in type(sampler).__name__ or bool(getattr(sampler, "shuffle", False))
+
+
+def _loader_size(x: Any) -> int | None:
+    try:
+        return len(x.batch_sampler.sampler)
+    except (AttributeError, TypeError):
+        return None

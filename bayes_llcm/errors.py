@@ -1,0 +1,58 @@
+"""The package's error and warnings, and the checks of plain arguments."""
+
+import math
+import numbers
+import warnings
+from collections.abc import Collection
+
+
+class InputError(ValueError):
+    """A mistake in the caller's data or arguments. The message names the cause and the fix."""
+
+
+class ResultWarning(UserWarning):
+    """The call worked, but its result needs care."""
+
+
+class CollapseWarning(ResultWarning):
+    """The members agree so closely that their spread says almost nothing."""
+
+
+def warn(message: str, category: type[ResultWarning] = ResultWarning) -> None:
+    warnings.warn(message, category, stacklevel=3)
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error, short enough to quote in ours."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[0]
+
+
+def check_count(name: str, value: object, minimum: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
+        raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+
+
+def check_seed(seed: int) -> None:
+    check_count("seed", seed, 0)
+    if seed >= 2**32:
+        raise InputError(f"seed must be below 2**32, not {seed}.")
+
+
+def check_positive(name: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+        raise InputError(f"{name} must be a finite number above 0, not {value!r}.")
+
+
+def check_rate(name: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) < 1:
+        raise InputError(f"{name} must be at least 0 and below 1, not {value!r}.")
+
+
+def check_share(name: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) <= 1:
+        raise InputError(f"{name} must be a share above 0 and at most 1, such as 0.95, not {value!r}.")
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")

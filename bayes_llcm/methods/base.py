@@ -1,0 +1,84 @@
+"""`Method`: the skeleton that every method fills in."""
+
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Self
+
+import torch
+from torch import nn
+
+from bayes_llcm._labels import Label
+from bayes_llcm._runtime import Device, choose_device, seeded
+from bayes_llcm.backbones.base import Backbone, as_backbone
+from bayes_llcm.errors import InputError, check_count, check_seed
+from bayes_llcm.methods.examples import Examples
+from bayes_llcm.methods.members import Members
+
+
+@dataclass(frozen=True)
+class Fit:
+    members: Members
+    classes: tuple[Label, ...]
+    device: torch.device
+
+
+@dataclass(eq=False)
+class Method:
+    """`backbone` maps a batch to features; with None the inputs are the features.
+
+    `device` is "cpu", "cuda", "mps" or "auto"; with None the work stays where the backbone is.
+    """
+
+    backbone: nn.Module | None = field(default=None, repr=False)
+    members: int = 100
+    _: KW_ONLY
+    seed: int = 0
+    device: Device = None
+    progress: bool = False
+    _fit: Fit | None = field(default=None, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self._check()
+
+    def fit(
+        self, x: Any, y: Any = None, *, classes: Any = None, groups: Any = None, validation: Any = None
+    ) -> Self:
+        """Learns from `x` and `y`, or from a data set or loader of (input, label), and returns itself.
+
+        `classes` fixes the columns and their order. Settings left open are chosen on `validation`, an
+        (x, y) pair, data set or loader; without it, on held-out folds that never part one of `groups`.
+        """
+        self._check()
+        backbone = self._backbone()
+        device = choose_device(self.device, backbone)
+        examples = Examples(x, y, classes, groups, validation)
+        with seeded(self.seed, device), torch.inference_mode(False), torch.enable_grad():
+            members = self._fit_members(backbone, examples, device)
+        self._fit = Fit(members, examples.classes, device)
+        return self
+
+    @property
+    def classes(self) -> tuple[Label, ...]:
+        return self._fitted.classes
+
+    @property
+    def _fitted(self) -> Fit:
+        if self._fit is None:
+            raise InputError(f"This {type(self).__name__} is not fitted. Call its fit(x, y) first.")
+        return self._fit
+
+    def _backbone(self) -> Backbone:
+        return as_backbone(self.backbone)
+
+    def _check(self) -> None:
+        self._backbone()
+        check_count("members", self.members)
+        check_seed(self.seed)
+
+    def _fit_members(self, backbone: Backbone, examples: Examples, device: torch.device) -> Members:
+        raise NotImplementedError
+
+
+def check_method(method: object) -> None:
+    if not isinstance(method, Method):
+        raise InputError(f"Expected a fitted method, such as LLCM().fit(x, y), not {type(method).__name__}.")
+    method._fitted  # noqa: B018

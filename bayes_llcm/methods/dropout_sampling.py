@@ -1,0 +1,118 @@
+"""Members that differ by their masks inside the backbone. What lies before the first mask runs once."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from bayes_llcm._runtime import on_device
+from bayes_llcm.backbones.base import Backbone
+from bayes_llcm.errors import InputError
+from bayes_llcm.methods.dropout_sites import dropping, twin
+from bayes_llcm.methods.heads import Heads
+from bayes_llcm.methods.members import Members, Runner
+from bayes_llcm.methods.noise import Noise
+
+_MASK_VALUES_KEPT = 1 << 27  # 512 MiB. Beyond it, masks are drawn again for each batch.
+
+
+@dataclass(frozen=True, eq=False)
+class DropoutMembers(Members):
+    head: Heads
+    sites: list[str]
+    noise: Noise
+    count: int
+    seed: int
+
+    def runner(self, device: torch.device) -> Runner:
+        backbone, head = twin(on_device(self.backbone, device)).eval(), on_device(self.head, device)
+        prefix, masks = _Prefix(backbone), _Masks(self.noise, self.seed)
+
+        def run_member(member: int, inputs: torch.Tensor) -> torch.Tensor:
+            calls = 0
+
+            def drop(values: torch.Tensor) -> torch.Tensor:
+                nonlocal calls
+                prefix.end()
+                calls += 1
+                return masks.apply(values, len(inputs), member, calls)
+
+            prefix.rewind(recording=member == 0)
+            with dropping(backbone, self.sites, drop):
+                logits = head(backbone(inputs.clone()))
+            if not calls:
+                raise InputError(
+                    f"Nothing is dropped: the backbone never calls {', '.join(self.sites[:3])}. "
+                    'Name modules that it does call, or use at="last".'
+                )
+            return logits
+
+        return lambda inputs: torch.cat([run_member(member, inputs) for member in range(self.count)])
+
+
+class _Masks:
+    def __init__(self, noise: Noise, seed: int) -> None:
+        self._noise, self._seed = noise, seed
+        self._kept: dict[tuple[Any, ...], torch.Tensor] = {}
+        self._room = _MASK_VALUES_KEPT
+
+    def apply(self, values: torch.Tensor, items: int, member: int, call: int) -> torch.Tensor:
+        """Each call has a mask of its own, also where one module is called several times."""
+        if not values.ndim or len(values) % items:
+            raise InputError(
+                f"Dropout needs the items on the first axis, but a site gives shape {tuple(values.shape)} "
+                f"for {items} items. Name another module."
+            )
+        by_item = values.unflatten(0, (items, -1))  # Windowed attention has several rows an item.
+        key = (member, call, *by_item.shape[1:])
+        if (mask := self._kept.get(key)) is None:
+            drawn = self._noise.mask(tuple(by_item.shape[1:]), self._seed, member, call)
+            mask = torch.empty_like(by_item[0]).copy_(drawn)
+            if mask.numel() <= self._room:
+                self._kept[key], self._room = mask, self._room - mask.numel()
+        return (by_item * mask).flatten(0, 1)
+
+
+class _Prefix:
+    """Records the module calls that end before the first mask, and replays them for the other members.
+
+    It needs no graph of the network, so it works on any `forward`.
+    """
+
+    def __init__(self, backbone: Backbone) -> None:
+        self._tape: list[tuple[nn.Module, Any]] = []
+        self._recording, self._position = False, 0
+        for layer in backbone.module.modules():
+            layer.forward = partial(self._call, layer, layer.forward)
+
+    def rewind(self, recording: bool) -> None:
+        self._recording, self._position = recording, 0
+        if recording:
+            self._tape.clear()
+
+    def end(self) -> None:
+        self._recording, self._position = False, len(self._tape)
+
+    def _call(self, layer: nn.Module, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if (
+            not self._recording
+            and self._position < len(self._tape)
+            and self._tape[self._position][0] is layer
+        ):
+            self._position += 1
+            return _copied(self._tape[self._position - 1][1])
+        start = len(self._tape)
+        output = forward(*args, **kwargs)
+        # A call that returns its input may have worked in place, which a replay would skip.
+        if self._recording and not any(output is given for given in args):
+            self._tape[start:] = [(layer, _copied(output))]
+        return output
+
+
+def _copied(output: Any) -> Any:
+    """Later layers may work in place."""
+    return output.clone() if isinstance(output, torch.Tensor) else copy.deepcopy(output)

@@ -1,0 +1,93 @@
+"""Where dropout goes in a network, and how it is put there without touching the caller's modules."""
+
+import copy
+import difflib
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+
+from bayes_llcm.backbones.base import Backbone
+from bayes_llcm.errors import InputError
+
+Sites = str | Sequence[str]
+_BLOCK = re.compile(r"Block|Bottle[nN]eck|InvertedResidual|MBConv|Layer$")
+
+
+def find_sites(backbone: Backbone, at: Sites) -> list[str]:
+    """The names of the modules whose output is dropped; none for dropout before the last layer."""
+    layers = {name: layer for name, layer in backbone.module.named_modules() if name}
+    if at == "last":
+        return []
+    if at == "relu":
+        names = [name for name, layer in layers.items() if isinstance(layer, nn.ReLU | nn.ReLU6)]
+    elif at == "blocks":
+        names = _blocks(backbone.module)
+    else:
+        return _named(backbone, at, list(layers))
+    if not names:
+        what = "ReLU modules" if at == "relu" else "blocks that we can recognise"
+        raise InputError(
+            f'The backbone {backbone.name} has no {what}. Use at="last", or at=[names] with names from '
+            "its named_modules()."
+        )
+    return names
+
+
+def _blocks(network: nn.Module) -> list[str]:
+    """The outermost modules whose class is named like a block; else the compound children of the network."""
+    names: list[str] = []
+    for name, layer in network.named_modules():
+        inside_block = bool(names) and name.startswith(f"{names[-1]}.")
+        if name and not inside_block and _BLOCK.search(type(layer).__name__) and list(layer.children()):
+            names.append(name)
+    return names or [name for name, layer in network.named_children() if isinstance(layer, nn.Sequential)]
+
+
+def _named(backbone: Backbone, at: Any, known: list[str]) -> list[str]:
+    names = [at] if isinstance(at, str) else at
+    if not isinstance(names, Sequence) or not names:
+        raise InputError(f'at must be "last", "blocks", "relu" or a list of module names, not {at!r}.')
+    for name in names:
+        if name not in known:
+            close = difflib.get_close_matches(str(name), [*known, "last", "blocks", "relu"], n=1)
+            raise InputError(
+                f"The backbone {backbone.name} has no module {name!r}. "
+                + (f"Did you mean {close[0]!r}? " if close else "")
+                + 'at takes "last", "blocks", "relu" or names from named_modules().'
+            )
+    return list(dict.fromkeys(names))
+
+
+def twin(backbone: Backbone) -> Backbone:
+    """New modules around the same weights: free to hook, at no cost in memory."""
+    tensors = itertools.chain(backbone.parameters(), backbone.buffers())
+    return copy.deepcopy(backbone, {id(tensor): tensor for tensor in tensors})
+
+
+@contextmanager
+def dropping(
+    backbone: Backbone, sites: Sequence[str], drop: Callable[[torch.Tensor], torch.Tensor]
+) -> Iterator[None]:
+    """`drop` is called on the output of each site, at each of its calls."""
+
+    def hook(layer: nn.Module, inputs: Any, output: Any) -> Any:
+        if type(output) is tuple and output and isinstance(output[0], torch.Tensor):
+            return (drop(output[0]), *output[1:])
+        if not isinstance(output, torch.Tensor):
+            raise InputError(
+                f"Dropout needs a tensor, and {type(layer).__name__} returns {type(output).__name__}. "
+                "Name a module inside it."
+            )
+        return drop(output)
+
+    handles = [backbone.module.get_submodule(name).register_forward_hook(hook) for name in sites]
+    try:
+        yield
+    finally:
+        for handle in handles:
+            handle.remove()

@@ -1,0 +1,143 @@
+"""What `fit` was given, checked once and as early as its form allows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from bayes_llcm._labels import Label, as_classes, as_labels, group_numbers, to_columns
+from bayes_llcm._runtime import digest
+from bayes_llcm.backbones.base import Backbone
+from bayes_llcm.backbones.extraction import feature_batches
+from bayes_llcm.data.source import Source
+from bayes_llcm.data.splits import held_out_folds
+from bayes_llcm.errors import InputError, warn
+
+_ENOUGH_HELD_OUT = 1500
+
+
+@dataclass(frozen=True)
+class Labelled:
+    features: torch.Tensor  # (items, features)
+    targets: torch.Tensor  # (items,) columns
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def __getitem__(self, rows: Any) -> "Labelled":
+        return Labelled(self.features[rows], self.targets[rows])
+
+    def to(self, device: torch.device) -> "Labelled":
+        return Labelled(self.features.to(device), self.targets.to(device))
+
+
+@dataclass(frozen=True)
+class FeatureData:
+    train: Labelled
+    validation: Labelled | None
+    groups: np.ndarray | None
+    classes: int
+
+    def folds(self, seed: int) -> list[np.ndarray]:
+        """Masks of training items to hold out: up to five fifths, and fewer where the data is large."""
+        masks = held_out_folds(self.train.targets.numpy(), self.groups, 5, seed)
+        held_before = np.cumsum([0, *(mask.sum() for mask in masks)])
+        if not masks:
+            warn(
+                "No item can be held out without emptying a class, so default settings are used. "
+                "Pass more items or groups, or validation=."
+            )
+        return [mask for mask, held in zip(masks, held_before, strict=False) if held < _ENOUGH_HELD_OUT]
+
+
+class Examples:
+    def __init__(self, x: Any, y: Any, classes: Any, groups: Any, validation: Any) -> None:
+        self.train = Source(x, y, labelled=True)
+        self.validation = None if validation is None else _validation_source(validation)
+        self._named_classes = None if classes is None else as_classes(classes)
+        self._given_groups = groups
+        if groups is not None:
+            self.train.require_order("groups")
+            if self.train.size is not None:
+                group_numbers(groups, self.train.size)
+        if self.train.labels is not None:
+            self._settle(self.train.labels)
+
+    def _settle(self, labels: np.ndarray) -> None:
+        labels = as_labels(labels)
+        present = np.unique(labels).tolist()
+        if len(present) < 2:
+            raise InputError(f"y has one class only ({present[0]!r}). Pass items of at least two classes.")
+        self.classes: tuple[Label, ...] = self._named_classes or tuple(present)
+        self.targets = torch.from_numpy(to_columns(labels, self.classes))
+        self._groups = group_numbers(self._given_groups, len(labels))
+        if self.validation is not None and self.validation.labels is not None:
+            self.columns(self.validation.labels, "the validation labels")
+
+    def columns(self, labels: np.ndarray | None, name: str = "y") -> torch.Tensor:
+        assert labels is not None
+        return torch.from_numpy(to_columns(labels, self.classes, name))
+
+    def features(self, backbone: Backbone, device: torch.device, progress: bool) -> FeatureData:
+        """One pass of the frozen backbone."""
+        if backbone._pretrained is False:
+            warn(
+                f"The backbone {backbone.name} is untrained and frozen, so its features are random. "
+                "Train it with LLCM(backbone, train_backbone=True) and use that fit's trained_backbone."
+            )
+        features, labels = _features_and_labels(backbone, self.train, device, progress)
+        self._settle(labels)
+        validation = None
+        if self.validation is not None:
+            held_out, labels = _features_and_labels(backbone, self.validation, device, progress)
+            if held_out.shape[1] != features.shape[1]:
+                raise InputError(
+                    f"validation has {held_out.shape[1]} features and x has {features.shape[1]}. "
+                    "Make both in the same way."
+                )
+            validation = Labelled(held_out, self.columns(labels, "the validation labels"))
+        return FeatureData(Labelled(features, self.targets), validation, self._groups, len(self.classes))
+
+    def prepare_epochs(self) -> None:
+        """For training a network, which reads the items many times and needs the classes first."""
+        for source in filter(None, (self.train, self.validation)):
+            if not source.repeatable:
+                raise InputError(
+                    f"{source.name} can be read only once, and training a backbone takes several passes. "
+                    "Pass a list, a Dataset or a DataLoader."
+                )
+        if self.train.labels is None:
+            self._settle(_joined([batch.labels for batch in self.train.batches(256)]))
+
+    def tensors(
+        self, source: Source, backbone: Backbone, batch_size: int, shuffle: bool = False
+    ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        """Preprocessed inputs and their columns."""
+        for batch in source.batches(batch_size, shuffle=shuffle):
+            yield backbone._tensor(batch.inputs), self.columns(batch.labels, f"the labels of {source.name}")
+
+    def digest(self, backbone: Backbone) -> str:
+        sources = filter(None, (self.train, self.validation))
+        return digest(*(digest(*pair) for source in sources for pair in self.tensors(source, backbone, 256)))
+
+
+def _validation_source(validation: Any) -> Source:
+    is_pair = isinstance(validation, tuple | list) and len(validation) == 2
+    if is_pair and not isinstance(validation[1], tuple):
+        return Source(*validation, labelled=True, name="validation")
+    if hasattr(validation, "shape"):
+        raise InputError("validation comes without labels. Pass validation=(x, y).")
+    return Source(validation, labelled=True, name="validation")
+
+
+def _features_and_labels(
+    backbone: Backbone, source: Source, device: torch.device, progress: bool
+) -> tuple[torch.Tensor, np.ndarray]:
+    batches = list(feature_batches(backbone, source, None, device, progress))
+    return torch.cat([batch.features for batch in batches]), _joined([batch.labels for batch in batches])
+
+
+def _joined(labels: list[Any]) -> np.ndarray:
+    return as_labels(np.concatenate(labels))

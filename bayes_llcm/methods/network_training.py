@@ -1,0 +1,160 @@
+"""Gradient descent for a backbone and its heads together."""
+
+import copy
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from bayes_llcm._progress import progress_bar
+from bayes_llcm._runtime import device_of, digest, evaluating, half_precision, module_digest, seeded
+from bayes_llcm.backbones.base import Backbone
+from bayes_llcm.backbones.extraction import to_device
+from bayes_llcm.methods.checkpoint import Checkpoint, Progress
+from bayes_llcm.methods.examples import Examples
+from bayes_llcm.methods.heads import Heads, Init
+from bayes_llcm.methods.loss import Loss, held_out_nll
+from bayes_llcm.methods.schedule import Schedule, check_not_diverged, cosine, make_optimizer
+
+DEFAULT_EPOCHS = 10
+
+
+class Classifier(nn.Module):
+    """A backbone under heads. A method that trains in another way overrides `loss`."""
+
+    def __init__(self, backbone: Backbone, heads: Heads) -> None:
+        super().__init__()
+        self.backbone, self.heads = backbone, heads
+        self.half_precision = False
+
+    @classmethod
+    def around(
+        cls,
+        backbone: Backbone,
+        examples: Examples,
+        device: torch.device,
+        members: int,
+        init: Init,
+        logit_norm: float | None,
+    ) -> "Classifier":
+        backbone = copy.deepcopy(backbone).to(device)
+        inputs, _ = next(examples.tensors(examples.train, backbone, 2))
+        with evaluating(backbone):
+            width = backbone(to_device(inputs, device)).shape[1]
+        # The caller asked to train it, so a backbone that was frozen as a whole is thawed.
+        if not any(weight.requires_grad for weight in backbone.parameters()):
+            backbone.requires_grad_(True)
+        return cls(
+            backbone, Heads.untrained(members, width, len(examples.classes), init, logit_norm).to(device)
+        )
+
+    def features(self, inputs: torch.Tensor) -> torch.Tensor:
+        with half_precision(inputs.device, self.half_precision and self.training):
+            return self.backbone(inputs)
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return self.heads(self.features(inputs))
+
+    def loss(self, loss: Loss, inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        return loss(self(inputs), targets)
+
+    def parameter_groups(self, schedule: Schedule) -> list[dict[str, Any]]:
+        rate = schedule.learning_rate or (1e-3 if schedule.optimizer == "adam" else 0.02)
+        # Steps that suit a new network would wipe out what a pretrained one knows.
+        backbone_rate = schedule.backbone_learning_rate or (rate / 30 if self.backbone._pretrained else rate)
+        return [
+            {"params": list(self.heads.parameters()), "lr": rate},
+            {"params": list(self.backbone.parameters()), "lr": backbone_rate},
+        ]
+
+
+def train_network(
+    network: Classifier,
+    examples: Examples,
+    loss: Loss,
+    schedule: Schedule,
+    seed: int,
+    progress_name: str | None,
+) -> int:
+    """Trains in place, and returns the number of epochs behind the weights that it leaves."""
+    device, items = device_of(network), len(examples.targets)
+    epochs = schedule.epochs or DEFAULT_EPOCHS
+    keeps_best = schedule.epochs is None and examples.validation is not None
+    network.half_precision = schedule.half_precision
+    optimizer = make_optimizer(schedule.optimizer, network.parameter_groups(schedule))
+    rates = [group["lr"] for group in optimizer.param_groups]
+    checkpoint = None
+    if schedule.checkpoint is not None:
+        checkpoint = Checkpoint(
+            schedule.checkpoint, _identity(network, examples, loss, schedule, rates, seed)
+        )
+    state = Progress() if checkpoint is None else checkpoint.restore(network, optimizer)
+    left = (epochs - state.epochs) * items
+    with progress_bar(progress_name or "", left, "items", progress_name is not None) as bar:
+        for epoch in range(state.epochs, epochs):
+            network.train()
+            seen = 0
+            # A seed for each epoch, so that a resumed run repeats an unbroken one.
+            with seeded(child_seed(seed, epoch), device):
+                for inputs, targets in examples.tensors(
+                    examples.train, network.backbone, schedule.batch_size, True
+                ):
+                    share = cosine((epoch + seen / items) / epochs) if schedule.decay else 1
+                    for group, rate in zip(optimizer.param_groups, rates, strict=True):
+                        group["lr"] = rate * share
+                    inputs = to_device(inputs, device)
+                    inputs = inputs if schedule.augment is None else schedule.augment(inputs)
+                    batch_loss = network.loss(loss, inputs, targets.to(device))
+                    optimizer.zero_grad()
+                    batch_loss.backward()
+                    optimizer.step()
+                    seen += len(targets)
+                    bar.update(len(targets))
+            check_not_diverged(batch_loss)
+            state.epochs += 1
+            if keeps_best and (nll := _validation_nll(network, examples, schedule)) < state.best_nll:
+                state.best_nll, state.best_epoch = nll, state.epochs
+                state.best_weights = copy.deepcopy(network.state_dict())
+            if checkpoint is not None:
+                checkpoint.store(network, optimizer, state)
+    if state.best_weights:
+        network.load_state_dict(state.best_weights)
+    network.eval().zero_grad()
+    network.backbone._pretrained = network.backbone._pretrained or None
+    return state.best_epoch or epochs
+
+
+def child_seed(seed: int, child: int) -> int:
+    return int(np.random.SeedSequence([seed, child]).generate_state(1)[0])
+
+
+def _validation_nll(network: Classifier, examples: Examples, schedule: Schedule) -> float:
+    assert examples.validation is not None
+    device = device_of(network)
+    batches = examples.tensors(examples.validation, network.backbone, schedule.batch_size)
+    with evaluating(network):
+        return math.fsum(held_out_nll(network(to_device(x, device)), y.to(device)) for x, y in batches)
+
+
+def _identity(
+    network: Classifier, examples: Examples, loss: Loss, schedule: Schedule, rates: list[float], seed: int
+) -> str:
+    """All that decides the result. An augmentation is known by what it does to the first batch."""
+    device = device_of(network)
+    with seeded(seed, device):
+        inputs = to_device(next(examples.tensors(examples.train, network.backbone, 16))[0], device)
+        augmented = inputs if schedule.augment is None else schedule.augment(inputs)
+        data = examples.digest(network.backbone)
+    weights = None if loss.class_weights is None else loss.class_weights.tolist()
+    trained = [weight.requires_grad for weight in network.parameters()]
+    settings = (
+        schedule.epochs,
+        schedule.batch_size,
+        schedule.optimizer,
+        schedule.decay,
+        schedule.half_precision,
+    )
+    objective = (weights, loss.label_smoothing, network.heads.logit_norm)
+    return digest(module_digest(network), data, augmented, repr((settings, objective, rates, trained, seed)))

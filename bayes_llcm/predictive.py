@@ -1,0 +1,81 @@
+"""`PosteriorPredictive`: a fitted method in, a `MemberStack` out."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from bayes_llcm._labels import Label, to_columns
+from bayes_llcm._runtime import Device, choose_device
+from bayes_llcm.data.source import Source
+from bayes_llcm.errors import InputError, check_choice, check_count, check_positive
+from bayes_llcm.methods.base import Method, check_method
+from bayes_llcm.scoring.temperature import temperature_of
+from bayes_llcm.stack import AVERAGES, Average, MemberStack, concatenate
+
+
+@dataclass(frozen=True, eq=False)
+class PosteriorPredictive:
+    """Calls any fitted method on tensors, arrays, image files, data sets or loaders.
+
+    Its stacks carry `average` and `temperature`. It keeps the fit that it was made with, whatever is
+    fitted later. With `device=None` it runs where the method was fitted.
+    """
+
+    method: Method
+    average: Average = "probs"
+    temperature: float = 1.0
+    _: KW_ONLY
+    batch_size: int | None = None
+    device: Device = None
+    progress: bool = False
+
+    def __post_init__(self) -> None:
+        check_method(self.method)
+        check_choice("average", self.average, AVERAGES)
+        check_positive("temperature", self.temperature)
+        if self.batch_size is not None:
+            check_count("batch_size", self.batch_size)
+        choose_device(self.device)
+        object.__setattr__(self, "method", copy.copy(self.method))
+
+    @property
+    def classes(self) -> tuple[Label, ...]:
+        return self.method.classes
+
+    def __call__(self, x: Any) -> MemberStack:
+        return concatenate(list(self.batches(x)))
+
+    def batches(self, x: Any) -> Iterator[MemberStack]:
+        """A stack for each batch, in order, for more items than fit in memory."""
+        source = Source(x)
+        source.require_order("the stack")
+        return (stack for stack, _ in self._stacks(source))
+
+    def calibrate(self, x: Any, y: Any = None) -> "PosteriorPredictive":
+        """A new predictive, with the temperature that suits these held-out items best."""
+        source = Source(x, y, labelled=True)
+        if source.labels is not None:
+            to_columns(source.labels, self.classes)
+        averages, labels = zip(
+            *((stack._log_average(), labels) for stack, labels in self._stacks(source)), strict=True
+        )
+        truth = torch.from_numpy(to_columns(np.concatenate(labels), self.classes))
+        return replace(self, temperature=temperature_of(torch.cat(averages), truth))
+
+    def _stacks(self, source: Source) -> Iterator[tuple[MemberStack, np.ndarray | None]]:
+        fit = self.method._fitted
+        device = fit.device if self.device is None else choose_device(self.device)
+        done = 0
+        for batch in fit.members.batches(source, self.batch_size, device, self.progress):
+            logits = batch.logits.contiguous()
+            if not logits.sum().isfinite() and not logits.isfinite().all():
+                row = done + int((~logits.isfinite()).any(2).any(0).nonzero()[0])
+                raise InputError(
+                    f"Row {row} of x gives logits that are not finite. Check that item's values."
+                )
+            done += logits.shape[1]
+            yield MemberStack(logits, "logits", fit.classes, self.average, self.temperature), batch.labels

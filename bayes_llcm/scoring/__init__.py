@@ -1,0 +1,1 @@
+"""Scores and decisions from a `MemberStack`. Nothing here knows a method or a backbone."""

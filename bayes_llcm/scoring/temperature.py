@@ -1,0 +1,41 @@
+"""Temperature scaling (Guo et al., arXiv 1706.04599), applied after the members are averaged."""
+
+from typing import Any
+
+import torch
+from scipy.optimize import brentq
+
+from bayes_llcm.errors import warn
+from bayes_llcm.scoring.truth import true_columns
+from bayes_llcm.stack import MemberStack
+
+LOWEST, HIGHEST = 0.01, 100.0
+
+
+def fit_temperature(stack: MemberStack, y: Any) -> float:
+    """The T in [0.01, 100] that minimises the NLL of softmax(log(mean) / T). Use held-out items.
+
+    The stack's own temperature is ignored. Where no T inside the bounds is best, it warns.
+    """
+    truth = true_columns(stack, y)
+    return temperature_of(stack._log_average(), torch.from_numpy(truth))
+
+
+def temperature_of(log_average: torch.Tensor, truth: torch.Tensor) -> float:
+    margin = log_average - log_average.gather(1, truth[:, None])
+
+    def slope(inverse: float) -> float:
+        """Of the NLL, which is convex in 1 / T."""
+        return float(((inverse * margin).softmax(1) * margin).sum(1).mean())
+
+    if (margin <= 0).all():
+        warn(
+            "Every held-out item is right, so no temperature is best: the NLL falls as it nears 0. "
+            "Keeping a temperature of 1. Calibrate on more items."
+        )
+        return 1.0
+    if slope(1 / HIGHEST) < 0 < slope(1 / LOWEST):
+        return 1 / brentq(slope, 1 / HIGHEST, 1 / LOWEST)
+    bound = HIGHEST if slope(1 / HIGHEST) >= 0 else LOWEST
+    warn(f"The best temperature is beyond the bound {bound:g}, which is used. Check the held-out labels.")
+    return bound
