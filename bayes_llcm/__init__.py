@@ -13,13 +13,21 @@ if TYPE_CHECKING:
     from bayes_llcm.backbones.base import Backbone as Backbone
     from bayes_llcm.backbones.extraction import extract_features as extract_features
     from bayes_llcm.backbones.loading import load_backbone as load_backbone
+    from bayes_llcm.backbones.tassi import tassi_network as tassi_network
     from bayes_llcm.comparison.folder import Comparison as Comparison
     from bayes_llcm.data.images import ImageFile as ImageFile
+    from bayes_llcm.data.loading import load_dataset as load_dataset
+    from bayes_llcm.data.standard import load_standard_set as load_standard_set
+    from bayes_llcm.data.tassi import tassi_augmentation as tassi_augmentation
+    from bayes_llcm.data.tassi import tassi_evaluation_sets as tassi_evaluation_sets
     from bayes_llcm.errors import CollapseWarning as CollapseWarning
     from bayes_llcm.errors import InputError as InputError
     from bayes_llcm.errors import ResultWarning as ResultWarning
     from bayes_llcm.export.arviz import to_arviz as to_arviz
     from bayes_llcm.methods.bnn import LastLayerBNN as LastLayerBNN
+    from bayes_llcm.methods.ensembles import DeepEnsemble as DeepEnsemble
+    from bayes_llcm.methods.ensembles import MCDropoutEnsemble as MCDropoutEnsemble
+    from bayes_llcm.methods.full_bnn import FullBNN as FullBNN
     from bayes_llcm.methods.llcm import LLCM as LLCM
     from bayes_llcm.methods.mc_dropout import MCDropout as MCDropout
     from bayes_llcm.methods.single_head import SingleHead as SingleHead
@@ -40,13 +48,21 @@ _HOMES = {
     "Backbone": "backbones.base",
     "extract_features": "backbones.extraction",
     "load_backbone": "backbones.loading",
+    "tassi_network": "backbones.tassi",
     "Comparison": "comparison.folder",
     "ImageFile": "data.images",
+    "load_dataset": "data.loading",
+    "load_standard_set": "data.standard",
+    "tassi_augmentation": "data.tassi",
+    "tassi_evaluation_sets": "data.tassi",
     "CollapseWarning": "errors",
     "InputError": "errors",
     "ResultWarning": "errors",
     "to_arviz": "export.arviz",
     "LastLayerBNN": "methods.bnn",
+    "DeepEnsemble": "methods.ensembles",
+    "MCDropoutEnsemble": "methods.ensembles",
+    "FullBNN": "methods.full_bnn",
     "LLCM": "methods.llcm",
     "MCDropout": "methods.mc_dropout",
     "SingleHead": "methods.single_head",

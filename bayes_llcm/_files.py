@@ -1,15 +1,23 @@
 """Files that appear whole or not at all."""
 
+import csv
+import itertools
 import json
 import math
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import platformdirs
+
 from bayes_llcm.errors import InputError
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("BAYES_LLCM_CACHE") or platformdirs.user_cache_path("bayes_llcm"))
 
 
 @contextmanager
@@ -49,3 +57,20 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(entry) for entry in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """UTF-8 with the mark that spreadsheets need. Text that they would run as a formula gets a leading '."""
+    with (
+        replacing(path) as scratch,
+        scratch.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file,
+    ):
+        csv.writer(file).writerows([_inert(cell) for cell in row] for row in itertools.chain([header], rows))
+
+
+def _inert(cell: object) -> object:
+    # A ' of the user's own is doubled, so that dropping one always gives the text back.
+    risky = isinstance(cell, str) and (
+        cell.lstrip().startswith(("=", "+", "-", "@")) or cell[:1] in ("'", "\t", "\r")
+    )
+    return f"'{cell}" if risky else cell

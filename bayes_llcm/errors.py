@@ -3,7 +3,9 @@
 import math
 import numbers
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 
 class InputError(ValueError):
@@ -20,6 +22,24 @@ class CollapseWarning(ResultWarning):
 
 def warn(message: str, category: type[ResultWarning] = ResultWarning) -> None:
     warnings.warn(message, category, stacklevel=3)
+
+
+@contextmanager
+def noting() -> Iterator[list[str]]:
+    """Our warnings from the block go into the list, for a report to show. Others pass."""
+    notes: list[str] = []
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", ResultWarning)
+        show = warnings.showwarning
+
+        def note(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
+            if not issubclass(category, ResultWarning):
+                show(message, category, *where, **more)
+            elif str(message) not in notes:
+                notes.append(str(message))
+
+        warnings.showwarning = note  # type: ignore[assignment]
+        yield notes
 
 
 def first_line(error: BaseException) -> str:

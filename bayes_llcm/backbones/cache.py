@@ -1,22 +1,16 @@
 """Features on disk: one SQLite file for each backbone, one row for each input."""
 
-import os
 import sqlite3
 import threading
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
-import platformdirs
 import torch
 
+from bayes_llcm._files import cache_folder
 from bayes_llcm.errors import warn
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("BAYES_LLCM_CACHE") or platformdirs.user_cache_path("bayes_llcm"))
 
 
 class FeatureCache:

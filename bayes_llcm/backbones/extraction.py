@@ -16,7 +16,7 @@ from bayes_llcm._runtime import Device, choose_device, digest, evaluating, modul
 from bayes_llcm.backbones.base import Backbone, as_backbone
 from bayes_llcm.backbones.cache import FeatureCache
 from bayes_llcm.backbones.preprocessing import Preprocessing
-from bayes_llcm.data.images import ImageFile, to_rgb
+from bayes_llcm.data.images import ImageFile, UnreadableImage, to_rgb
 from bayes_llcm.data.source import Batch, Source, check_finite
 from bayes_llcm.errors import InputError, check_count
 
@@ -28,6 +28,7 @@ _PIPELINE_VERSION = "1"
 class FeatureBatch:
     features: torch.Tensor  # (items, features), on the CPU
     labels: np.ndarray | None
+    unreadable: dict[int, str]  # Why each skipped item has no row, by its position in the source.
 
 
 def extract_features(
@@ -55,7 +56,12 @@ def default_batch_size(backbone: Backbone, device: torch.device) -> int:
 
 
 def feature_batches(
-    backbone: Backbone, source: Source, batch_size: int | None, device: torch.device, progress: bool = False
+    backbone: Backbone,
+    source: Source,
+    batch_size: int | None,
+    device: torch.device,
+    progress: bool = False,
+    skip_unreadable: bool = False,
 ) -> Iterator[FeatureBatch]:
     source.require_every_item()
     batches = source.batches(batch_size or default_batch_size(backbone, device))
@@ -68,16 +74,21 @@ def feature_batches(
         pool = resources.enter_context(ThreadPoolExecutor(min(8, os.cpu_count() or 1)))
         extractor = _Extractor(backbone, device, cache, pool)
         for batch, prepared in extractor.prepare_ahead(batches):
-            features = extractor.finish(batch, prepared)
-            if features.shape[1] != (width := width or features.shape[1]) or not width:
+            items = None if prepared is None else list(prepared)
+            faults = {row: item for row, item in enumerate(items or ()) if isinstance(item, UnreadableImage)}
+            if faults and not skip_unreadable:
+                raise faults[min(faults)]
+            features = extractor.finish(batch, items)
+            if len(features) and (features.shape[1] != (width := width or features.shape[1]) or not width):
                 raise InputError(
                     f"Item {done} of {source.name} has {features.shape[1]} features, and the first {width}. "
                     "All need the same number, above 0."
                 )
             check_finite(features, f"the features of {source.name}", done)
-            done += len(features)
-            bar.update(len(features))
-            yield FeatureBatch(features, batch.labels)
+            labels = None if batch.labels is None else np.delete(batch.labels, list(faults))
+            yield FeatureBatch(features, labels, {done + row: fault.cause for row, fault in faults.items()})
+            done += len(batch.inputs)
+            bar.update(len(batch.inputs))
 
 
 def _fingerprint(backbone: Backbone) -> str:
@@ -100,7 +111,9 @@ class _Extractor:
         self._backbone, self._device, self._cache, self._pool = backbone, device, cache, pool
         self._network: Backbone | None = None
 
-    def prepare_ahead(self, batches: Iterator[Batch]) -> Iterator[tuple[Batch, Iterator[_Item] | None]]:
+    def prepare_ahead(
+        self, batches: Iterator[Batch]
+    ) -> Iterator[tuple[Batch, Iterator[_Item | UnreadableImage] | None]]:
         """Threads decode the next batch while the network runs on this one."""
         waiting = None
         for batch in batches:
@@ -117,7 +130,13 @@ class _Extractor:
         if waiting is not None:
             yield waiting
 
-    def _prepare(self, item: Any) -> _Item:
+    def _prepare(self, item: Any) -> _Item | UnreadableImage:
+        try:
+            return self._look_up(item)
+        except UnreadableImage as fault:
+            return fault
+
+    def _look_up(self, item: Any) -> _Item:
         preprocess, cache = self._backbone.preprocess, self._cache
         if cache is not None and isinstance(item, ImageFile) and isinstance(preprocess, Preprocessing):
             content = item.read()
@@ -130,23 +149,20 @@ class _Extractor:
         key = "" if cache is None else digest(item)
         return _Item(key, None if cache is None else cache.get(key), item)
 
-    def finish(self, batch: Batch, prepared: Iterator[_Item] | None) -> torch.Tensor:
+    def finish(self, batch: Batch, prepared: list[_Item | UnreadableImage] | None) -> torch.Tensor:
+        """A row for each readable item."""
         if prepared is None:
             assert isinstance(batch.inputs, torch.Tensor)
             return self._run(batch.inputs)
-        items = list(prepared)
-        new = [row for row, item in enumerate(items) if item.features is None]
-        rows: list[Any] = [item.features for item in items]
-        if new:
-            inputs = self._backbone._stack(
-                [items[row].inputs for row in new], [batch.inputs[row] for row in new]
-            )
-            features = self._run(inputs)
+        items = {row: item for row, item in enumerate(prepared) if isinstance(item, _Item)}
+        rows: dict[int, Any] = {row: item.features for row, item in items.items()}
+        if new := [row for row, features in rows.items() if features is None]:
+            inputs = [items[row].inputs for row in new]
+            features = self._run(self._backbone._stack(inputs, [batch.inputs[row] for row in new]))
             if self._cache is not None and features.isfinite().all():
                 self._cache.put([items[row].key for row in new], features)
-            for row, vector in zip(new, features, strict=True):
-                rows[row] = vector
-        return torch.stack(rows)
+            rows.update(zip(new, features, strict=True))
+        return torch.stack(list(rows.values())) if rows else torch.empty(0)
 
     def _run(self, inputs: torch.Tensor) -> torch.Tensor:
         if isinstance(self._backbone.module, nn.Identity):

@@ -18,7 +18,7 @@ _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "PPM", "WEBP")
 
 
 class UnreadableImage(InputError):
-    pass
+    cause = ""
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,9 @@ class ImageFile:
             cause = (
                 "empty, or not an image" if unknown else getattr(error, "strerror", 0) or first_line(error)
             )
-            raise UnreadableImage(
-                f"Cannot read the image {self.path} ({cause}). Replace or remove it."
-            ) from error
+            fault = UnreadableImage(f"Cannot read the image {self.path} ({cause}). Replace or remove it.")
+            fault.cause = str(cause)
+            raise fault from error
 
 
 def to_rgb(image: Image.Image) -> Image.Image:

@@ -23,6 +23,7 @@ class ChainMembers(LastLayerMembers):
 
     every_draw: Heads
     sample_stats: dict[str, np.ndarray]  # Each is (chains, draws).
+    training_counts: torch.Tensor  # (classes,)
 
 
 @dataclass(eq=False)
@@ -69,4 +70,5 @@ class LastLayerBNN(PriorMethod):
         every_draw = mode.basis.heads(weights, mode.regression.prior_scale)
         kept = torch.arange(self.members) * len(weights) // self.members
         heads = Heads(every_draw.weight[kept], every_draw.bias[kept], every_draw.centre)
-        return ChainMembers(backbone, heads, every_draw, stats)
+        counts = mode.regression.items.targets.bincount(minlength=mode.regression.classes)
+        return ChainMembers(backbone, heads, every_draw, stats, counts)

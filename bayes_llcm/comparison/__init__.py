@@ -1,0 +1,1 @@
+"""The `compare` command's work, and the folder that it leaves."""

@@ -1,0 +1,67 @@
+"""A small network made Bayesian in all its weights."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+
+import torch
+from torch.func import functional_call
+
+from bayes_llcm._runtime import on_device
+from bayes_llcm.backbones.base import Backbone
+from bayes_llcm.errors import InputError, check_count, check_positive
+from bayes_llcm.methods.examples import Examples
+from bayes_llcm.methods.members import Members, Runner
+from bayes_llcm.methods.network_training import Classifier, child_seed, train_network
+from bayes_llcm.methods.trained import TrainedMethod
+
+_MOST_VALUES = 1 << 30
+
+
+@dataclass(frozen=True, eq=False)
+class DrawnNetworks(Members):
+    network: Classifier
+    draws: dict[str, torch.Tensor]  # For each weight of the network, (members, ...).
+
+    def runner(self, device: torch.device) -> Runner:
+        network = on_device(self.network, device)
+        draws = {name: values.to(device).unbind() for name, values in self.draws.items()}
+        members = [dict(zip(draws, weights, strict=True)) for weights in zip(*draws.values(), strict=True)]
+        return lambda inputs: torch.cat([functional_call(network, each, inputs.clone()) for each in members])
+
+
+@dataclass(eq=False)
+class FullBNN(TrainedMethod):
+    """Each weight ~ Normal(0, scale²), with a mean-field Gaussian posterior fitted by SVI in Pyro.
+
+    The network first trains as usual, for `epochs`. The guide starts narrow around those weights and
+    takes `svi_epochs` more: started wide, it would predict nothing. With `prior_scale=None`, each
+    tensor's scale is the root mean square of its trained weights.
+    """
+
+    _: KW_ONLY
+    svi_epochs: int = 5
+    prior_scale: float | None = None
+
+    def _check(self) -> None:
+        super()._check()
+        self._check_backbone_training(True)
+        check_count("svi_epochs", self.svi_epochs)
+        if self.prior_scale is not None:
+            check_positive("prior_scale", self.prior_scale)
+        weights = sum(weight.numel() for weight in self._backbone().parameters())
+        if weights * self.members > _MOST_VALUES:
+            raise InputError(
+                f"{self.members} draws of {weights:,} weights take over 4 GiB. Lower members, or use LastLayerBNN."
+            )
+
+    def _fit_members(self, backbone: Backbone, examples: Examples, device: torch.device) -> Members:
+        from bayes_llcm.methods.pyro_network import MeanField  # Importing Pyro changes global settings.
+
+        network = self._classifier(backbone, examples, device)
+        self._train_network(network, examples, self.seed)
+        posterior = MeanField(network, self.prior_scale, len(examples.targets))
+        schedule = replace(self, epochs=self.svi_epochs, optimizer="adam")
+        if self.optimizer != "adam":
+            schedule.learning_rate = schedule.backbone_learning_rate = None
+        name = "SVI" if self.progress else None
+        train_network(posterior, examples, self._loss(examples), schedule, child_seed(self.seed, 2**31), name)
+        return DrawnNetworks(network.backbone, network.eval(), posterior.draw(self.members))
