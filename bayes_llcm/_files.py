@@ -70,7 +70,5 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
 
 def _inert(cell: object) -> object:
     # A ' of the user's own is doubled, so that dropping one always gives the text back.
-    risky = isinstance(cell, str) and (
-        cell.lstrip().startswith(("=", "+", "-", "@")) or cell[:1] in ("'", "\t", "\r")
-    )
+    risky = isinstance(cell, str) and (cell.lstrip().startswith(("=", "+", "-", "@")) or cell[:1] in ("'", "\t", "\r"))
     return f"'{cell}" if risky else cell

@@ -60,9 +60,7 @@ class PosteriorPredictive:
         source = Source(x, y, labelled=True)
         if source.labels is not None:
             to_columns(source.labels, self.classes)
-        averages, labels = zip(
-            *((stack._log_average(), labels) for stack, labels in self._stacks(source)), strict=True
-        )
+        averages, labels = zip(*((stack._log_average(), labels) for stack, labels in self._stacks(source)), strict=True)
         truth = torch.from_numpy(to_columns(np.concatenate(labels), self.classes))
         return replace(self, temperature=temperature_of(torch.cat(averages), truth))
 
@@ -74,8 +72,6 @@ class PosteriorPredictive:
             logits = batch.logits.contiguous()
             if not logits.sum().isfinite() and not logits.isfinite().all():
                 row = done + int((~logits.isfinite()).any(2).any(0).nonzero()[0])
-                raise InputError(
-                    f"Row {row} of x gives logits that are not finite. Check that item's values."
-                )
+                raise InputError(f"Row {row} of x gives logits that are not finite. Check that item's values.")
             done += logits.shape[1]
             yield MemberStack(logits, "logits", fit.classes, self.average, self.temperature), batch.labels

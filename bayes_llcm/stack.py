@@ -131,9 +131,7 @@ class MemberStack:
                 (kind,) = file.keys()
                 values = file.get_tensor(kind)
             make = {"probs": cls.from_probs, "logits": cls.from_logits}[kind]
-            return make(
-                values, header["classes"], average=header["average"], temperature=header["temperature"]
-            )
+            return make(values, header["classes"], average=header["average"], temperature=header["temperature"])
         except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
             raise InputError(
                 f"Cannot read {path} as a stack ({first_line(error)}). Pass a file from MemberStack.save."
@@ -189,9 +187,7 @@ def _as_values(given: Any, name: str) -> tuple[torch.Tensor, float]:
     try:
         if isinstance(given, list | tuple) and given and isinstance(given[0], torch.Tensor):
             given = torch.stack(list(given))
-        values = (
-            given.detach().to("cpu", copy=True) if torch.is_tensor(given) else torch.tensor(np.array(given))
-        )
+        values = given.detach().to("cpu", copy=True) if torch.is_tensor(given) else torch.tensor(np.array(given))
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{name} must be a regular array of numbers ({first_line(error)}).") from error
     shape = tuple(values.shape)

@@ -58,9 +58,7 @@ class Backbone(nn.Module):
                 f"{inputs.dtype} ({first_line(error)}). Pass what it was built for."
             ) from error
         if not isinstance(output, torch.Tensor) or output.ndim < 2 or len(output) != len(inputs):
-            got = (
-                f"shape {tuple(output.shape)}" if isinstance(output, torch.Tensor) else type(output).__name__
-            )
+            got = f"shape {tuple(output.shape)}" if isinstance(output, torch.Tensor) else type(output).__name__
             raise InputError(
                 f"The backbone {self.name} must return a tensor with a row for each of the {len(inputs)} "
                 f"items, but returned {got}. Wrap it in a module that does, or use load_backbone."

@@ -68,9 +68,7 @@ def feature_batches(
     done, width = 0, None
     with ExitStack() as resources:
         bar = resources.enter_context(progress_bar("Features", source.size, "items", progress))
-        cache = (
-            resources.enter_context(closing(FeatureCache(_fingerprint(backbone)))) if backbone.cache else None
-        )
+        cache = resources.enter_context(closing(FeatureCache(_fingerprint(backbone)))) if backbone.cache else None
         pool = resources.enter_context(ThreadPoolExecutor(min(8, os.cpu_count() or 1)))
         extractor = _Extractor(backbone, device, cache, pool)
         for batch, prepared in extractor.prepare_ahead(batches):

@@ -11,14 +11,10 @@ from bayes_llcm.backbones.preprocessing import Preprocessing
 from bayes_llcm.errors import InputError, check_seed, first_line
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
-_EXAMPLES = (
-    f"Names look like {DEFAULT_BACKBONE}, timm/resnet18.a1_in1k, torchvision/resnet50 or two-block-cnn."
-)
+_EXAMPLES = f"Names look like {DEFAULT_BACKBONE}, timm/resnet18.a1_in1k, torchvision/resnet50 or two-block-cnn."
 
 
-def load_backbone(
-    name: str | os.PathLike[str] = DEFAULT_BACKBONE, *, cache: bool = True, seed: int = 0
-) -> Backbone:
+def load_backbone(name: str | os.PathLike[str] = DEFAULT_BACKBONE, *, cache: bool = True, seed: int = 0) -> Backbone:
     """A pretrained network without its classifier, with its own preprocessing.
 
     `name` is "torchvision/MODEL", "timm/MODEL", a Hugging Face "OWNER/MODEL" or a folder that holds one.

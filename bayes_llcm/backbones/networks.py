@@ -16,9 +16,7 @@ def two_block_cnn() -> nn.Module:
 
     The paper gives only that much; the 16 and 128 channels and 5 × 5 kernels are ours.
     """
-    network = nn.Sequential(
-        OrderedDict(block1=ConvBlock(1, 16), block2=ConvBlock(16, 128), flat=nn.Flatten())
-    )
+    network = nn.Sequential(OrderedDict(block1=ConvBlock(1, 16), block2=ConvBlock(16, 128), flat=nn.Flatten()))
     return channels_last(network)
 
 

@@ -116,9 +116,7 @@ def from_hugging_face(name: str) -> Backbone:
         elif config.get("do_center_crop"):
             crop = (config["crop_size"]["height"], config["crop_size"]["width"])
         mean, std = tuple(config["image_mean"]), tuple(config["image_std"])
-        return Preprocessing(
-            resize, crop, mean, std, Image.Resampling(config["resample"]).name.lower(), "floor"
-        )
+        return Preprocessing(resize, crop, mean, std, Image.Resampling(config["resample"]).name.lower(), "floor")
 
     vision = getattr(network, "vision_model", network).float()
     backbone = _HuggingFaceBackbone(vision, _ours_if_equal(ours, _Processor(processor)))
@@ -148,6 +146,4 @@ def _ours_if_equal(translate: Callable[[], Preprocessing], theirs: Preprocess) -
     except (KeyError, TypeError, ValueError, AttributeError):
         return theirs
     two_grey_levels = 2.1 / 255 / min(ours.std)
-    return (
-        ours if got.shape == expected.shape and torch.allclose(got, expected, 0, two_grey_levels) else theirs
-    )
+    return ours if got.shape == expected.shape and torch.allclose(got, expected, 0, two_grey_levels) else theirs

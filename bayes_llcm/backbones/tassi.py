@@ -36,9 +36,7 @@ def tassi_network(
     layers: dict[str, nn.Module] = {"stem": _convolution(channels, width)}
     channels = width
     for stage in range(3):
-        layers[f"pool{stage + 1}"] = nn.Sequential(
-            _MapDropout(strengths.pool_dropout), nn.MaxPool2d(2, ceil_mode=True)
-        )
+        layers[f"pool{stage + 1}"] = nn.Sequential(_MapDropout(strengths.pool_dropout), nn.MaxPool2d(2, ceil_mode=True))
         layers[f"stage{stage + 1}"], channels = _STAGES[architecture](channels, width, stage, depth)
     side = 4 if architecture == "vgg" else 1
     layers["dense"] = nn.Sequential(
@@ -61,15 +59,11 @@ class _MapDropout(nn.Dropout):
         items, channels, height, width = maps.shape
         words = torch.empty(maps.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None)
         kept = words.view(torch.int16)[: maps.numel()] >= round((self.p - 0.5) * 2**16)
-        return maps * kept.view(items, height, width, channels).permute(0, 3, 1, 2).to(maps.dtype).div_(
-            1 - self.p
-        )
+        return maps * kept.view(items, height, width, channels).permute(0, 3, 1, 2).to(maps.dtype).div_(1 - self.p)
 
 
 def _convolution(inputs: int, outputs: int, kernel: int = 3, relu: bool = True) -> nn.Sequential:
-    layers = nn.Sequential(
-        nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False), nn.BatchNorm2d(outputs)
-    )
+    layers = nn.Sequential(nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False), nn.BatchNorm2d(outputs))
     return layers.append(nn.ReLU(inplace=True)) if relu else layers
 
 
@@ -79,17 +73,13 @@ def _stage_width(width: int, stage: int) -> int:
 
 def _vgg_stage(inputs: int, width: int, stage: int, depth: int) -> tuple[nn.Module, int]:
     outputs = _stage_width(width, stage)
-    return nn.Sequential(
-        *(_convolution(outputs if layer else inputs, outputs) for layer in range(depth))
-    ), outputs
+    return nn.Sequential(*(_convolution(outputs if layer else inputs, outputs) for layer in range(depth))), outputs
 
 
 class ResidualBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.residual = nn.Sequential(
-            _convolution(inputs, outputs), _convolution(outputs, outputs, relu=False)
-        )
+        self.residual = nn.Sequential(_convolution(inputs, outputs), _convolution(outputs, outputs, relu=False))
         self.shortcut = nn.Identity() if inputs == outputs else _convolution(inputs, outputs, 1, relu=False)
         self.relu = nn.ReLU(inplace=True)
 
@@ -99,9 +89,7 @@ class ResidualBlock(nn.Module):
 
 def _resnet_stage(inputs: int, width: int, stage: int, depth: int) -> tuple[nn.Module, int]:
     outputs = _stage_width(width, stage)
-    return nn.Sequential(
-        *(ResidualBlock(outputs if block else inputs, outputs) for block in range(depth))
-    ), outputs
+    return nn.Sequential(*(ResidualBlock(outputs if block else inputs, outputs) for block in range(depth))), outputs
 
 
 class DenseBlock(nn.Module):

@@ -29,9 +29,7 @@ def main() -> None:
 
 @main.command()
 @click.argument("data", required=False, type=click.Path(path_type=Path, readable=False))
-@click.option(
-    "--out", type=click.Path(path_type=Path), default="runs/compare", help="The folder for the results."
-)
+@click.option("--out", type=click.Path(path_type=Path), default="runs/compare", help="The folder for the results.")
 @click.option(
     "--backbone",
     metavar="NAME",
@@ -60,6 +58,4 @@ def compare(data: Path | None, out: Path, **settings: Any) -> None:
     """
     from bayes_llcm.comparison import running
 
-    click.echo(
-        running.compare(data, out, running.Settings(**settings)).encode(errors="backslashreplace").decode()
-    )
+    click.echo(running.compare(data, out, running.Settings(**settings)).encode(errors="backslashreplace").decode())

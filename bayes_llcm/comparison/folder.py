@@ -44,10 +44,10 @@ class Comparison:
             manifest = json.loads((folder / MANIFEST).read_bytes())
             if manifest["version"] > FORMAT_VERSION:
                 raise InputError(f"{folder} comes from a newer bayes_llcm. Upgrade to open it.")
-            runs = {
-                name: [_read_run(folder, run) for run in runs] for name, runs in manifest["methods"].items()
-            }
+            runs = {name: [_read_run(folder, run) for run in runs] for name, runs in manifest["methods"].items()}
             comparison = cls(folder, _read_data(manifest), dict(manifest["about"]), runs)
+            if not runs.get(BASELINE) or not all(runs.values()):
+                raise ValueError("it lacks a method's stacks")
             for run in (run for each in runs.values() for run in each):
                 comparison._aligned(run)
         except InputError:
@@ -89,9 +89,7 @@ class Comparison:
             raise InputError(f"name must be text, and not that of a built-in method: {name!r} will not do.")
         if seconds is not None:
             check_positive("seconds", seconds)
-        validations, tests = (
-            [*given] if isinstance(given, list | tuple) else [given] for given in (validation, test)
-        )
+        validations, tests = ([*given] if isinstance(given, list | tuple) else [given] for given in (validation, test))
         if len(validations) != len(tests) or not tests:
             raise InputError(
                 f"Got {len(validations)} validation and {len(tests)} test stacks. Pass one of each a seed."
@@ -126,9 +124,7 @@ class Comparison:
                     "Make the stack with classes=comparison.classes, its columns in that order."
                 )
             columns = [stack.classes.index(label) for label in self.classes]
-            stacks.append(
-                replace(stack, _values=stack._values[..., columns], classes=self.classes, temperature=1.0)
-            )
+            stacks.append(replace(stack, _values=stack._values[..., columns], classes=self.classes, temperature=1.0))
         return Run(stacks[0], stacks[1], run.details)
 
     def _write(self) -> dict[str, Findings]:
@@ -144,9 +140,7 @@ class Comparison:
             "left_out": dict(data.left_out),
         }
         header = {"version": FORMAT_VERSION, "bayes_llcm": __version__}
-        write_json(
-            self.folder / MANIFEST, header | {"about": self._about, "data": listed, "methods": methods}
-        )
+        write_json(self.folder / MANIFEST, header | {"about": self._about, "data": listed, "methods": methods})
         write_csv(
             self.folder / "splits.csv",
             ["item", "label", "split"],
@@ -173,9 +167,7 @@ class Comparison:
         for split in _SCORED:
             stack = getattr(run, split)
             content = digest(stack._values, repr((stack._kind, stack.classes, stack.average)))
-            record[split] = (
-                f"{re.sub('[^a-z0-9]+', '-', method.lower())[:40]}.{split}.{content[:12]}.safetensors"
-            )
+            record[split] = f"{re.sub('[^a-z0-9]+', '-', method.lower())[:40]}.{split}.{content[:12]}.safetensors"
             stack.save(self.folder / "stacks" / record[split])
         return record
 
@@ -185,8 +177,7 @@ _STACK_FILE = re.compile(r"[a-z0-9-]+\.(validation|test)\.[0-9a-f]{12}\.safetens
 
 def same_items(first: LabelledImages, second: LabelledImages) -> bool:
     return all(
-        getattr(first, name).tolist() == getattr(second, name).tolist()
-        for name in ("names", "labels", "splits")
+        getattr(first, name).tolist() == getattr(second, name).tolist() for name in ("names", "labels", "splits")
     )
 
 
@@ -201,6 +192,4 @@ def _read_data(manifest: dict[str, Any]) -> LabelledImages:
     if not len(names) == len(labels) == len(splits):
         raise ValueError("its lists of items differ in length")
     items = digits().items if root is None else [ImageFile(Path(root) / name) for name in names]
-    return LabelledImages(
-        manifest["about"]["data"], items, names, labels, splits, left_out=listed["left_out"]
-    )
+    return LabelledImages(manifest["about"]["data"], items, names, labels, splits, left_out=listed["left_out"])

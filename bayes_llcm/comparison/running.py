@@ -55,9 +55,7 @@ def _methods(settings: Settings, backbone: Backbone, seed: int) -> dict[str, Met
     return {
         "llcm": LLCM(None, members, **shared),
         "bnn": LastLayerBNN(None, members, inference=settings.inference, **shared),
-        "mc-dropout": MCDropout(
-            None if at == "last" else backbone, members, p=settings.dropout_p, at=at, **shared
-        ),
+        "mc-dropout": MCDropout(None if at == "last" else backbone, members, p=settings.dropout_p, at=at, **shared),
         BASELINE: SingleHead(None, **shared),
     }
 
@@ -123,9 +121,7 @@ def _earlier_comparison(out: Path, root: Path | None) -> Comparison | None:
     if out.exists() and not out.is_dir():
         raise InputError(f"--out {out} is a file. Name a folder.")
     if root is not None and out.resolve().is_relative_to(root.resolve()):
-        raise InputError(
-            f"--out {out} is inside the data, where it would pass for a class. Name a folder outside it."
-        )
+        raise InputError(f"--out {out} is inside the data, where it would pass for a class. Name a folder outside it.")
     if (out / MANIFEST).is_file():
         try:
             return Comparison.open(out)
@@ -140,9 +136,7 @@ def _earlier_comparison(out: Path, root: Path | None) -> Comparison | None:
 
 def _added_methods(earlier: Comparison | None, data: LabelledImages) -> dict[str, list[Run]]:
     """A second run keeps the stacks that a researcher added to the first."""
-    added = (
-        {} if earlier is None else {name: runs for name, runs in earlier._runs.items() if name not in TITLES}
-    )
+    added = {} if earlier is None else {name: runs for name, runs in earlier._runs.items() if name not in TITLES}
     if earlier is not None and added and not same_items(earlier.data, data):
         raise InputError(
             f"--out {earlier.folder} holds your method {next(iter(added))!r}, scored on another split. "
@@ -154,9 +148,7 @@ def _added_methods(earlier: Comparison | None, data: LabelledImages) -> dict[str
 def _backbone(settings: Settings, root: Path | None) -> Backbone:
     if settings.backbone is None and root is None:
         return Backbone(nn.Identity(), Preprocessing(mean=(0.0,), std=(1.0,)), name="none (the pixels)")
-    return load_backbone(
-        DEFAULT_BACKBONE if settings.backbone is None else settings.backbone, seed=settings.seed
-    )
+    return load_backbone(DEFAULT_BACKBONE if settings.backbone is None else settings.backbone, seed=settings.seed)
 
 
 def _readable_features(
@@ -166,9 +158,7 @@ def _readable_features(
     causes = {data.names[row]: cause for batch in batches for row, cause in batch.unreadable.items()}
     readable = np.array([name for name in data.names if name not in causes], dtype=object)
     for cause in dict.fromkeys(causes.values()):
-        data = data._without(
-            np.array([causes.get(name) == cause for name in data.names]), f"Unreadable ({cause})"
-        )
+        data = data._without(np.array([causes.get(name) == cause for name in data.names]), f"Unreadable ({cause})")
     data = data._usable()
     kept = set(data.names)
     return data, torch.cat([batch.features for batch in batches])[[name in kept for name in readable]]
@@ -187,9 +177,7 @@ def _trained(backbone: Backbone, data: LabelledImages, settings: Settings) -> Ba
         device=settings.device,
         progress=True,
     )
-    return trainer.fit(
-        train.items, train.labels, validation=(validation.items, validation.labels)
-    ).trained_backbone
+    return trainer.fit(train.items, train.labels, validation=(validation.items, validation.labels)).trained_backbone
 
 
 def _inputs_of(method: Method, data: LabelledImages, features: torch.Tensor) -> Callable[[str], Any]:

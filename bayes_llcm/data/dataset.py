@@ -51,9 +51,7 @@ class LabelledImages:
 
     def _carved(self, missing: list[str], seed: int) -> np.ndarray:
         if self.groups is not None:
-            targets, groups = (
-                np.unique(values, return_inverse=True)[1] for values in (self.labels, self.groups)
-            )
+            targets, groups = (np.unique(values, return_inverse=True)[1] for values in (self.labels, self.groups))
             splits = np.full(len(self), "train", dtype=object)
             for name, held in zip(missing, held_out_folds(targets, groups, 5, seed), strict=False):
                 splits[held] = name
@@ -67,9 +65,7 @@ class LabelledImages:
         if not len(classes):
             raise InputError(f"{self.source} has no usable training images. Put some in train/<class>/.")
         if len(classes) == 1:
-            raise InputError(
-                f"{self.source} has one class only ({classes[0]!r}) to train on. Add another class."
-            )
+            raise InputError(f"{self.source} has one class only ({classes[0]!r}) to train on. Add another class.")
         usable = self
         for label in np.setdiff1d(self.labels, classes):
             usable = usable._without(usable.labels == label, f"Of the class {label!r}, which training lacks")

@@ -46,9 +46,7 @@ class ImageFile:
                 return to_rgb(image)
             left, top, right, bottom = self.crop
             if not (0 <= left < right <= image.width and 0 <= top < bottom <= image.height):
-                raise ValueError(
-                    f"the crop {self.crop} is not inside its {image.width} × {image.height} pixels"
-                )
+                raise ValueError(f"the crop {self.crop} is not inside its {image.width} × {image.height} pixels")
             return to_rgb(image.crop(self.crop))
 
     @contextmanager
@@ -57,9 +55,7 @@ class ImageFile:
             yield
         except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
             unknown = isinstance(error, Image.UnidentifiedImageError)
-            cause = (
-                "empty, or not an image" if unknown else getattr(error, "strerror", 0) or first_line(error)
-            )
+            cause = "empty, or not an image" if unknown else getattr(error, "strerror", 0) or first_line(error)
             fault = UnreadableImage(f"Cannot read the image {self.path} ({cause}). Replace or remove it.")
             fault.cause = str(cause)
             raise fault from error

@@ -38,6 +38,4 @@ def digits() -> LabelledImages:
     data = load_digits()
     images = [Image.fromarray(pixels) for pixels in (data.images * 15).astype(np.uint8)]
     names = texts(f"digit {row}" for row in range(len(images)))
-    return LabelledImages(
-        "digits", list(images), names, texts(map(str, data.target)), texts([""] * len(images))
-    )
+    return LabelledImages("digits", list(images), names, texts(map(str, data.target)), texts([""] * len(images)))

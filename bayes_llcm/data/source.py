@@ -36,14 +36,10 @@ class Source:
             x, *rest = x.tensors
             y = rest[0] if rest and y is None else y
         if x is None or isinstance(x, (*_PICTURES, Mapping, set)):
-            raise InputError(
-                f"{name} must be {_ACCEPTED}, not {type(x).__name__}. Put a single item in a list."
-            )
+            raise InputError(f"{name} must be {_ACCEPTED}, not {type(x).__name__}. Put a single item in a list.")
         self._x = x = _as_array_if_numbers(x, name)
         self._is_array = isinstance(x, torch.Tensor | np.ndarray)
-        self._by_position = (
-            not isinstance(x, IterableDataset) and hasattr(x, "__getitem__") and hasattr(x, "__len__")
-        )
+        self._by_position = not isinstance(x, IterableDataset) and hasattr(x, "__getitem__") and hasattr(x, "__len__")
         if not self._by_position and not isinstance(x, Iterable):
             raise InputError(f"{name} must be {_ACCEPTED}, not {type(x).__name__}.")
         self.shuffles = isinstance(x, DataLoader) and _shuffles(x)
@@ -72,11 +68,7 @@ class Source:
 
     def require_every_item(self) -> None:
         loader = self._x
-        if (
-            isinstance(loader, DataLoader)
-            and loader.drop_last
-            and (self.size or 1) % (loader.batch_size or 1)
-        ):
+        if isinstance(loader, DataLoader) and loader.drop_last and (self.size or 1) % (loader.batch_size or 1):
             raise InputError(f"{self.name} is a DataLoader that drops its last items. Use drop_last=False.")
 
     def batches(self, size: int, *, shuffle: bool = False) -> Iterator[Batch]:
@@ -90,9 +82,7 @@ class Source:
             elif self.labels is not None and not self._by_position:
                 labels = self.labels[done : done + len(inputs)]
             elif labels is None:
-                raise InputError(
-                    f"{self.name} comes without labels. Pass them as y, or yield (input, label)."
-                )
+                raise InputError(f"{self.name} comes without labels. Pass them as y, or yield (input, label).")
             elif self.labels is None:
                 labels = as_labels(labels, f"the labels of {self.name}")
                 check_length(f"A batch of labels of {self.name}", len(labels), len(inputs))

@@ -62,9 +62,7 @@ def _downloaded(name: str, split: str) -> tuple[np.ndarray, np.ndarray]:
 
     try:
         with contextlib.redirect_stdout(sys.stderr):
-            data = getattr(datasets, _TORCHVISION[name])(
-                cache_folder() / "data", split == "train", download=True
-            )
+            data = getattr(datasets, _TORCHVISION[name])(cache_folder() / "data", split == "train", download=True)
     except (OSError, RuntimeError, EOFError) as error:
         raise InputError(
             f"Cannot download {name} ({first_line(error)}). Pass a folder that holds its four idx files, or "
@@ -76,9 +74,7 @@ def _downloaded(name: str, split: str) -> tuple[np.ndarray, np.ndarray]:
 def _from_idx(folder: Path, prefix: str) -> tuple[np.ndarray, np.ndarray]:
     pixels, labels = _read_idx(folder, f"{prefix}-images", 3), _read_idx(folder, f"{prefix}-labels", 1)
     if len(pixels) != len(labels):
-        raise InputError(
-            f"{folder} has {len(pixels)} {prefix} images and {len(labels)} labels. Get both files again."
-        )
+        raise InputError(f"{folder} has {len(pixels)} {prefix} images and {len(labels)} labels. Get both files again.")
     return pixels, labels
 
 
@@ -111,7 +107,5 @@ def _from_class_folders(folder: Path, split: str, grey: bool) -> tuple[np.ndarra
     if unused:
         warn(f"{unused} images in {folder} are outside train/<class>/ and test/<class>/, and are not used.")
     mode, side = ("L", 28) if grey else ("RGB", 32)
-    images = (
-        ImageFile(folder / listing.paths[row]).decode().convert(mode).resize((side, side)) for row in rows
-    )
+    images = (ImageFile(folder / listing.paths[row]).decode().convert(mode).resize((side, side)) for row in rows)
     return np.stack([np.asarray(image) for image in images]), np.array(listing.labels, dtype=object)[rows]

@@ -57,9 +57,7 @@ def export_groups(method: Method, x: Any, y: Any, seed: int) -> dict[str, xarray
         assert batch.labels is not None
         truth = torch.from_numpy(to_columns(batch.labels, fit.classes))
         log_probs = batch.logits.log_softmax(-1)
-        drawn = torch.multinomial(log_probs.exp().flatten(0, 1), 1, generator=generator).view(
-            len(log_probs), -1
-        )
+        drawn = torch.multinomial(log_probs.exp().flatten(0, 1), 1, generator=generator).view(len(log_probs), -1)
         batches.append((truth, log_probs[:, torch.arange(len(truth)), truth], drawn.int()))
     truth, log_likelihood, drawn = (torch.cat(parts, dim=-1) for parts in zip(*batches, strict=True))
     classes = np.array([_storable(label) for label in fit.classes])
@@ -68,17 +66,13 @@ def export_groups(method: Method, x: Any, y: Any, seed: int) -> dict[str, xarray
         return values.detach().cpu().unflatten(0, (chains, -1)).numpy().copy()
 
     variables: dict[str, dict[str, Any]] = {
-        "posterior": {
-            name: ((*_SAMPLE, *axes), by_chain(values)) for name, axes, values in _weights(members)
-        },
+        "posterior": {name: ((*_SAMPLE, *axes), by_chain(values)) for name, axes, values in _weights(members)},
         "log_likelihood": {"label": ((*_SAMPLE, "item"), by_chain(log_likelihood.double()))},
         "posterior_predictive": {"label": ((*_SAMPLE, "item"), by_chain(drawn))},
         "observed_data": {"label": ("item", truth.int().numpy())},
     }
     if isinstance(fit.members, ChainMembers):
-        variables["sample_stats"] = {
-            name: (_SAMPLE, stat.copy()) for name, stat in fit.members.sample_stats.items()
-        }
+        variables["sample_stats"] = {name: (_SAMPLE, stat.copy()) for name, stat in fit.members.sample_stats.items()}
     attributes = {"inference_library": "bayes_llcm", "inference_library_version": __version__}
     groups = {}
     for name, content in variables.items():
@@ -109,9 +103,7 @@ def _weights(members: Members) -> list[tuple[str, tuple[str, ...], torch.Tensor]
     ]
     for path, values in members.draws.items():
         if (name := path.removeprefix("backbone.module.")) != path:
-            named.append(
-                (f"backbone.{name}", tuple(f"{name}_dim_{axis}" for axis in range(values.ndim - 1)), values)
-            )
+            named.append((f"backbone.{name}", tuple(f"{name}_dim_{axis}" for axis in range(values.ndim - 1)), values))
     return named
 
 

@@ -39,9 +39,7 @@ class Method:
     def __post_init__(self) -> None:
         self._check()
 
-    def fit(
-        self, x: Any, y: Any = None, *, classes: Any = None, groups: Any = None, validation: Any = None
-    ) -> Self:
+    def fit(self, x: Any, y: Any = None, *, classes: Any = None, groups: Any = None, validation: Any = None) -> Self:
         """Learns from `x` and `y`, or from a data set or loader of (input, label), and returns itself.
 
         `classes` fixes the columns and their order. Settings left open are chosen on `validation`, an

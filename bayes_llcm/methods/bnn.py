@@ -55,7 +55,7 @@ class LastLayerBNN(PriorMethod):
     def _fit_members(self, backbone: Backbone, examples: Examples, device: torch.device) -> Members:
         from bayes_llcm.methods import pyro_inference  # Importing Pyro changes global settings.
 
-        mode = self._mode(backbone, examples, device)
+        mode = self._mode(backbone, examples, device).aligned()
         if self.inference == "nuts":
             return self._chains(backbone, mode)
         weights = pyro_inference.by_svi(mode, self.members, self.steps, self.progress)

@@ -98,11 +98,7 @@ class _Prefix:
         self._recording, self._position = False, len(self._tape)
 
     def _call(self, layer: nn.Module, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        if (
-            not self._recording
-            and self._position < len(self._tape)
-            and self._tape[self._position][0] is layer
-        ):
+        if not self._recording and self._position < len(self._tape) and self._tape[self._position][0] is layer:
             self._position += 1
             return _copied(self._tape[self._position - 1][1])
         start = len(self._tape)

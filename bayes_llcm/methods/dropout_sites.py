@@ -70,9 +70,7 @@ def twin(backbone: Backbone) -> Backbone:
 
 
 @contextmanager
-def dropping(
-    backbone: Backbone, sites: Sequence[str], drop: Callable[[torch.Tensor], torch.Tensor]
-) -> Iterator[None]:
+def dropping(backbone: Backbone, sites: Sequence[str], drop: Callable[[torch.Tensor], torch.Tensor]) -> Iterator[None]:
     """`drop` is called on the output of each site, at each of its calls."""
 
     def hook(layer: nn.Module, inputs: Any, output: Any) -> Any:

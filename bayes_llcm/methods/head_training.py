@@ -70,9 +70,7 @@ class _Descent:
 
     def until_best(self, train: Labelled, held_out: Labelled) -> tuple[int, Heads]:
         every = self.epochs_between_checks(train)
-        checks = itertools.islice(
-            enumerate(self._epochs(train, every * _MOST_CHECKS), 1), every - 1, None, every
-        )
+        checks = itertools.islice(enumerate(self._epochs(train, every * _MOST_CHECKS), 1), every - 1, None, every)
         lowest, best = math.inf, (0, self.start)
         for epoch, heads in checks:
             nll = self._nll(heads, held_out)
@@ -85,9 +83,7 @@ class _Descent:
     def _epochs(self, train: Labelled, epochs: int) -> Iterator[Heads]:
         heads = copy.deepcopy(self.start).to(self.centre.device)
         rate = self.schedule.learning_rate or self._default_rate()
-        optimizer = make_optimizer(
-            self.schedule.optimizer, [{"params": list(heads.parameters()), "lr": rate}]
-        )
+        optimizer = make_optimizer(self.schedule.optimizer, [{"params": list(heads.parameters()), "lr": rate}])
         with progress_bar(self.progress_name or "", epochs, "epochs", self.progress_name is not None) as bar:
             for _ in range(epochs):
                 for rows in torch.randperm(len(train)).split(self.schedule.batch_size):
@@ -112,6 +108,4 @@ class _Descent:
     @torch.no_grad()
     def _nll(self, heads: Heads, held_out: Labelled) -> float:
         batches = (held_out[rows] for rows in torch.arange(len(held_out)).split(1024))
-        return sum(held_out_nll(heads(self._scaled(each.features)), each.targets) for each in batches) / len(
-            held_out
-        )
+        return sum(held_out_nll(heads(self._scaled(each.features)), each.targets) for each in batches) / len(held_out)

@@ -36,9 +36,7 @@ class Heads(nn.Module):
         self.logit_norm = logit_norm
 
     @classmethod
-    def untrained(
-        cls, members: int, features: int, classes: int, init: Init, logit_norm: float | None
-    ) -> "Heads":
+    def untrained(cls, members: int, features: int, classes: int, init: Init, logit_norm: float | None) -> "Heads":
         """Each head starts as an `nn.Linear` does."""
         bound = 1 / math.sqrt(features)
         drawn = torch.empty(members if init == "independent" else 1, classes, features + 1)

@@ -49,9 +49,7 @@ class LLCM(TrainedMethod):
             with evaluating(backbone):
                 features = backbone(to_device(inputs, device))
         else:
-            heads, data, self.fitted_epochs = self._train_heads(
-                backbone, examples, device, self.members, self.init
-            )
+            heads, data, self.fitted_epochs = self._train_heads(backbone, examples, device, self.members, self.init)
             features = data.train.features[torch.randperm(len(data.train))[:_ITEMS_CHECKED]]
         with torch.no_grad():
             self._warn_if_collapsed(heads(features).cpu().double().softmax(-1))

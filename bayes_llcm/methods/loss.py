@@ -36,22 +36,16 @@ def check_class_weights(given: object) -> None:
         for label, weight in given.items():
             check_positive(f"The class weight of {label!r}", weight)
     elif given is not None and not (isinstance(given, str) and given == "balanced"):
-        raise InputError(
-            f'class_weights must be None, "balanced" or a mapping from label to weight, not {given!r}.'
-        )
+        raise InputError(f'class_weights must be None, "balanced" or a mapping from label to weight, not {given!r}.')
 
 
-def class_weight_vector(
-    given: ClassWeights, targets: torch.Tensor, classes: tuple[Label, ...]
-) -> torch.Tensor | None:
+def class_weight_vector(given: ClassWeights, targets: torch.Tensor, classes: tuple[Label, ...]) -> torch.Tensor | None:
     """Balanced is items / (classes present × the class's count), and 0 for an empty class."""
     if given is None:
         return None
     if isinstance(given, Mapping):
         if unknown := [label for label in given if label not in classes]:
-            raise InputError(
-                f"class_weights names {unknown[0]!r}, which is not a class. Use the labels of y."
-            )
+            raise InputError(f"class_weights names {unknown[0]!r}, which is not a class. Use the labels of y.")
         return torch.tensor([given.get(label, 1.0) for label in classes], dtype=torch.float32)
     counts = torch.bincount(targets, minlength=len(classes)).float()
     return torch.where(counts > 0, len(targets) / ((counts > 0).sum() * counts), 0.0)

@@ -95,9 +95,7 @@ class MCDropout(DropoutMethod):
     def _fit_members(self, backbone: Backbone, examples: Examples, device: torch.device) -> Members:
         inside = self.at != "last"
         if self.train_backbone or (inside and self.train_p):
-            return self._fit_network(
-                backbone, examples, device, self.members, self.seed, not self.train_backbone
-            )
+            return self._fit_network(backbone, examples, device, self.members, self.seed, not self.train_backbone)
         dropout = None if inside else self._training_noise()
         head, data, _ = self._train_heads(backbone, examples, device, dropout=dropout)
         members = self._sampled(backbone, head, self.members, self.seed)

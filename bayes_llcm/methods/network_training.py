@@ -46,9 +46,7 @@ class Classifier(nn.Module):
         # The caller asked to train it, so a backbone that was frozen as a whole is thawed.
         if not any(weight.requires_grad for weight in backbone.parameters()):
             backbone.requires_grad_(True)
-        return cls(
-            backbone, Heads.untrained(members, width, len(examples.classes), init, logit_norm).to(device)
-        )
+        return cls(backbone, Heads.untrained(members, width, len(examples.classes), init, logit_norm).to(device))
 
     def features(self, inputs: torch.Tensor) -> torch.Tensor:
         with half_precision(inputs.device, self.half_precision and self.training):
@@ -87,9 +85,7 @@ def train_network(
     rates = [group["lr"] for group in optimizer.param_groups]
     checkpoint = None
     if schedule.checkpoint is not None:
-        checkpoint = Checkpoint(
-            schedule.checkpoint, _identity(network, examples, loss, schedule, rates, seed)
-        )
+        checkpoint = Checkpoint(schedule.checkpoint, _identity(network, examples, loss, schedule, rates, seed))
     state = Progress() if checkpoint is None else checkpoint.restore(network, optimizer)
     left = (epochs - state.epochs) * items
     with progress_bar(progress_name or "", left, "items", progress_name is not None) as bar:
@@ -98,9 +94,7 @@ def train_network(
             seen = 0
             # A seed for each epoch, so that a resumed run repeats an unbroken one.
             with seeded(child_seed(seed, epoch), device):
-                for inputs, targets in examples.tensors(
-                    examples.train, network.backbone, schedule.batch_size, True
-                ):
+                for inputs, targets in examples.tensors(examples.train, network.backbone, schedule.batch_size, True):
                     share = cosine((epoch + seen / items) / epochs) if schedule.decay else 1
                     for group, rate in zip(optimizer.param_groups, rates, strict=True):
                         group["lr"] = rate * share

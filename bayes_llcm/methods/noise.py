@@ -25,9 +25,7 @@ class Noise:
     def __call__(self, values: torch.Tensor) -> torch.Tensor:
         """For training: new noise for each item."""
         if self.kind != "gaussian":
-            values = values * (
-                (torch.rand_like(values, dtype=torch.float32) >= self.p).to(values.dtype) / (1 - self.p)
-            )
+            values = values * ((torch.rand_like(values, dtype=torch.float32) >= self.p).to(values.dtype) / (1 - self.p))
         if self.kind != "bernoulli":
             values = values * (1 + self._deviation * torch.randn_like(values))
         return values

@@ -93,9 +93,7 @@ def by_nuts(
     with pyro.validation_enabled(False), bar:
         for chain in range(chains):
             # The whitening does the mass matrix's job, better than a short warm-up could.
-            kernel = NUTS(
-                counted_model, transforms={"weights": colouring.inv}, adapt_mass_matrix=False, step_size=0.1
-            )
+            kernel = NUTS(counted_model, transforms={"weights": colouring.inv}, adapt_mass_matrix=False, step_size=0.1)
             # Scattered about the mode, so that R-hat can tell when the chains have not met.
             kernel.initial_params = state = {"weights": torch.randn_like(mode.weights)}
             kernel.setup(warmup)
@@ -112,6 +110,4 @@ def by_nuts(
                         stats["lp"].append(float(-kernel.potential_fn(state) - colouring.log_volume))
             stats["diverging"].extend(np.isin(range(draws), kernel.diagnostics()["divergences"]))
             kernel.cleanup()
-    return weights.flatten(0, 1), {
-        name: np.reshape(values, (chains, draws)) for name, values in stats.items()
-    }
+    return weights.flatten(0, 1), {name: np.reshape(values, (chains, draws)) for name, values in stats.items()}

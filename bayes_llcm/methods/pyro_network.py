@@ -50,9 +50,7 @@ class MeanField(Classifier):
 
     def loss(self, loss: Loss, inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         with pyro.validation_enabled(False):
-            negative_elbo = TraceMeanField_ELBO().differentiable_loss(
-                self.model, self.guide, loss, inputs, targets
-            )
+            negative_elbo = TraceMeanField_ELBO().differentiable_loss(self.model, self.guide, loss, inputs, targets)
         return negative_elbo / self._items
 
     def parameter_groups(self, schedule: Schedule) -> list[dict[str, Any]]:

@@ -29,9 +29,7 @@ class Basis:
     def of(cls, features: torch.Tensor) -> "Basis":
         scaling = Scaling.of(features)
         if len(features) <= features.shape[1]:
-            _, singular, axes = torch.linalg.svd(
-                _with_constant(features, scaling).double(), full_matrices=False
-            )
+            _, singular, axes = torch.linalg.svd(_with_constant(features, scaling).double(), full_matrices=False)
             variances, axes = singular.square(), axes.T
         else:
             gram = torch.zeros(features.shape[1] + 1, features.shape[1] + 1, dtype=torch.float64)
@@ -94,9 +92,7 @@ class Regression:
         covariance = probs.sum(1).diag() - probs @ probs.T
         rotation = torch.linalg.eigh(covariance.double())[1].float()
         variances = (rotation.T.square() @ probs - (rotation.T @ probs).square()).clamp_min(0)
-        precision = torch.full(
-            (self.classes, self.items.features.shape[1]), self.prior_scale**-2, dtype=torch.float32
-        )
+        precision = torch.full((self.classes, self.items.features.shape[1]), self.prior_scale**-2, dtype=torch.float32)
         for variance, features in zip(variances.split(4096, 1), self.items.features.split(4096), strict=True):
             precision.addmm_(variance, features.square())
         return Curvature(rotation, precision.rsqrt())
@@ -167,6 +163,17 @@ class Mode:
                 regression = replace(regression, prior_scale=prior_scale)
         return cls(basis, regression, regression.most_probable(start))
 
+    def aligned(self) -> "Mode":
+        """The same, on axes that count each item by its uncertainty. `Curvature` is tighter along those."""
+        items = self.regression.items
+        uncertainty = (1 - self.regression.probs(self.weights).square().sum(0)).clamp_min(0)
+        gram = torch.zeros(2 * [items.features.shape[1]], dtype=torch.float64)
+        for features, weights in zip(items.features.split(4096), uncertainty.split(4096), strict=True):
+            gram += (features.T * weights) @ features
+        turn = torch.linalg.eigh(gram)[1].float()
+        regression = replace(self.regression, items=Labelled(items.features @ turn, items.targets))
+        return Mode(replace(self.basis, axes=self.basis.axes @ turn), regression, self.weights @ turn)
+
 
 def _best_prior_scale(
     trials: list[tuple[Labelled, Labelled]], classes: int, progress: bool
@@ -179,9 +186,7 @@ def _best_prior_scale(
             total = 0.0
             for trial, (train, held_out) in enumerate(trials):
                 starts[trial] = weights = Regression(train, classes, scale).most_probable(starts[trial], 0.03)
-                total += float(
-                    F.cross_entropy(held_out.features @ weights.T, held_out.targets, reduction="sum")
-                )
+                total += float(F.cross_entropy(held_out.features @ weights.T, held_out.targets, reduction="sum"))
             nll = total / sum(len(held_out) for _, held_out in trials)
             gain = lowest - nll
             # Small gains that still grow mean a prior too narrow for weak features, not a plateau.

@@ -31,9 +31,7 @@ def make_optimizer(kind: str, groups: list[dict[str, Any]]) -> torch.optim.Optim
     if kind == "sgd":
         return torch.optim.SGD(groups, momentum=0.9)
     # A mean over many members makes each one's gradient small, and the usual 1e-8 would slow them.
-    return torch.optim.Adam(
-        groups, eps=1e-10, fused=all(p.is_cpu or p.is_cuda for g in groups for p in g["params"])
-    )
+    return torch.optim.Adam(groups, eps=1e-10, fused=all(p.is_cpu or p.is_cuda for g in groups for p in g["params"]))
 
 
 def cosine(done: float) -> float:
@@ -43,6 +41,4 @@ def cosine(done: float) -> float:
 
 def check_not_diverged(loss: torch.Tensor) -> None:
     if not loss.isfinite():
-        raise InputError(
-            "Training diverged: the loss is not finite. Lower learning_rate, or scale the inputs."
-        )
+        raise InputError("Training diverged: the loss is not finite. Lower learning_rate, or scale the inputs.")

@@ -26,9 +26,7 @@ class PriorMethod(Method):
             check_positive("prior_scale", self.prior_scale)
 
     def _mode(self, backbone: Backbone, examples: Examples, device: torch.device) -> Mode:
-        mode = Mode.of(
-            examples.features(backbone, device, self.progress), self.prior_scale, self.seed, self.progress
-        )
+        mode = Mode.of(examples.features(backbone, device, self.progress), self.prior_scale, self.seed, self.progress)
         self.fitted_prior_scale = mode.regression.prior_scale
         return mode
 

@@ -43,17 +43,13 @@ class TrainedMethod(Schedule, Method):
 
     def _check_backbone_training(self, trains: bool) -> None:
         if trains and not any(True for _ in self._backbone().parameters()):
-            raise InputError(
-                f"This {type(self).__name__} trains its backbone, which has no weights. Pass a network."
-            )
+            raise InputError(f"This {type(self).__name__} trains its backbone, which has no weights. Pass a network.")
         for name in () if trains else _FOR_NETWORKS:
             if getattr(self, name):
                 raise InputError(f"{name} applies to a backbone that trains. Pass train_backbone=True.")
 
     def _loss(self, examples: Examples) -> Loss:
-        return Loss(
-            class_weight_vector(self.class_weights, examples.targets, examples.classes), self.label_smoothing
-        )
+        return Loss(class_weight_vector(self.class_weights, examples.targets, examples.classes), self.label_smoothing)
 
     def _train_heads(
         self,

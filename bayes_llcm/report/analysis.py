@@ -61,9 +61,7 @@ class Findings:
 
 _DECISION: dict[str, Metric] = {
     "kept": lambda items: np.mean(items.critical_k > 0),
-    "kept_accuracy": lambda items: (
-        items.right[kept].mean() if (kept := items.critical_k > 0).any() else math.nan
-    ),
+    "kept_accuracy": lambda items: items.right[kept].mean() if (kept := items.critical_k > 0).any() else math.nan,
     "ranking_aurc": lambda items: items.by_confidence.aurc(),
 }
 
@@ -77,9 +75,7 @@ def examine(runs: Sequence[Run], data: LabelledImages) -> Findings:
     raw = [ItemScores.of(run.test, test.labels) for run in runs]
     tempered = [ItemScores.of(run.test.using(temperature=t), test.labels) for run, t in pairs]
     rankings = ("confidence", "critical_k") if runs[0].test.std().any() else ("confidence",)
-    curves = {
-        name: [Selection.by_score(getattr(run, name), run.right) for run in held_out] for name in rankings
-    }
+    curves = {name: [Selection.by_score(getattr(run, name), run.right) for run in held_out] for name in rankings}
     aurcs = {name: float(np.mean([curve.aurc() for curve in curves[name]])) for name in rankings}
     ranking = min(aurcs, key=aurcs.__getitem__)
     thresholds = [curve.threshold_at(TARGET_ACCURACY) for curve in curves[ranking]]
@@ -120,25 +116,19 @@ def as_record(findings: Mapping[str, Findings]) -> dict[str, Any]:
         return {name: metric.value for name, metric in metrics.items()}
 
     def bounds(metrics: dict[str, Resampled]) -> dict[str, list[float]]:
-        return {
-            name: [(interval := metric.interval()).low, interval.high] for name, metric in metrics.items()
-        }
+        return {name: [(interval := metric.interval()).low, interval.high] for name, metric in metrics.items()}
 
     return {
         name: {
             "raw": values(found.raw) | {"confusion": found.confusion},
             "tempered": values(found.tempered) | {"confusion": found.confusion},
-            "decision": values(found.decision)
-            | {"ranking": found.ranking, "validation_aurc": found.validation_aurc},
+            "decision": values(found.decision) | {"ranking": found.ranking, "validation_aurc": found.validation_aurc},
             "intervals": {part: bounds(getattr(found, part)) for part in ("raw", "tempered", "decision")},
             "minus_baseline": {metric: vars(gap) for metric, gap in found.minus(findings[BASELINE]).items()},
             "seconds": found.mean_detail("seconds"),
             "runs": [
-                run.details
-                | {"members": run.test.members, "temperature": temperature, "threshold": threshold}
-                for run, temperature, threshold in zip(
-                    found.runs, found.temperatures, found.thresholds, strict=True
-                )
+                run.details | {"members": run.test.members, "temperature": temperature, "threshold": threshold}
+                for run, temperature, threshold in zip(found.runs, found.temperatures, found.thresholds, strict=True)
             ],
         }
         for name, found in findings.items()

@@ -81,15 +81,11 @@ def notes_of(findings: Mapping[str, Findings], about: Mapping[str, Any]) -> list
 
 def _least_certain(found: Findings, test: LabelledImages) -> list[_Card]:
     stack = found.tempered_test()
-    rows = np.argsort(getattr(ItemScores.of(stack, test.labels), found.ranking), kind="stable")[
-        :_LEAST_CERTAIN
-    ]
+    rows = np.argsort(getattr(ItemScores.of(stack, test.labels), found.ranking), kind="stable")[:_LEAST_CERTAIN]
     cards = []
     for row, prediction in zip(rows, stack[rows].mean(), strict=True):
         probs, columns = prediction.topk(2)
-        top_two = [
-            (stack.classes[column], prob) for column, prob in zip(columns, probs.tolist(), strict=True)
-        ]
+        top_two = [(stack.classes[column], prob) for column, prob in zip(columns, probs.tolist(), strict=True)]
         cards.append(_Card(test.names[row], _thumbnail(test.items[row]), test.labels[row], top_two))
     return cards
 

@@ -42,12 +42,10 @@ def plot_sigma(stacks: Stacks, y: Any) -> Figure:
             at_k = evaluate_at_k(stack, y, k)
             left.plot(at_k["fraction_kept"], at_k["accuracy"], shape, color=colour, markeredgecolor="white")
     ks = [
-        Line2D([], [], color="grey", linestyle="", marker=shape, label=f"k = {k}")
-        for k, shape in _MARKERS_AT_K.items()
+        Line2D([], [], color="grey", linestyle="", marker=shape, label=f"k = {k}") for k, shape in _MARKERS_AT_K.items()
     ]
     kinds = [
-        Line2D([], [], color="grey", linestyle=style, label=name)
-        for style, name in (("--", "right"), (":", "wrong"))
+        Line2D([], [], color="grey", linestyle=style, label=name) for style, name in (("--", "right"), (":", "wrong"))
     ]
     _finish(left, "Fraction kept", "Accuracy of those kept", methods + ks, "lower left")
     _finish(right, "Fraction kept", "Items kept", kinds, "upper left")
@@ -60,15 +58,11 @@ def plot_reliability(stacks: Stacks, y: Any, bins: int = 15) -> Figure:
     named = _coloured(stacks)
     columns = min(len(named), 4)
     rows = -(-len(named) // columns)
-    figure = Figure(
-        figsize=(max(2.6 * columns, 4), max(2.9 * rows, 4 if columns == 1 else 0)), layout="constrained"
-    )
+    figure = Figure(figsize=(max(2.6 * columns, 4), max(2.9 * rows, 4 if columns == 1 else 0)), layout="constrained")
     for position, (name, stack, colour) in enumerate(named):
         items = ItemScores.of(stack, y)
         curve = reliability(items.confidence, items.right, bins)
-        axes = figure.add_subplot(
-            rows, columns, position + 1, aspect="equal", xlim=(0, 1.05), ylim=(-0.03, 1.05)
-        )
+        axes = figure.add_subplot(rows, columns, position + 1, aspect="equal", xlim=(0, 1.05), ylim=(-0.03, 1.05))
         axes.plot([0, 1], [0, 1], color="grey", linewidth=0.8)
         axes.plot(curve.confidence, curve.accuracy, color=colour, linewidth=0.8)
         axes.scatter(curve.confidence, curve.accuracy, 6 + 240 * curve.count / len(stack), colour)
@@ -92,9 +86,7 @@ def plot_confusion(stack: MemberStack, y: Any, k: float | None = None) -> Figure
             [_shown(label) for label in stack.classes],
             9 if classes <= 15 else 7.5 if classes <= 50 else 5,
         )
-        axes.set_xticks(
-            range(classes), names, rotation=90 * (max(map(len, names)) > 2), size=size, parse_math=False
-        )
+        axes.set_xticks(range(classes), names, rotation=90 * (max(map(len, names)) > 2), size=size, parse_math=False)
         axes.set_yticks(range(classes), names, size=size, parse_math=False)
         for row, column in np.argwhere(counts) if classes <= 50 else ():
             colour = "white" if shares[row, column] > 0.55 else "black"
@@ -108,10 +100,7 @@ def _coloured(stacks: Stacks) -> list[tuple[str, MemberStack, str]]:
         raise InputError("stacks is empty. Pass a stack, or a mapping from names to stacks.")
     for stack in named.values():
         check_stack(stack)
-    return [
-        (_shown(name), stack, _COLOURS[row % len(_COLOURS)])
-        for row, (name, stack) in enumerate(named.items())
-    ]
+    return [(_shown(name), stack, _COLOURS[row % len(_COLOURS)]) for row, (name, stack) in enumerate(named.items())]
 
 
 def _shown(text: object) -> str:

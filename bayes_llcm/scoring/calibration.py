@@ -18,9 +18,7 @@ class Reliability:
         return float(np.average(np.abs(self.accuracy - self.confidence), weights=self.count))
 
 
-def reliability(
-    confidence: np.ndarray, right: np.ndarray, bins: int, equal_mass: bool = False
-) -> Reliability:
+def reliability(confidence: np.ndarray, right: np.ndarray, bins: int, equal_mass: bool = False) -> Reliability:
     """Bins are (low, high], so a confidence of 1 is in the top one and equal confidences share a bin."""
     edges = np.arange(1, bins) / bins
     if equal_mass:

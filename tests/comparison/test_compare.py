@@ -1,0 +1,185 @@
+import csv
+import json
+import re
+import shutil
+
+import arviz
+import numpy as np
+import pytest
+import torch
+from click.testing import CliRunner
+from sklearn import metrics
+
+import bayes_llcm as bl
+from bayes_llcm.backbones.base import Backbone
+from bayes_llcm.cli import main
+from bayes_llcm.methods import pyro_inference
+from bayes_llcm.report import analysis
+
+METHODS = ["llcm", "bnn", "mc-dropout", "single-head"]
+MARKUP, FORMULA = "<script>alert(1)<", "=1+1"
+
+
+def compare(*arguments):
+    return CliRunner().invoke(main, ["compare", *map(str, arguments)], catch_exceptions=False)
+
+
+def results(out):
+    return json.loads((out / "metrics.json").read_text())
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _quick():
+    """Fewer resamples and SVI steps. test_project.py runs the command at full size."""
+    resample, by_svi = analysis.resample, pyro_inference.by_svi
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(analysis, "resample", lambda *arguments: resample(*arguments, resamples=40))
+        patch.setattr(pyro_inference, "by_svi", lambda mode, members, steps, shown: by_svi(mode, members, 50, shown))
+        yield
+
+
+@pytest.fixture(scope="module")
+def digits_run(tmp_path_factory):
+    out = tmp_path_factory.mktemp("digits")
+    assert compare("--out", out, "--members", 8).exit_code == 0
+    return out
+
+
+@pytest.fixture
+def digits_copy(digits_run, tmp_path):
+    return shutil.copytree(digits_run, tmp_path / "copy")
+
+
+def test_the_metrics_follow_from_the_saved_stacks(digits_run):
+    comparison, saved = bl.Comparison.open(digits_run), results(digits_run)
+    validation, test = (comparison.data.part(split).labels for split in ("validation", "test"))
+    assert list(saved["methods"]) == METHODS
+    for name, entry in saved["methods"].items():
+        (stack,) = comparison.stacks(name)
+        tempered = stack.using(temperature=bl.fit_temperature(comparison.stacks(name, "validation")[0], validation))
+        assert entry["raw"]["accuracy"] > 0.93
+        assert entry["raw"].keys() == bl.evaluate(stack, test).keys()
+        assert entry["raw"]["nll"] == pytest.approx(metrics.log_loss(test, stack.mean().numpy()), rel=1e-4)
+        assert entry["tempered"]["nll"] == pytest.approx(metrics.log_loss(test, tempered.mean().numpy()), rel=1e-4)
+        low, high = entry["intervals"]["tempered"]["nll"]
+        assert low < entry["tempered"]["nll"] < high
+        assert entry["seconds"] > 0
+    assert dict(arviz.from_netcdf(str(digits_run / "posterior.nc")).posterior["bias"].sizes)["draw"] == 8
+
+
+def one_member(comparison, split, confidence, right):
+    """A stack with these confidences, right where asked."""
+    truth = np.array([comparison.classes.index(label) for label in comparison.data.part(split).labels])
+    chosen = np.eye(10)[np.where(right, truth, (truth + 1) % 10)]
+    return bl.MemberStack.from_probs(
+        chosen * confidence[:, None] + (1 - chosen) * (1 - confidence[:, None]) / 9, comparison.classes
+    )
+
+
+def test_validation_chooses_and_test_only_reports(digits_copy):
+    comparison, rows = bl.Comparison.open(digits_copy), np.arange(359)
+    confidence = np.linspace(0.99, 0.5, 359)
+
+    def add(name, right_in_validation, right_in_test):
+        validation = one_member(comparison, "validation", confidence, rows < right_in_validation)
+        comparison.add(
+            name, validation=validation, test=one_member(comparison, "test", confidence, rows < right_in_test)
+        )
+        return results(digits_copy)
+
+    saved = add("lucky on test", 190, 359)
+    assert saved["recommended"] in METHODS
+    assert saved["methods"]["lucky on test"]["decision"]["kept"] == pytest.approx(200 / 359)
+    saved = add(MARKUP, 358, 100)
+    assert saved["recommended"] == MARKUP
+    assert saved["methods"][MARKUP]["decision"]["kept_accuracy"] == pytest.approx(100 / 359)
+    page = (digits_copy / "report.html").read_text()
+    assert "by more than the noise" in page
+    assert "Against Single head, it is worse in ranking its errors last and accuracy" in page
+    assert "<script" not in page
+
+
+def test_an_added_stack_is_aligned_by_class_and_survives_a_second_run(digits_copy):
+    comparison = bl.Comparison.open(digits_copy)
+    flipped = {
+        split: bl.MemberStack.from_logits(comparison.stacks("bnn", split)[0].logits.flip(2), comparison.classes[::-1])
+        for split in ("validation", "test")
+    }
+    comparison.add("mine", **flipped)
+    assert compare("--out", digits_copy, "--members", 8).exit_code == 0
+    methods = results(digits_copy)["methods"]
+    assert methods["mine"]["raw"] == methods["bnn"]["raw"]
+    assert "'mine'" in compare("--out", digits_copy, "--seed", 1).stderr
+    for wrong, cause in (
+        (flipped["test"][:5], "5 items"),
+        (bl.MemberStack.from_logits(torch.zeros(359, 10)), "class 0"),
+    ):
+        with pytest.raises(bl.InputError, match=cause):
+            comparison.add("other", validation=flipped["validation"], test=wrong)
+
+
+def test_messy_folders_over_two_seeds_and_a_second_run(tmp_path, class_folders, tiny_hub_model, cache, monkeypatch):
+    data, out = tmp_path / "data", tmp_path / "out"
+    class_folders(data / "train", [MARKUP, FORMULA, "éponge 海"])
+    class_folders(data / "test", [MARKUP, FORMULA, "new"], 4)
+    (data / "train" / FORMULA / "0.png").write_bytes(b"")
+    (data / "test" / MARKUP / "1.png").write_bytes((data / "test" / MARKUP / "1.png").read_bytes()[:90])
+    arguments = [data, "--backbone", tiny_hub_model, "--out", out, "--members", 4, "--seeds", 2]
+    run = compare(*arguments)
+    saved, page = results(out), (out / "report.html").read_text()
+    assert "Unreadable" in run.stderr
+    assert sorted(map(len, saved["left_out"].values())) == [1, 1, 4]
+    assert (saved["items"]["test"], len(saved["classes"])) == (7, 3)
+    assert saved["methods"]["single-head"]["raw"]["accuracy"] == 1  # So no label slipped.
+    assert [each["seed"] for each in saved["methods"]["bnn"]["runs"]] == [0, 1]
+    assert "<script" not in page
+    assert "test/new/0.png" in page
+    assert str(tmp_path) not in page
+    assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)', page))
+    with (out / "splits.csv").open(encoding="utf-8-sig") as file:
+        assert {row["label"] for row in csv.DictReader(file)} == {MARKUP, f"'{FORMULA}", "éponge 海"}
+    monkeypatch.setattr(Backbone, "forward", lambda *_: pytest.fail("The second run repeated the feature pass."))
+    assert compare(*arguments).exit_code == 0
+    assert results(out)["methods"]["llcm"]["raw"] == saved["methods"]["llcm"]["raw"]
+
+
+def test_the_papers_cnn_is_trained_first_and_takes_dropout_inside(tmp_path, class_folders):
+    data = class_folders(tmp_path / "data")
+    run = compare(
+        data, "--backbone", "two-block-cnn", "--dropout-at", "blocks", "--members", 3, "--out", tmp_path / "out"
+    )
+    assert "Training two-block-cnn" in run.stderr
+    assert "untrained" not in run.stderr
+    assert bl.Comparison.open(tmp_path / "out").stacks("mc-dropout")[0].std().max() > 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["empty"], "empty holds no images"),
+        (["absent"], "absent does not exist"),
+        (["data", "--backbone", "torchvision/resnet19"], "Unknown backbone"),
+        (["data", "--out", "data/results"], "inside the data"),
+        (["--out", "data"], "files that compare did not write"),
+        (["--device", "gpu"], "'gpu'"),
+        (["--dropout-at", "relu"], "no ReLU"),
+    ],
+)
+def test_a_mistake_is_one_message_and_status_2(tmp_path, class_folders, monkeypatch, arguments, cause):
+    class_folders(tmp_path / "data")
+    (tmp_path / "empty").mkdir()
+    monkeypatch.chdir(tmp_path)
+    run = compare(*arguments)
+    assert run.exit_code == 2
+    assert cause in run.stderr.splitlines()[-1]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["data", "empty"]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"), [({"version": 2}, "newer"), ({"methods": {}}, "Cannot read"), ({"data": 3}, "Cannot read")]
+)
+def test_a_newer_or_damaged_folder_is_named(digits_copy, change, cause):
+    manifest = digits_copy / "comparison.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | change))
+    with pytest.raises(bl.InputError, match=cause):
+        bl.Comparison.open(digits_copy)

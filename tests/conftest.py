@@ -1,0 +1,101 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import settings
+from PIL import Image
+from torch import nn
+
+import bayes_llcm as bl
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+# The tests' tensors are small, and threads that compete with another job slow torch many times over.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    os.environ["BAYES_LLCM_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("BAYES_LLCM_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def project():
+    return Path(__file__).resolve().parent.parent
+
+
+@pytest.fixture(scope="session")
+def blobs():
+    """Three overlapping classes in six features."""
+    picker = np.random.default_rng(0)
+    columns = np.arange(150) % 3
+    x = 1.5 * np.eye(6)[columns] + picker.normal(size=(150, 6)) + 2
+    return torch.tensor(x, dtype=torch.float32), np.array(["coral", "rock", "sand"])[columns]
+
+
+@pytest.fixture(scope="session")
+def pictures():
+    """Images of 3 × 8 × 8, each brighter in the channel of its class."""
+    y = torch.arange(48) % 3
+    x = torch.rand(48, 3, 8, 8, generator=torch.Generator().manual_seed(0))
+    x[torch.arange(48), y] += 0.5
+    return x, y
+
+
+@pytest.fixture
+def small_cnn():
+    def block(inputs):
+        return nn.Sequential(nn.Conv2d(inputs, 6, 3, padding=1), nn.BatchNorm2d(6), nn.ReLU(inplace=True))
+
+    return lambda: nn.Sequential(block(3), block(6), nn.AdaptiveAvgPool2d(2), nn.Flatten())
+
+
+@pytest.fixture
+def stack_and_labels():
+    y = torch.randint(4, (300,))
+    logits = 1.5 * nn.functional.one_hot(y) + torch.randn(300, 4) + 0.7 * torch.randn(9, 300, 4)
+    return bl.MemberStack.from_logits(logits.double()), y.numpy()
+
+
+@pytest.fixture(scope="session")
+def class_folders():
+    """Writes `count` noisy images for each class, each class in a colour of its own."""
+
+    def write(root, classes=("coral", "sand"), count=10):
+        picker = np.random.default_rng(list(root.name.encode()))
+        for shade, label in enumerate(classes):
+            (root / label).mkdir(parents=True, exist_ok=True)
+            for number in range(count):
+                pixels = picker.integers(0, 120, (12, 12, 3)) + 130 * np.eye(3)[shade % 3]
+                Image.fromarray(pixels.astype(np.uint8)).save(root / label / f"{number}.png")
+        return root
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def tiny_hub_model(tmp_path_factory):
+    """A Hugging Face ViT in a folder: the real loading path, with no download."""
+    from transformers import ViTConfig, ViTImageProcessor, ViTModel
+
+    folder = tmp_path_factory.mktemp("tiny-vit")
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        ViTModel(ViTConfig(image_size=16, patch_size=8, **sizes), add_pooling_layer=False).save_pretrained(folder)
+    ViTImageProcessor(size={"height": 16, "width": 16}).save_pretrained(folder)
+    return folder

@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset
+
+import bayes_llcm as bl
+
+
+@pytest.fixture(scope="module")
+def method(blobs):
+    return bl.LLCM(members=5, epochs=8).fit(*blobs)
+
+
+class Stream(IterableDataset):
+    def __init__(self, x):
+        self.x = x
+
+    def __iter__(self):
+        return iter(self.x)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda x: x.double().numpy(),
+        lambda x: np.asfortranarray(x.numpy()),
+        lambda x: x.tolist(),
+        list,
+        TensorDataset,
+        lambda x: Subset(TensorDataset(x, torch.zeros(len(x))), range(len(x))),
+        lambda x: DataLoader(TensorDataset(x, torch.zeros(len(x))), 7),
+        Stream,
+        lambda x: iter(x.split(11)),
+    ],
+)
+def test_every_form_of_input_gives_the_same_stack(method, blobs, form):
+    predictive = bl.PosteriorPredictive(method)
+    torch.testing.assert_close(predictive(form(blobs[0])).logits, predictive(blobs[0]).logits)
+
+
+@pytest.mark.parametrize("device", ["cuda", "mps"])
+@pytest.mark.parametrize("at", ["last", "relu"])
+def test_an_accelerator_gives_the_cpus_stack(pictures, small_cnn, device, at):
+    if not getattr(torch, device).is_available():
+        pytest.skip(f"This machine has no {device} device.")
+    fitted = bl.MCDropout(small_cnn(), 4, at=at, epochs=2, device=device).fit(*pictures)
+    there, here = (bl.PosteriorPredictive(fitted, device=each)(pictures[0]) for each in (device, "cpu"))
+    torch.testing.assert_close(there.probs, here.probs, atol=1e-3, rtol=0)
+
+
+def test_batches_come_lazily_and_in_order(method, blobs):
+    chunks = iter(blobs[0].split(50))
+    predictive = bl.PosteriorPredictive(method, "logits", 2.0)
+    first = next(predictive.batches(chunks))
+    assert len(list(chunks)) == 2
+    assert (first.average, first.temperature) == ("logits", 2.0)
+    torch.testing.assert_close(first.logits, predictive(blobs[0]).logits[:, :50])
+
+
+@pytest.mark.parametrize("average", ["probs", "logits"])
+def test_calibrate_returns_a_tempered_copy(method, blobs, average):
+    x, y = blobs
+    predictive = bl.PosteriorPredictive(method, average)
+    expected = bl.fit_temperature(predictive(x), y)
+    shuffled = DataLoader(list(zip(x, y.tolist(), strict=True)), 16, shuffle=True)
+    assert predictive.calibrate(x, y)(x).temperature == pytest.approx(expected)
+    assert predictive.calibrate(shuffled).temperature == pytest.approx(expected, rel=1e-5)
+    assert predictive.temperature == 1
+
+
+def test_it_keeps_the_fit_that_it_was_made_with(blobs):
+    x, y = blobs
+    head = bl.SingleHead(prior_scale=1).fit(x, y)
+    predictive = bl.PosteriorPredictive(head)
+    before = predictive(x).logits
+    head.fit(x, np.roll(y, 1))
+    assert torch.equal(predictive(x).logits, before)
+
+
+@pytest.mark.parametrize(
+    ("form", "cause"),
+    [
+        (lambda x: DataLoader(TensorDataset(x), 8, shuffle=True), "shuffle=False"),
+        (lambda x: DataLoader(TensorDataset(x), 8, drop_last=True), "drop_last=False"),
+        (lambda x: x[:, :4], "4 features"),
+        (lambda x: x[0], "one row an item"),
+        (lambda x: x / (torch.arange(150) != 140)[:, None], "Row 140"),
+    ],
+)
+def test_input_that_would_mislead_is_refused(method, blobs, form, cause):
+    with pytest.raises(bl.InputError, match=cause):
+        bl.PosteriorPredictive(method)(form(blobs[0]))
+
+
+def test_an_unfitted_method_and_an_unknown_device_are_named(method):
+    with pytest.raises(bl.InputError, match=r"fit\(x, y\)"):
+        bl.PosteriorPredictive(bl.LLCM())
+    with pytest.raises(bl.InputError, match="'gpu'"):
+        bl.PosteriorPredictive(method, device="gpu")
