@@ -38,7 +38,7 @@ def noting() -> Iterator[list[str]]:
             elif str(message) not in notes:
                 notes.append(str(message))
 
-        warnings.showwarning = note  # type: ignore[assignment]
+        warnings.showwarning = note
         yield notes
 
 

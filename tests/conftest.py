@@ -1,4 +1,6 @@
+import gzip
 import os
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +8,7 @@ import pytest
 import torch
 from hypothesis import settings
 from PIL import Image
+from sklearn.datasets import load_digits
 from torch import nn
 
 import bayes_llcm as bl
@@ -99,3 +102,48 @@ def tiny_hub_model(tmp_path_factory):
         ViTModel(ViTConfig(image_size=16, patch_size=8, **sizes), add_pooling_layer=False).save_pretrained(folder)
     ViTImageProcessor(size={"height": 16, "width": 16}).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def idx_folder(tmp_path_factory):
+    """scikit-learn's digits in MNIST's four files."""
+    folder, digits = tmp_path_factory.mktemp("idx"), load_digits()
+    images = np.pad(digits.images.repeat(3, 1).repeat(3, 2) * 15, [(0, 0), (2, 2), (2, 2)])
+    for prefix, rows in (("train", slice(300)), ("t10k", slice(300, 400))):
+        for kind, values in (("images", images[rows]), ("labels", digits.target[rows])):
+            header = np.array([0x800 + values.ndim, *values.shape], ">u4").tobytes()
+            content = gzip.compress(header + values.astype(np.uint8).tobytes())
+            (folder / f"{prefix}-{kind}-idx{values.ndim}-ubyte.gz").write_bytes(content)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def benthicnet(tmp_path_factory):
+    """A table in BenthicNet's layout: one data set unpacked, one in a tar under the downloader's names."""
+    root, picker = tmp_path_factory.mktemp("benthicnet"), np.random.default_rng(0)
+    lines = ["dataset,site,image,url,partition,substrate"]
+    with tarfile.open(root / "Cte.tar", "w") as tar:
+        for row in range(60):
+            image = Image.fromarray((picker.integers(0, 120, (12, 12, 3)) + 130 * np.eye(3)[row % 2]).astype(np.uint8))
+            if row < 30:
+                dataset, site = "Bank", f"s{row // 6}"
+                (root / dataset / site).mkdir(parents=True, exist_ok=True)
+                image.save(root / dataset / site / f"{row}.v1.jpg")
+            else:
+                dataset, site = "Côte", f"dive:{row // 6}/é."
+                image.save(root / "scratch.png")
+                tar.add(root / "scratch.png", f"dive{row // 6}-/{row}.v1.png")
+            lines.append(f"{dataset},{site},{row}.v1,,{'test' if row >= 48 else 'train'},[{row % 2}]")
+    (root / "table.csv").write_text("\n".join(lines) + "\n", "utf-8")
+    return root / "table.csv"
+
+
+@pytest.fixture(scope="session")
+def benthicnet_checkpoint(tmp_path_factory):
+    from torchvision.models import resnet50
+
+    weights = {f"backbone.{name}": each for name, each in resnet50().state_dict().items() if not name.startswith("fc.")}
+    others = {"momentum_backbone.conv1.weight": torch.zeros(64, 3, 7, 7), "projector.0.weight": torch.zeros(2, 2048)}
+    path = tmp_path_factory.mktemp("checkpoint") / "rn50_epoch=599.ckpt"
+    torch.save({"state_dict": weights | others, "epoch": 599}, path)
+    return path

@@ -6,6 +6,7 @@ from pathlib import Path
 from bayes_llcm._runtime import seeded
 from bayes_llcm.backbones import pretrained
 from bayes_llcm.backbones.base import Backbone
+from bayes_llcm.backbones.benthicnet import from_benthicnet
 from bayes_llcm.backbones.networks import two_block_cnn
 from bayes_llcm.backbones.preprocessing import Preprocessing
 from bayes_llcm.errors import InputError, check_seed, first_line
@@ -17,7 +18,8 @@ _EXAMPLES = f"Names look like {DEFAULT_BACKBONE}, timm/resnet18.a1_in1k, torchvi
 def load_backbone(name: str | os.PathLike[str] = DEFAULT_BACKBONE, *, cache: bool = True, seed: int = 0) -> Backbone:
     """A pretrained network without its classifier, with its own preprocessing.
 
-    `name` is "torchvision/MODEL", "timm/MODEL", a Hugging Face "OWNER/MODEL" or a folder that holds one.
+    `name` is "torchvision/MODEL", "timm/MODEL", a Hugging Face "OWNER/MODEL" or a folder that holds one,
+    or the path of a BenthicNet ResNet-50 checkpoint.
     Weights that cannot be had are an error. Only "two-block-cnn" is untrained, with weights from `seed`.
     `cache=False` keeps its features off the disk.
     """
@@ -51,6 +53,8 @@ def _load_pretrained(name: str) -> Backbone:
         return pretrained.from_torchvision(model)
     if library == "timm":
         return pretrained.from_timm(model)
+    if Path(name).suffix in (".ckpt", ".pt", ".pth", ".safetensors") or Path(name).is_file():
+        return from_benthicnet(Path(name))
     if (Path(name) / "config.json").is_file() or (library.strip(".") and model and "/" not in model):
         return pretrained.from_hugging_face(name)
     if name and not model:

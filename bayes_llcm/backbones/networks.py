@@ -1,6 +1,7 @@
 """The LLCM paper's small network."""
 
 from collections import OrderedDict
+from typing import Any
 
 import torch
 from torch import nn
@@ -22,4 +23,5 @@ def two_block_cnn() -> nn.Module:
 
 def channels_last(network: nn.Module) -> nn.Module:
     """The memory order in which convolutions run fastest on a CPU."""
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    layout: dict[str, Any] = {"memory_format": torch.channels_last}  # Older torch has no type for this call.
+    return network.to(**layout)

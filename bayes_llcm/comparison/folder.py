@@ -89,7 +89,7 @@ class Comparison:
             raise InputError(f"name must be text, and not that of a built-in method: {name!r} will not do.")
         if seconds is not None:
             check_positive("seconds", seconds)
-        validations, tests = ([*given] if isinstance(given, list | tuple) else [given] for given in (validation, test))
+        validations, tests = ([*given] if isinstance(given, Sequence) else [given] for given in (validation, test))
         if len(validations) != len(tests) or not tests:
             raise InputError(
                 f"Got {len(validations)} validation and {len(tests)} test stacks. Pass one of each a seed."
@@ -192,4 +192,4 @@ def _read_data(manifest: dict[str, Any]) -> LabelledImages:
     if not len(names) == len(labels) == len(splits):
         raise ValueError("its lists of items differ in length")
     items = digits().items if root is None else [ImageFile(Path(root) / name) for name in names]
-    return LabelledImages(manifest["about"]["data"], items, names, labels, splits, left_out=listed["left_out"])
+    return LabelledImages(manifest["about"]["data"], [*items], names, labels, splits, left_out=listed["left_out"])

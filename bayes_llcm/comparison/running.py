@@ -65,6 +65,8 @@ def compare(root: Path | None, out: Path, settings: Settings) -> str:
     seeds = list(range(settings.seed, settings.seed + settings.seeds))
     check_seed(seeds[-1])
     device = choose_device(settings.device)
+    if root is not None and root.is_file():
+        raise InputError(f"{root} is a file. Pass a folder with a folder of images for each class.")
     with noting() as notes:
         data = (digits() if root is None else load_dataset(root)).with_splits(settings.seed)
         earlier = _earlier_comparison(out, root)

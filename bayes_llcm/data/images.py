@@ -33,7 +33,10 @@ class ImageFile:
 
     def read(self) -> bytes:
         with self._naming_faults():
-            return Path(self.path).read_bytes()
+            return self._content()
+
+    def _content(self) -> bytes:
+        return Path(self.path).read_bytes()
 
     def decode(self, content: bytes | None = None) -> Image.Image:
         """`content` is the file's bytes, for a caller who has read them already."""

@@ -6,14 +6,23 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from bayes_llcm.data.benthicnet import read_benthicnet
 from bayes_llcm.data.dataset import LabelledImages, texts
 from bayes_llcm.data.folders import list_class_folders
 from bayes_llcm.data.images import ImageFile
+from bayes_llcm.errors import InputError
 
 
-def load_dataset(path: str | os.PathLike[str]) -> LabelledImages:
-    """Lists ROOT/<class>/* or ROOT/<split>/<class>/*. No image is opened."""
+def load_dataset(path: str | os.PathLike[str], *, images: str | os.PathLike[str] | None = None) -> LabelledImages:
+    """Lists ROOT/<class>/*, ROOT/<split>/<class>/*, or a BenthicNet table. No image is opened.
+
+    `images` is the folder of a table's images; by default, the table's own.
+    """
     root = Path(path)
+    if root.is_file():
+        return read_benthicnet(root, root.parent if images is None else Path(images))
+    if images is not None and root.is_dir():
+        raise InputError(f"images is for a table, and {root} is a folder. Leave it out.")
     listing = list_class_folders(root)
     left_out = {
         "In no class folder": listing.unlabelled,

@@ -40,13 +40,11 @@ def plot_sigma(stacks: Stacks, y: Any) -> Figure:
         methods.append(Line2D([], [], color=colour, label=name if has_spread else f"{name} (by confidence)"))
         for k, shape in _MARKERS_AT_K.items() if has_spread else ():
             at_k = evaluate_at_k(stack, y, k)
-            left.plot(at_k["fraction_kept"], at_k["accuracy"], shape, color=colour, markeredgecolor="white")
+            left.plot(at_k["fraction_kept"], at_k["accuracy"], shape, color=colour, mec="white", ms=8, zorder=3)
     ks = [
         Line2D([], [], color="grey", linestyle="", marker=shape, label=f"k = {k}") for k, shape in _MARKERS_AT_K.items()
     ]
-    kinds = [
-        Line2D([], [], color="grey", linestyle=style, label=name) for style, name in (("--", "right"), (":", "wrong"))
-    ]
+    kinds = [Line2D([], [], color="grey", ls="--", label="right"), Line2D([], [], color="grey", ls=":", label="wrong")]
     _finish(left, "Fraction kept", "Accuracy of those kept", methods + ks, "lower left")
     _finish(right, "Fraction kept", "Items kept", kinds, "upper left")
     return figure
@@ -62,7 +60,7 @@ def plot_reliability(stacks: Stacks, y: Any, bins: int = 15) -> Figure:
     for position, (name, stack, colour) in enumerate(named):
         items = ItemScores.of(stack, y)
         curve = reliability(items.confidence, items.right, bins)
-        axes = figure.add_subplot(rows, columns, position + 1, aspect="equal", xlim=(0, 1.05), ylim=(-0.03, 1.05))
+        axes = figure.add_subplot(rows, columns, position + 1, xlim=(0, 1.05), ylim=(-0.03, 1.05))
         axes.plot([0, 1], [0, 1], color="grey", linewidth=0.8)
         axes.plot(curve.confidence, curve.accuracy, color=colour, linewidth=0.8)
         axes.scatter(curve.confidence, curve.accuracy, 6 + 240 * curve.count / len(stack), colour)

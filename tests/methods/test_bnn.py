@@ -21,14 +21,18 @@ def integrable():
     picker = np.random.default_rng(1)
     x = picker.normal(3, 2, (40, 1))
     y = (picker.random(40) < expit(0.6 * x[:, 0] - 2.2)).astype(int)
-    new = np.array([[0.5], [2], [4], [7]])
+    new = np.array([[-1.0], [2], [4], [7]])
     grid = np.stack(np.meshgrid(*[np.linspace(-6, 6, 301)] * 2)).reshape(2, -1)
     probs = expit(scaled(x, x) @ grid)
     density = np.where(y[:, None], probs, 1 - probs).prod(0) * np.exp(-(grid**2).sum(0) / (4 * 1.5**2))
     density /= density.sum()
-    predicted = expit(scaled(new, x) @ grid)
-    mean = predicted @ density
-    return x, y, new, mean, np.sqrt((predicted - mean[:, None]) ** 2 @ density)
+    odds = scaled(new, x) @ grid
+    deviation = np.sqrt((odds - (odds @ density)[:, None]) ** 2 @ density)
+    return x, y, new, expit(odds) @ density, deviation
+
+
+def deviation_of_log_odds(stack):
+    return stack.logits.diff(dim=2)[..., 0].std(0).numpy()
 
 
 @pytest.mark.parametrize("inference", ["svi", "nuts"])
@@ -37,14 +41,14 @@ def test_the_posterior_agrees_with_numerical_integration(integrable, inference):
     bnn = bl.LastLayerBNN(members=1200, prior_scale=1.5, inference=inference, chains=2, draws=600).fit(x, y)
     stack = bl.PosteriorPredictive(bnn)(new)
     assert stack.mean()[:, 1].numpy() == pytest.approx(mean, abs=0.015)
-    assert stack.std()[:, 1].numpy() == pytest.approx(deviation, rel=0.12)
+    assert deviation_of_log_odds(stack) == pytest.approx(deviation, rel=0.1)
 
 
 def test_minibatches_are_scaled_to_the_full_data(integrable, monkeypatch):
     x, y, new, _, deviation = integrable
     monkeypatch.setattr(pyro_inference, "_ITEMS_A_STEP", 10)
     stack = bl.PosteriorPredictive(bl.LastLayerBNN(members=1200, prior_scale=1.5).fit(x, y))(new)
-    assert stack.std()[:, 1].numpy() == pytest.approx(deviation, rel=0.2)
+    assert deviation_of_log_odds(stack) == pytest.approx(deviation, rel=0.15)
 
 
 def test_the_posterior_does_not_depend_on_the_loaders_batches(integrable):

@@ -1,0 +1,37 @@
+"""The LLCM paper's MNIST setting, for the two studies that use it."""
+
+import argparse
+from typing import Any
+
+import _study
+import numpy as np
+import torch
+
+import bayes_llcm as bl
+
+# The paper gives no τ. Its confidence score of 0.776 with normalised logits implies about this one.
+TAU = 0.25
+Pair = tuple[torch.Tensor, np.ndarray]
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    return _study.parser(description, "A folder of idx files or class folders. Default: download MNIST.")
+
+
+def load(flags: argparse.Namespace, items: int | None) -> tuple[Pair, Pair]:
+    def sample(part: Any) -> Pair:
+        rows = np.sort(np.random.default_rng(flags.seed).permutation(len(part.labels))[:items])
+        return part.images[rows], part.labels[rows]
+
+    train, test = (sample(bl.load_standard_set("mnist", split, flags.data)) for split in ("train", "test"))
+    return train, test
+
+
+def network(flags: argparse.Namespace) -> bl.Backbone:
+    return bl.load_backbone("two-block-cnn", seed=flags.seed)
+
+
+def training(study: _study.Study, epochs: int) -> dict[str, Any]:
+    """The paper gives no optimiser or length: these are ours."""
+    half = study.flags.budget == "laptop"
+    return study.training | {"epochs": epochs, "learning_rate": 2e-3, "half_precision": half}

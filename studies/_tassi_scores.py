@@ -1,0 +1,120 @@
+"""Both averages of each method, before and after temperature. The two studies share these on disk."""
+
+import hashlib
+import json
+from dataclasses import asdict
+from typing import Any
+
+import _study
+import _tassi
+import numpy as np
+import torch
+
+import bayes_llcm as bl
+
+METRICS = ("accuracy", "confidence", "nll", "ece", "brier", "auroc")
+CORRUPTED = {"out_of_domain": "Out of domain", "swapped": "Swapped", "noisy": "Noisy"}
+
+
+def scores(study: _study.Study, budget: _tassi.Budget) -> dict[str, dict[str, Any]]:
+    """By regularisation, then by method."""
+    data = _tassi.Data.load(study.flags, budget)
+    try:
+        foreign = bl.load_standard_set("cifar100", "test", study.flags.out_of_domain).images
+    except bl.InputError as error:
+        raise bl.InputError(f"{error} For these out-of-domain images the flag is --out-of-domain.") from error
+    identity = hashlib.sha256(repr((study.flags.dataset, study.flags.seed, budget, bl.__version__)).encode())
+    for images, labels in (data.train, data.validation, data.test, (foreign, np.array([]))):
+        identity.update(images.contiguous().numpy().data)
+        identity.update(repr(labels.tolist()).encode())
+    results = {}
+    for regularisation in _tassi.REGULARISATIONS:
+        path = study.flags.out / "networks" / f"scores-{regularisation}-{identity.hexdigest()[:24]}.json"
+        try:
+            results[regularisation] = json.loads(path.read_text())
+        except (OSError, ValueError):
+            _study.write_json(path, _score_methods(study, data, budget, regularisation, foreign))
+            results[regularisation] = json.loads(path.read_text())
+    return results
+
+
+def _score_methods(
+    study: _study.Study, data: _tassi.Data, budget: _tassi.Budget, regularisation: Any, foreign: torch.Tensor
+) -> dict[str, Any]:
+    methods, labels = {}, data.test[1]
+    resampling: dict[str, Any] = {"metrics": METRICS, "resamples": budget.resamples}
+    for name, predictive in _tassi.fitted_methods(study, data, budget, regularisation):
+        _study.say(f"Scoring {name}")
+        test, held_out = predictive(data.test[0]), predictive(data.validation[0])
+        if name == _tassi.METHODS[0]:
+            ensemble = test
+        classes = np.array(test.classes)
+        right = {key: classes[test.mean(how).argmax(1)] == labels for key, how in _tassi.AVERAGES.items()}
+        images = bl.tassi_evaluation_sets(data.test_images, right["AP"] & right["AL"], foreign, seed=study.flags.seed)
+        sets = {key: predictive(data.standardised(each)) for key, each in images.items()}
+        method: dict[str, Any] = {
+            "minus_ensemble": bl.bootstrap(test, labels, minus=ensemble, **resampling),
+            "overconfidence": mean_interval(test.mean().amax(1).numpy() - right["AP"], budget.resamples),
+        }
+        for stage in ("raw", "tempered"):
+            settings: dict[str, dict[str, Any]] = {}
+            for key, how in _tassi.AVERAGES.items():
+                fitted = bl.fit_temperature(held_out.using(average=how), data.validation[1])
+                settings[key] = {"average": how, "temperature": fitted if stage == "tempered" else 1.0}
+            stacks = {key: test.using(**setting) for key, setting in settings.items()}
+            method[stage] = {
+                **{key: _metrics(stack, labels) for key, stack in stacks.items()},
+                "logits_minus_probs": bl.bootstrap(stacks["AL"], labels, minus=stacks["AP"], **resampling),
+                "sets": _separation(sets, settings, budget.resamples),
+            }
+        methods[name] = method
+    return methods
+
+
+def _metrics(stack: bl.MemberStack, labels: np.ndarray) -> dict[str, float]:
+    measured = bl.evaluate(stack, labels)
+    return {name: measured[name] for name in METRICS} | {"temperature": stack.temperature}
+
+
+def _separation(
+    sets: dict[str, bl.MemberStack], settings: dict[str, dict[str, Any]], resamples: int
+) -> dict[str, dict[str, Any]]:
+    """Each set's mean confidence, and the AUROC by confidence of the correct set against it."""
+    # In float64: in float32 the most confident items would all tie at 1.
+    exact = {name: bl.MemberStack.from_logits(stack.logits.double()) for name, stack in sets.items()}
+    confidence = {
+        name: {key: stack.using(**setting).mean().amax(1).numpy() for key, setting in settings.items()}
+        for name, stack in exact.items()
+    }
+    results: dict[str, dict[str, Any]] = {
+        name: {"confidence": {key: float(values.mean()) for key, values in by_average.items()}}
+        for name, by_average in confidence.items()
+    }
+    for name in CORRUPTED:
+        correct, corrupted = confidence["correct"], confidence[name]
+        joined = {key: np.concatenate([correct[key], corrupted[key]]) for key in settings}
+        flags = np.arange(len(joined["AP"])) < len(correct["AP"])
+        picker, gaps = np.random.default_rng(0), []
+        for _ in range(resamples):
+            first, second = (picker.integers(len(each["AP"]), size=len(each["AP"])) for each in (correct, corrupted))
+            # A swapped or noisy image is resampled with the image that it was made from.
+            rows = np.concatenate([first, len(first) + (second if name == "out_of_domain" else first)])
+            gaps.append(bl.auroc(joined["AL"][rows], flags) - bl.auroc(joined["AP"][rows], flags))
+        auroc = {key: bl.auroc(values, flags) for key, values in joined.items()}
+        results[name] |= {"auroc": auroc, "logits_minus_probs": _study.interval(auroc["AL"] - auroc["AP"], gaps)}
+    return results
+
+
+def mean_interval(values: np.ndarray, resamples: int) -> dict[str, float]:
+    picker = np.random.default_rng(0)
+    return _study.interval(values.mean(), [picker.choice(values, len(values)).mean() for _ in range(resamples)])
+
+
+def settings_of(study: _study.Study, budget: _tassi.Budget) -> dict[str, Any]:
+    dataset = study.flags.dataset
+    return {"dataset": dataset, "network": _tassi.ARCHITECTURES[dataset]} | asdict(budget)
+
+
+def each_case(record: _study.Result) -> list[tuple[str, str, dict[str, Any]]]:
+    """(regularisation, method, its scores)"""
+    return [(how, name, method) for how, methods in record["scores"].items() for name, method in methods.items()]

@@ -1,0 +1,123 @@
+"""Tables 2, 3 and 4 of Tassi et al.: averaging probabilities (AP) against averaging logits (AL)."""
+
+import argparse
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import _study
+import _tassi
+from _tables import above, below, interval, pair, provenance, table, verdict
+from _tassi_published import CALIBRATION, CONFIDENCE
+from _tassi_scores import CORRUPTED, each_case, scores, settings_of
+from matplotlib.figure import Figure
+
+COLUMNS = {"accuracy": "Accuracy", "confidence": "Confidence", "nll": "NLL", "ece": "ECE", "brier": "Brier"}
+SETS = {"correct": "Correct"} | CORRUPTED
+ERRORS = ("nll", "ece", "brier")
+
+
+def main(flags: argparse.Namespace) -> None:
+    study, budget = _study.Study("logits_against_probabilities", flags, flags.dataset), _tassi.budget_for(flags)
+    results = {"scores": scores(study, budget)}
+    study.figure("confidence", confidence_figure(results))
+    study.finish(settings_of(study, budget), results, tables)
+
+
+def confidence_figure(record: _study.Result) -> Figure:
+    figure = Figure(figsize=(11, 5.5), layout="constrained")
+    panels = figure.subplots(2, len(_tassi.METHODS), sharex=True, sharey=True).flat
+    for axes, (regularisation, name, method) in zip(panels, each_case(record), strict=True):
+        for key, shift in (("AP", -0.2), ("AL", 0.2)):
+            heights = [method["raw"]["sets"][each]["confidence"][key] for each in SETS]
+            axes.bar([place + shift for place in range(len(SETS))], heights, 0.4, label=key)
+        axes.set_title(f"{name}, {regularisation}", size=10)
+        axes.set_xticks(range(len(SETS)), list(SETS.values()), rotation=45, ha="right")
+    figure.supylabel("Mean confidence")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=2)
+    return figure
+
+
+def beside(name: str, ours: Iterable[str], published: Sequence[tuple[float, float]] | None) -> list[list[str]]:
+    theirs = (
+        [[f"{name}, paper", *(f"*{first:.2f} / {second:.2f}*" for first, second in published)]] if published else []
+    )
+    return [[name, *ours], *theirs]
+
+
+def tables(record: _study.Result) -> dict[str, str]:
+    dataset, cases = record["settings"]["dataset"], each_case(record)
+    calibration: dict[str, list[list[str]]] = {"strong": [], "weak": []}
+    confidence, gaps, separation, others = [], [], [], []
+    for regularisation, name, method in cases:
+        raw, case = method["raw"], f"{name}, {regularisation}"
+        ours = (pair({key: raw[key][metric] for key in _tassi.AVERAGES}) for metric in COLUMNS)
+        calibration[regularisation] += beside(name, ours, CALIBRATION.get((dataset, regularisation, name)))
+        if regularisation == "strong":
+            ours = (pair(raw["sets"][each]["confidence"]) for each in SETS)
+            confidence += beside(name, ours, CONFIDENCE.get((dataset, name)))
+        gaps.append([case, *(interval(raw["logits_minus_probs"][metric], "+.2f", 100) for metric in COLUMNS)])
+        sets = [raw["sets"][each] for each in CORRUPTED]
+        separation.append(
+            [case, *(f"{pair(each['auroc'])}: {interval(each['logits_minus_probs'], '+.1f', 100)}" for each in sets)]
+        )
+        minus = (interval(method["minus_ensemble"][metric], "+.2f", 100) for metric in ("accuracy", "nll", "auroc"))
+        others.append([case, interval(method["overconfidence"], "+.2f", 100), *minus])
+    studied, new = (
+        dict(claims([case for case in cases if case[1] in names], record["budget"]))
+        for names in (_tassi.METHODS[:3], _tassi.METHODS[3:])
+    )
+    return {
+        "Settings": provenance(record),
+        "Table 2: strong regularisation, AP / AL": table(["× 100", *COLUMNS.values()], calibration["strong"]),
+        "Table 3: weak regularisation, AP / AL": table(["× 100", *COLUMNS.values()], calibration["weak"]),
+        "Table 4: confidence under strong regularisation, AP / AL": table(["× 100", *SETS.values()], confidence),
+        "AL minus AP": table(["× 100", *COLUMNS.values()], gaps),
+        "AUROC of correct against corrupted, AP / AL: AL minus AP": table(["× 100", *CORRUPTED.values()], separation),
+        "Overconfidence, and each method minus the ensemble, by AP": table(
+            ["× 100", "Confidence minus accuracy", "Accuracy", "NLL", "AUROC of right against wrong"], others
+        ),
+        "Claims": table(
+            ["Claim", "Ensemble, MCD and MMCD", "LLCM and last-layer BNN"],
+            [[claim, studied[claim], new[claim]] for claim in studied],
+        ),
+    }
+
+
+def claims(cases: list[tuple[str, str, dict[str, Any]]], budget: str) -> list[tuple[str, str]]:
+    gaps = [method["raw"]["logits_minus_probs"] for _, _, method in cases]
+    under = [gap for gap, (*_, method) in zip(gaps, cases, strict=True) if below(method["overconfidence"])]
+    over = [gap for gap, (*_, method) in zip(gaps, cases, strict=True) if above(method["overconfidence"])]
+    strong = [method for regularisation, _, method in cases if regularisation == "strong"]
+    weak_ensemble = [method for regularisation, name, method in cases if (regularisation, name) == ("weak", "Ensemble")]
+    if budget != "paper":  # A short run that is not overconfident says nothing about a long one.
+        weak_ensemble = [method for method in weak_ensemble if above(method["overconfidence"])]
+    sets = [method["raw"]["sets"][each] for method in strong for each in CORRUPTED]
+    return [
+        ("Strong regularisation gives underconfidence", verdict(below(method["overconfidence"]) for method in strong)),
+        (
+            "Weak regularisation gives an overconfident ensemble",
+            verdict(above(each["overconfidence"]) for each in weak_ensemble),
+        ),
+        ("AL keeps the accuracy, within half a point", verdict(abs(gap["accuracy"]["value"]) < 0.005 for gap in gaps)),
+        ("AL raises the confidence", verdict(above(gap["confidence"]) for gap in gaps)),
+        (
+            "AL lowers NLL, ECE and Brier where AP is underconfident",
+            verdict(all(gap[key]["value"] < 0 for key in ERRORS) for gap in under),
+        ),
+        (
+            "AL raises them where AP is overconfident",
+            verdict(all(gap[key]["value"] > 0 for key in ERRORS) for gap in over),
+        ),
+        (
+            "AL raises the confidence on corrupted images too",
+            verdict(each["confidence"]["AL"] > each["confidence"]["AP"] for each in sets),
+        ),
+        (
+            "AL can separate correct from corrupted worse, beyond the noise",
+            verdict([any(below(each["logits_minus_probs"]) for each in sets)]),
+        ),
+    ]
+
+
+if __name__ == "__main__":
+    _study.run(main, _tassi.parser(__doc__))

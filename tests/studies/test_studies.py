@@ -1,0 +1,92 @@
+import json
+import runpy
+import sys
+
+import pytest
+import update_docs
+from _tables import verdict
+
+from bayes_llcm.methods.network_training import Classifier
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+@pytest.fixture
+def smoke(project, tmp_path, monkeypatch):
+    """Runs a script as its command line does, checks the files of every study, and returns its JSON."""
+
+    def run(study, *flags):
+        script = project / "studies" / f"{study}.py"
+        monkeypatch.setattr(sys, "argv", list(map(str, [script, "--budget", "smoke", "--out", tmp_path, *flags])))
+        runpy.run_path(str(script), run_name="__main__")
+        (path,) = tmp_path.glob(f"{study}*.json")
+        record = json.loads(path.read_text())
+        assert (record["seed"], record["budget"]) == (0, "smoke")
+        assert record["settings"]
+        assert "torch" in record["versions"]
+        assert "| --- |" in path.with_suffix(".md").read_text("utf-8")
+        assert any(tmp_path.glob(f"{study}*.png"))
+        return record
+
+    return run
+
+
+def forbid_training(monkeypatch):
+    monkeypatch.setattr(Classifier, "loss", lambda *_: pytest.fail("A network was trained twice."))
+
+
+def test_committee_diversity_and_its_second_run(smoke, idx_folder, monkeypatch):
+    rows = smoke("committee_diversity", "--data", idx_folder)["rows"]
+    assert [row["cv_sigma"] > 1e-3 for row in rows.values()] == [True] * 6 + [False]
+    forbid_training(monkeypatch)
+    assert smoke("committee_diversity", "--data", idx_folder)["rows"] == rows
+
+
+def test_bma_mnist(smoke, idx_folder):
+    record = smoke("bma_mnist", "--data", idx_folder)
+    assert list(record["methods"]) == ["BNN", "MC dropout", "LLCM"]
+    assert record["costs"]["LLCM"]["parameters"] - record["costs"]["MC dropout"]["parameters"] == 2 * 2049 * 10
+
+
+def test_bma_seafloor_on_benthicnets_layout(smoke, benthicnet, benthicnet_checkpoint):
+    record = smoke("bma_seafloor", "--data", benthicnet, "--backbone", benthicnet_checkpoint)
+    assert record["methods"]["BNN"]["at_k"]["0"]["kept"] == 12
+    assert record["methods"]["LLCM"]["metrics"]["accuracy"]["value"] > 0.8
+
+
+def test_the_tassi_studies_share_their_networks(smoke, idx_folder, class_folders, tmp_path, monkeypatch):
+    flags = ["--data", idx_folder, "--out-of-domain", class_folders(tmp_path / "other")]
+    scores = smoke("logits_against_probabilities", *flags)["scores"]
+    assert len(list(tmp_path.glob("networks/*.safetensors"))) == 4
+    for methods in scores.values():
+        assert len(methods) == 5
+        for raw in (method["raw"] for method in methods.values()):
+            assert raw["logits_minus_probs"]["nll"]["value"] == pytest.approx(
+                raw["AL"]["nll"] - raw["AP"]["nll"], abs=1e-4
+            )
+    forbid_training(monkeypatch)
+    assert smoke("what_temperature_changes", *flags)["scores"] == scores
+
+
+def test_posterior_inspection(smoke):
+    assert smoke("posterior_inspection")["checks"]["Parameters"] == 65 * 10
+
+
+def test_a_mistake_is_one_message_and_status_2(smoke, tmp_path, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        smoke("bma_mnist", "--data", tmp_path / "absent")
+    assert "absent does not exist" in capsys.readouterr().err
+
+
+def test_a_claim_needs_a_case_and_holds_only_in_all():
+    assert [verdict(cases) for cases in ([], [True], [True, False])] == [
+        "not tested",
+        "**holds**",
+        "**does not hold** (1 of 2)",
+    ]
+
+
+def test_the_manuals_tables_are_those_of_the_committed_results(project):
+    pages = [path.read_text("utf-8") for path in (project / "docs").glob("*.md")]
+    assert any("<!-- result:" in page for page in pages)
+    assert [update_docs.updated(page) for page in pages] == pages
