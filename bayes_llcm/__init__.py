@@ -23,7 +23,9 @@ if TYPE_CHECKING:
     from bayes_llcm.errors import CollapseWarning as CollapseWarning
     from bayes_llcm.errors import InputError as InputError
     from bayes_llcm.errors import ResultWarning as ResultWarning
+    from bayes_llcm.estimator import LLCMClassifier as LLCMClassifier
     from bayes_llcm.export.arviz import to_arviz as to_arviz
+    from bayes_llcm.methods.anchored import AnchoredLLCM as AnchoredLLCM
     from bayes_llcm.methods.bnn import LastLayerBNN as LastLayerBNN
     from bayes_llcm.methods.ensembles import DeepEnsemble as DeepEnsemble
     from bayes_llcm.methods.ensembles import MCDropoutEnsemble as MCDropoutEnsemble
@@ -58,7 +60,9 @@ _HOMES = {
     "CollapseWarning": "errors",
     "InputError": "errors",
     "ResultWarning": "errors",
+    "LLCMClassifier": "estimator",
     "to_arviz": "export.arviz",
+    "AnchoredLLCM": "methods.anchored",
     "LastLayerBNN": "methods.bnn",
     "DeepEnsemble": "methods.ensembles",
     "MCDropoutEnsemble": "methods.ensembles",

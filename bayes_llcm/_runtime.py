@@ -79,6 +79,13 @@ def half_precision(device: torch.device, wanted: bool) -> torch.autocast:
     return torch.autocast(kind, dtype=torch.bfloat16, enabled=wanted and native)
 
 
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """Suspends the caller's autocast, whose rounding would otherwise enter fits and the cache."""
+    with torch.autocast("cpu", enabled=False), torch.autocast(device.type, enabled=False):
+        yield
+
+
 def digest(*parts: str | bytes | torch.Tensor) -> str:
     """SHA-256 of texts, bytes and tensors."""
     hasher = hashlib.sha256()

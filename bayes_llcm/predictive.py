@@ -66,6 +66,7 @@ class PosteriorPredictive:
 
     def _stacks(self, source: Source) -> Iterator[tuple[MemberStack, np.ndarray | None]]:
         fit = self.method._fitted
+        source.require_columns(fit.columns)
         device = fit.device if self.device is None else choose_device(self.device)
         done = 0
         for batch in fit.members.batches(source, self.batch_size, device, self.progress):

@@ -84,7 +84,7 @@ class MemberStack:
     def __getitem__(self, items: Any) -> "MemberStack":
         """The stack of some items: a position, a slice, positions or a mask."""
         if not isinstance(items, slice):
-            items = torch.as_tensor(items).reshape(-1)
+            items = (items.cpu() if torch.is_tensor(items) else torch.from_numpy(np.array(items))).reshape(-1)
             items = items if len(items) else items.long()
         return replace(self, _values=self._values[:, items])
 

@@ -38,7 +38,7 @@ def methods(study: _study.Study, budget: Budget, backbone: bl.Backbone) -> dict[
     }
     return {
         "BNN": bl.LastLayerBNN(backbone, budget.members, steps=budget.steps, **study.fitting),
-        "MC dropout": bl.MCDropout(backbone, budget.passes, at="relu", p=0.01, **paper),
+        "MC dropout": bl.MCDropout(backbone, budget.passes, at="relu", p=0.01, train_p=0.0, **paper),
         "LLCM": bl.LLCM(backbone, budget.members, **paper),
     }
 

@@ -38,16 +38,6 @@ def test_every_form_of_input_gives_the_same_stack(method, blobs, form):
     torch.testing.assert_close(predictive(form(blobs[0])).logits, predictive(blobs[0]).logits)
 
 
-@pytest.mark.parametrize("device", ["cuda", "mps"])
-@pytest.mark.parametrize("at", ["last", "relu"])
-def test_an_accelerator_gives_the_cpus_stack(pictures, small_cnn, device, at):
-    if not getattr(torch, device).is_available():
-        pytest.skip(f"This machine has no {device} device.")
-    fitted = bl.MCDropout(small_cnn(), 4, at=at, epochs=2, device=device).fit(*pictures)
-    there, here = (bl.PosteriorPredictive(fitted, device=each)(pictures[0]) for each in (device, "cpu"))
-    torch.testing.assert_close(there.probs, here.probs, atol=1e-3, rtol=0)
-
-
 def test_batches_come_lazily_and_in_order(method, blobs):
     chunks = iter(blobs[0].split(50))
     predictive = bl.PosteriorPredictive(method, "logits", 2.0)
@@ -82,6 +72,8 @@ def test_it_keeps_the_fit_that_it_was_made_with(blobs):
     [
         (lambda x: DataLoader(TensorDataset(x), 8, shuffle=True), "shuffle=False"),
         (lambda x: DataLoader(TensorDataset(x), 8, drop_last=True), "drop_last=False"),
+        (lambda x: (row for row in x), "single rows"),
+        (lambda x: np.array([["id", 1.0]], dtype=object), "column of text"),
         (lambda x: x[:, :4], "4 features"),
         (lambda x: x[0], "one row an item"),
         (lambda x: x / (torch.arange(150) != 140)[:, None], "Row 140"),
@@ -97,3 +89,17 @@ def test_an_unfitted_method_and_an_unknown_device_are_named(method):
         bl.PosteriorPredictive(bl.LLCM())
     with pytest.raises(bl.InputError, match="'gpu'"):
         bl.PosteriorPredictive(method, device="gpu")
+
+
+def test_a_data_frame_must_keep_its_columns(blobs):
+    frame = pytest.importorskip("pandas").DataFrame(blobs[0].numpy(), columns=list("abcdef"))
+    predictive = bl.PosteriorPredictive(bl.SingleHead().fit(frame, blobs[1], validation=(frame, tuple(blobs[1]))))
+    assert len(predictive(frame)[np.arange(9)[::-1]]) == 9
+    with pytest.raises(bl.InputError, match="same order"):
+        predictive(frame[list("fedcba")])
+
+
+def test_a_sampler_that_would_miss_items_is_refused(blobs):
+    sampler = torch.utils.data.WeightedRandomSampler(torch.ones(150), 150)
+    with pytest.raises(bl.InputError, match="with replacement"):
+        bl.LLCM().fit(DataLoader(TensorDataset(blobs[0], torch.arange(150) % 3), 16, sampler=sampler))

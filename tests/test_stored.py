@@ -18,5 +18,6 @@ def test_a_comparison_of_version_1_opens_and_takes_a_method_without_its_images(p
     assert comparison.methods[:2] == ("llcm", "bnn")
     test = comparison.data.part("test")
     assert bl.k_sigma(comparison.stacks("single-head")[0]).label.tolist() == test.labels.tolist() == ["coral", "sand"]
-    comparison.add("again", validation=comparison.stacks("bnn", "validation"), test=comparison.stacks("bnn"))
+    with pytest.warns(bl.ResultWarning, match="images=NEW_FOLDER"):
+        comparison.add("again", validation=comparison.stacks("bnn", "validation"), test=comparison.stacks("bnn"))
     assert "can no longer be read" in (tmp_path / "copy/report.html").read_text("utf-8")

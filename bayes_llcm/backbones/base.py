@@ -33,6 +33,7 @@ class Backbone(nn.Module):
         self.name = name or type(module).__name__
         self.cache = cache
         self._pretrained: bool | None = None  # Known only for those that we load.
+        self._fast = False
 
     @property
     def preprocess(self) -> Preprocess:

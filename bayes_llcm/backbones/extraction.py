@@ -12,16 +12,27 @@ import torch
 from torch import nn
 
 from bayes_llcm._progress import progress_bar
-from bayes_llcm._runtime import Device, choose_device, digest, evaluating, module_digest, on_device
+from bayes_llcm._runtime import (
+    Device,
+    choose_device,
+    digest,
+    evaluating,
+    full_precision,
+    half_precision,
+    module_digest,
+    on_device,
+)
 from bayes_llcm.backbones.base import Backbone, as_backbone
 from bayes_llcm.backbones.cache import FeatureCache
 from bayes_llcm.backbones.preprocessing import Preprocessing
+from bayes_llcm.backbones.speed import accelerated
 from bayes_llcm.data.images import ImageFile, UnreadableImage, to_rgb
 from bayes_llcm.data.source import Batch, Source, check_finite
 from bayes_llcm.errors import InputError, check_count
 
 # Part of every cache key. Raise it when decoding or preprocessing changes what a network sees.
 _PIPELINE_VERSION = "1"
+_WORTH_ACCELERATING = 8  # Items in a batch.
 
 
 @dataclass(frozen=True)
@@ -68,7 +79,9 @@ def feature_batches(
     done, width = 0, None
     with ExitStack() as resources:
         bar = resources.enter_context(progress_bar("Features", source.size, "items", progress))
-        cache = resources.enter_context(closing(FeatureCache(_fingerprint(backbone)))) if backbone.cache else None
+        cache = (
+            resources.enter_context(closing(FeatureCache(_fingerprint(backbone, device)))) if backbone.cache else None
+        )
         pool = resources.enter_context(ThreadPoolExecutor(min(8, os.cpu_count() or 1)))
         extractor = _Extractor(backbone, device, cache, pool)
         for batch, prepared in extractor.prepare_ahead(batches):
@@ -89,8 +102,10 @@ def feature_batches(
             bar.update(len(batch.inputs))
 
 
-def _fingerprint(backbone: Backbone) -> str:
-    return digest(_PIPELINE_VERSION, backbone.name, module_digest(backbone.module))
+def _fingerprint(backbone: Backbone, device: torch.device) -> str:
+    """Accelerators and the fast path round differently, so their features are kept apart."""
+    variant = ("" if device.type == "cpu" else device.type) + (" fast" if backbone._fast else "")
+    return digest(_PIPELINE_VERSION + variant, backbone.name, module_digest(backbone.module))
 
 
 @dataclass(frozen=True)
@@ -108,6 +123,7 @@ class _Extractor:
     ) -> None:
         self._backbone, self._device, self._cache, self._pool = backbone, device, cache, pool
         self._network: Backbone | None = None
+        self._accelerated = False
 
     def prepare_ahead(
         self, batches: Iterator[Batch]
@@ -136,11 +152,13 @@ class _Extractor:
 
     def _look_up(self, item: Any) -> _Item:
         preprocess, cache = self._backbone.preprocess, self._cache
-        if cache is not None and isinstance(item, ImageFile) and isinstance(preprocess, Preprocessing):
+        if isinstance(item, ImageFile) and isinstance(preprocess, Preprocessing):
             content = item.read()
-            key = digest(content, repr(item.crop), repr(preprocess))
-            features = cache.get(key)
-            return _Item(key, features, preprocess(item.decode(content)) if features is None else None)
+            key = "" if cache is None else digest(content, repr(item.crop), repr(preprocess))
+            if cache is not None and (features := cache.get(key)) is not None:
+                return _Item(key, features, None)
+            side = int(np.max(preprocess.resize)) if self._backbone._fast and preprocess.resize else None
+            return _Item(key, None, preprocess(item.decode(content, side)))
         if not isinstance(item, torch.Tensor):
             item = preprocess(item.decode() if isinstance(item, ImageFile) else to_rgb(item))
         # No description of an arbitrary transform can be trusted, so its output is the key.
@@ -167,8 +185,23 @@ class _Extractor:
             return inputs.flatten(1).float().cpu()
         if self._network is None:
             self._network = on_device(self._backbone, self._device)
-        with evaluating(self._network):
-            return self._network(to_device(inputs, self._device)).cpu()
+        with full_precision(self._device):
+            if not self._accelerated and len(inputs) >= _WORTH_ACCELERATING:
+                self._network, self._accelerated = accelerated(self._network, to_device(inputs[:1], self._device)), True
+            with evaluating(self._network), half_precision(self._device, self._backbone._fast):
+                return _within_memory(self._network, inputs, self._device)
+
+
+def _within_memory(network: Backbone, inputs: torch.Tensor, device: torch.device) -> torch.Tensor:
+    try:
+        return network(to_device(inputs, device)).cpu()
+    except RuntimeError as error:
+        if "out of memory" not in str(error):
+            raise
+        if len(inputs) == 1:
+            raise InputError(f"One item does not fit in the memory of {device}. Use the device cpu.") from error
+    # Outside the handler, whose traceback still holds the failed batch.
+    return torch.cat([_within_memory(network, half, device) for half in inputs.tensor_split(2)])
 
 
 def to_device(inputs: torch.Tensor, device: torch.device) -> torch.Tensor:

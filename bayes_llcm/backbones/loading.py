@@ -15,13 +15,16 @@ DEFAULT_BACKBONE = "facebook/dinov2-small"
 _EXAMPLES = f"Names look like {DEFAULT_BACKBONE}, timm/resnet18.a1_in1k, torchvision/resnet50 or two-block-cnn."
 
 
-def load_backbone(name: str | os.PathLike[str] = DEFAULT_BACKBONE, *, cache: bool = True, seed: int = 0) -> Backbone:
+def load_backbone(
+    name: str | os.PathLike[str] = DEFAULT_BACKBONE, *, cache: bool = True, seed: int = 0, fast: bool = False
+) -> Backbone:
     """A pretrained network without its classifier, with its own preprocessing.
 
     `name` is "torchvision/MODEL", "timm/MODEL", a Hugging Face "OWNER/MODEL" or a folder that holds one,
     or the path of a BenthicNet ResNet-50 checkpoint.
     Weights that cannot be had are an error. Only "two-block-cnn" is untrained, with weights from `seed`.
-    `cache=False` keeps its features off the disk.
+    `cache=False` keeps its features off the disk. `fast` computes them in half precision where the hardware
+    has it, from large JPEGs decoded at a reduced size; that changes predictions slightly.
     """
     check_seed(seed)
     if not isinstance(name, str | os.PathLike):
@@ -44,6 +47,7 @@ def load_backbone(name: str | os.PathLike[str] = DEFAULT_BACKBONE, *, cache: boo
                 f"Check the name and the network connection. {_EXAMPLES}"
             ) from error
     backbone.name, backbone.cache, backbone._pretrained = name, cache, True
+    backbone._fast = fast
     return backbone.eval()
 
 

@@ -36,6 +36,7 @@ def main() -> None:
     help="torchvision/MODEL, timm/MODEL, a Hugging Face name or folder, or two-block-cnn.  "
     "[default: facebook/dinov2-small; none for the digits]",
 )
+@click.option("--fast", is_flag=True, help="Half precision and coarser JPEG decoding. It changes predictions slightly.")
 @click.option("--device", default="auto", help="cpu, cuda, mps or auto.")
 @click.option("--seed", type=click.IntRange(0), default=0, help="For the split and the first fit.")
 @click.option("--seeds", type=click.IntRange(1), default=1, help="How many times to fit, on the same split.")

@@ -38,12 +38,15 @@ class Comparison:
     _runs: dict[str, list[Run]] = field(repr=False)
 
     @classmethod
-    def open(cls, folder: str | os.PathLike[str]) -> "Comparison":
+    def open(cls, folder: str | os.PathLike[str], *, images: str | os.PathLike[str] | None = None) -> "Comparison":
+        """`images` is the data's folder, if it has moved."""
         folder = Path(folder)
         try:
             manifest = json.loads((folder / MANIFEST).read_bytes())
             if manifest["version"] > FORMAT_VERSION:
                 raise InputError(f"{folder} comes from a newer bayes_llcm. Upgrade to open it.")
+            if images is not None and manifest["about"]["root"] is not None:
+                manifest["about"]["root"] = str(Path(images).resolve())
             runs = {name: [_read_run(folder, run) for run in runs] for name, runs in manifest["methods"].items()}
             comparison = cls(folder, _read_data(manifest), dict(manifest["about"]), runs)
             if not runs.get(BASELINE) or not all(runs.values()):
@@ -97,7 +100,7 @@ class Comparison:
         details = {} if seconds is None else {"seconds": float(seconds), "fit_seconds": float(seconds)}
         runs = [self._aligned(Run(*pair, details)) for pair in zip(validations, tests, strict=True)]
         # From the disk, so that what another process has added since `open` is kept.
-        stored = Comparison.open(self.folder)
+        stored = Comparison.open(self.folder, images=self._about["root"])
         if not same_items(stored.data, self.data):
             raise InputError(f"{self.folder} now holds a comparison of other items. Open it again.")
         stored._runs[name] = runs

@@ -17,12 +17,14 @@ from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.extraction import extract_features, feature_batches
 from bayes_llcm.backbones.loading import DEFAULT_BACKBONE, load_backbone
 from bayes_llcm.backbones.preprocessing import Preprocessing
+from bayes_llcm.comparison.blind_spots import warn_of_blind_spots
 from bayes_llcm.comparison.folder import MANIFEST, Comparison, same_items
 from bayes_llcm.data.dataset import SPLITS, LabelledImages
 from bayes_llcm.data.loading import digits, load_dataset
 from bayes_llcm.data.source import Source
 from bayes_llcm.errors import InputError, check_seed, noting
 from bayes_llcm.export.arviz import export_groups, write_netcdf
+from bayes_llcm.methods.anchored import AnchoredLLCM
 from bayes_llcm.methods.base import Method
 from bayes_llcm.methods.bnn import LastLayerBNN
 from bayes_llcm.methods.llcm import LLCM
@@ -45,6 +47,7 @@ class Settings:
     inference: Literal["svi", "nuts"]
     dropout_at: tuple[str, ...]
     dropout_p: float
+    fast: bool
 
 
 def _methods(settings: Settings, backbone: Backbone, seed: int) -> dict[str, Method]:
@@ -54,7 +57,8 @@ def _methods(settings: Settings, backbone: Backbone, seed: int) -> dict[str, Met
     at = settings.dropout_at[0] if len(settings.dropout_at) == 1 else settings.dropout_at
     return {
         "llcm": LLCM(None, members, **shared),
-        "bnn": LastLayerBNN(None, members, inference=settings.inference, **shared),
+        "llcm-anchored": AnchoredLLCM(None, members, **shared),
+        "bnn": LastLayerBNN(None, members, inference=settings.inference, draws=max(250, members // 4 + 1), **shared),
         "mc-dropout": MCDropout(None if at == "last" else backbone, members, p=settings.dropout_p, at=at, **shared),
         BASELINE: SingleHead(None, **shared),
     }
@@ -71,7 +75,14 @@ def compare(root: Path | None, out: Path, settings: Settings) -> str:
         data = (digits() if root is None else load_dataset(root)).with_splits(settings.seed)
         earlier = _earlier_comparison(out, root)
         _say(", ".join(f"{len(data.part(split)):,} {split}" for split in SPLITS) + " images")
+        classes = sorted(set(data.labels))
+        _say(f"{len(classes)} classes: {', '.join(classes[:5])}{', ...' if len(classes) > 5 else ''}")
+        _added_methods(earlier, data, read=False)
         backbone = _backbone(settings, root)
+        warn_of_blind_spots(data, backbone)
+        for note in notes:
+            _say(f"Warning: {note}")
+        said = set(notes)
         _methods(settings, backbone, settings.seed)  # Bad settings are refused before the feature pass.
         write_bytes(out / _MARKER, b"bayes-llcm compare made this folder, and may replace its results.\n")
         start = time.perf_counter()
@@ -82,7 +93,7 @@ def compare(root: Path | None, out: Path, settings: Settings) -> str:
         feature_seconds = time.perf_counter() - start
     for reason, names in data.left_out.items():
         _say(f"Left out: {len(names):,}. {reason}: {', '.join(names[:3])}{', ...' if len(names) > 3 else ''}")
-    added = _added_methods(earlier, data)
+    added = _added_methods(earlier, data, read=True)
     runs: dict[str, list[Run]] = {}
     for seed in seeds:
         for name, method in _methods(settings, backbone, seed).items():
@@ -95,7 +106,8 @@ def compare(root: Path | None, out: Path, settings: Settings) -> str:
     about = {
         "data": "digits" if root is None else root.resolve().name,
         "root": None if root is None else str(root.resolve()),
-        "backbone": Path(backbone.name).name if Path(backbone.name).is_absolute() else backbone.name,
+        "backbone": (Path(backbone.name).name if Path(backbone.name).is_absolute() else backbone.name)
+        + (", fast" if backbone._fast else ""),
         "seeds": seeds,
         "feature_seconds": feature_seconds,
         "notes": notes,
@@ -103,7 +115,8 @@ def compare(root: Path | None, out: Path, settings: Settings) -> str:
     findings = Comparison(out, data, about, runs | added)._write()
     write_netcdf(out / "posterior.nc", posterior)
     for note in notes_of(findings, about):
-        _say(f"Warning: {note}")
+        if note not in said:
+            _say(f"Warning: {note}")
     best = recommended(findings)
     kept, accuracy = (findings[best].decision[name].value for name in ("kept", "kept_accuracy"))
     lines = [f"{'':16}accuracy     NLL    AURC  (test images, after temperature)"]
@@ -136,9 +149,12 @@ def _earlier_comparison(out: Path, root: Path | None) -> Comparison | None:
     return None
 
 
-def _added_methods(earlier: Comparison | None, data: LabelledImages) -> dict[str, list[Run]]:
+def _added_methods(earlier: Comparison | None, data: LabelledImages, read: bool) -> dict[str, list[Run]]:
     """A second run keeps the stacks that a researcher added to the first."""
     added = {} if earlier is None else {name: runs for name, runs in earlier._runs.items() if name not in TITLES}
+    if earlier is not None and not read:  # What was unreadable then may be so still.
+        dropped = {name for names in earlier.data.left_out.values() for name in names}
+        data = data._where([name not in dropped for name in data.names])
     if earlier is not None and added and not same_items(earlier.data, data):
         raise InputError(
             f"--out {earlier.folder} holds your method {next(iter(added))!r}, scored on another split. "
@@ -150,7 +166,9 @@ def _added_methods(earlier: Comparison | None, data: LabelledImages) -> dict[str
 def _backbone(settings: Settings, root: Path | None) -> Backbone:
     if settings.backbone is None and root is None:
         return Backbone(nn.Identity(), Preprocessing(mean=(0.0,), std=(1.0,)), name="none (the pixels)")
-    return load_backbone(DEFAULT_BACKBONE if settings.backbone is None else settings.backbone, seed=settings.seed)
+    return load_backbone(
+        DEFAULT_BACKBONE if settings.backbone is None else settings.backbone, seed=settings.seed, fast=settings.fast
+    )
 
 
 def _readable_features(
@@ -197,7 +215,7 @@ def _run(method: Method, inputs: Callable[[str], Any], data: LabelledImages) -> 
         predictive = PosteriorPredictive(method, progress=True)
         stacks = predictive(inputs("validation")), predictive(inputs("test"))
         end = time.perf_counter()
-    chosen = {name: getattr(method, f"fitted_{name}", None) for name in ("epochs", "prior_scale")}
+    chosen = {name: getattr(method, f"fitted_{name}", None) for name in ("epochs", "prior_scale", "steps")}
     seconds = {"seconds": end - start, "fit_seconds": fitted - start, "predict_seconds": end - fitted}
     details = {"seed": method.seed, **seconds, "notes": notes}
     return Run(*stacks, details | {name: value for name, value in chosen.items() if value is not None})

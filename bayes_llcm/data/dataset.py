@@ -11,6 +11,7 @@ from bayes_llcm.data.splits import held_out_folds, stratified_split
 from bayes_llcm.errors import InputError, check_choice, check_seed, warn
 
 SPLITS = ("train", "validation", "test")
+UNKNOWN_CLASS = "which training lacks"
 _HELD_OUT_SHARE = 0.2
 
 
@@ -63,12 +64,15 @@ class LabelledImages:
     def _usable(self) -> "LabelledImages":
         classes = np.unique(self.labels[self.splits == "train"])
         if not len(classes):
-            raise InputError(f"{self.source} has no usable training images. Put some in train/<class>/.")
+            reasons = "".join(
+                f" {reason}: {len(names)}, such as {names[0]}." for reason, names in self.left_out.items()
+            )
+            raise InputError(f"{self.source} has no usable training images.{reasons} Put some in train/<class>/.")
         if len(classes) == 1:
             raise InputError(f"{self.source} has one class only ({classes[0]!r}) to train on. Add another class.")
         usable = self
         for label in np.setdiff1d(self.labels, classes):
-            usable = usable._without(usable.labels == label, f"Of the class {label!r}, which training lacks")
+            usable = usable._without(usable.labels == label, f"Of the class {label!r}, {UNKNOWN_CLASS}")
         for name in SPLITS[1:]:
             if name not in usable.splits:
                 raise InputError(

@@ -6,14 +6,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bayes_llcm.data.images import EXTENSIONS
-from bayes_llcm.errors import InputError
+from bayes_llcm.errors import InputError, warn
 
 SPLIT_NAMES = {
     "train": "train",
+    "training": "train",
     "val": "validation",
     "valid": "validation",
     "validation": "validation",
     "test": "test",
+    "testing": "test",
 }
 _LAYOUT = "Expected ROOT/<class>/<image>, or ROOT/<split>/<class>/<image> with train, validation and test."
 
@@ -54,8 +56,23 @@ def list_class_folders(root: Path) -> Listing:
             listing.splits.append(split)
     if not listing.paths:
         found = f"{len(images)} images, but none in a class folder" if images else "no images"
+        if not images and listing.not_images:
+            found += f" that we can read, only files such as {listing.not_images[0]}. Save them as JPEG, PNG or TIFF"
         raise InputError(f"{root} holds {found}. {_LAYOUT}")
+    _warn_if_classes_lie_deeper(root, listing)
     return listing
+
+
+def _warn_if_classes_lie_deeper(root: Path, listing: Listing) -> None:
+    below = [path.split("/")[bool(split) :] for path, split in zip(listing.paths, listing.splits, strict=True)]
+    if all(len(parts) > 2 for parts in below):
+        pairs = {(parts[0], parts[1]) for parts in below}
+        if len({inner for _, inner in pairs}) < len(pairs):
+            outer, inner = min(pairs)
+            warn(
+                f"The classes of {root} are taken to be folders such as {outer!r}, but those hold subfolders "
+                f"that share names. If {inner!r} is a class, arrange the images as ROOT/<class>/<image>."
+            )
 
 
 def _has_splits(images: list[tuple[str, ...]]) -> bool:

@@ -38,11 +38,16 @@ class ImageFile:
     def _content(self) -> bytes:
         return Path(self.path).read_bytes()
 
-    def decode(self, content: bytes | None = None) -> Image.Image:
-        """`content` is the file's bytes, for a caller who has read them already."""
+    def decode(self, content: bytes | None = None, least_side: int | None = None) -> Image.Image:
+        """`content` is the file's bytes, for a caller who has read them already.
+
+        With `least_side`, a whole JPEG may come at a half, a quarter or an eighth of its size, but no smaller.
+        """
         content = self.read() if content is None else content
         with self._naming_faults():
             image = Image.open(io.BytesIO(content), formats=_FORMATS)
+            if least_side is not None and self.crop is None:
+                image.draft(None, (least_side, least_side))
             image.load()
             if self.crop is None:
                 ImageOps.exif_transpose(image, in_place=True)

@@ -37,6 +37,7 @@ class Source:
             y = rest[0] if rest and y is None else y
         if x is None or isinstance(x, (*_PICTURES, Mapping, set)):
             raise InputError(f"{name} must be {_ACCEPTED}, not {type(x).__name__}. Put a single item in a list.")
+        self.columns = tuple(map(str, x.columns)) if hasattr(x, "columns") and hasattr(x, "to_numpy") else None
         self._x = x = _as_array_if_numbers(x, name)
         self._is_array = isinstance(x, torch.Tensor | np.ndarray)
         self._by_position = not isinstance(x, IterableDataset) and hasattr(x, "__getitem__") and hasattr(x, "__len__")
@@ -47,11 +48,12 @@ class Source:
         self.size = len(x) if self._by_position else _loader_size(x)
         if self.size == 0:
             raise InputError(f"{name} has no items.")
-        self.labels = as_labels(y) if labelled and y is not None else None
+        self._labels_name = labels_name = "y" if name == "x" else f"the y of {name}"
+        self.labels = as_labels(y, labels_name) if labelled and y is not None else None
         if self.labels is not None:
             self.require_order("y")
             if self.size is not None:
-                check_length("y", len(self.labels), self.size)
+                check_length(labels_name, len(self.labels), self.size)
         elif labelled and self._is_array:
             raise InputError(f"{name} comes without labels. Pass them as y.")
         if self._is_array:
@@ -70,6 +72,26 @@ class Source:
         loader = self._x
         if isinstance(loader, DataLoader) and loader.drop_last and (self.size or 1) % (loader.batch_size or 1):
             raise InputError(f"{self.name} is a DataLoader that drops its last items. Use drop_last=False.")
+        if isinstance(loader, DataLoader) and getattr(_sampler(loader), "replacement", False):
+            raise InputError(
+                f"{self.name} is a DataLoader that samples with replacement, so its one pass would miss items. "
+                'Pass its dataset, with class_weights="balanced" if the classes are uneven.'
+            )
+
+    def require_columns(self, fitted: tuple[str, ...] | None) -> None:
+        if None not in (fitted, self.columns) and fitted != self.columns:
+            raise InputError(
+                f"The columns of {self.name} are not those that were fitted, in the same order. "
+                f"Select them, as in {self.name}[fitted.columns]."
+            )
+
+    def as_features(self) -> torch.Tensor | None:
+        """An array as (items, features) in float32 on the CPU, sharing its memory if it is that already."""
+        if not self._is_array or not np.prod(self._x.shape):
+            return None
+        features = _as_tensor(self._x).flatten(1).to("cpu", torch.float32)
+        check_finite(features, self.name)
+        return features
 
     def batches(self, size: int, *, shuffle: bool = False) -> Iterator[Batch]:
         """A loader keeps its own batch size and order."""
@@ -91,7 +113,7 @@ class Source:
         if not done:
             raise InputError(f"{self.name} has no items.")
         if self.labels is not None:
-            check_length("y", len(self.labels), done)
+            check_length(self._labels_name, len(self.labels), done)
 
     def _indexed(self, size: int, shuffle: bool) -> Iterator[tuple[Inputs, Any]]:
         order = torch.randperm(len(self._x)).numpy() if shuffle else None
@@ -118,6 +140,8 @@ class Source:
             if isinstance(batch, _PICTURES):
                 raise InputError(f"{self.name} yields single images, not batches. Pass list({self.name}).")
             inputs, labels = (batch, None) if _is_pictures(batch) else _split_pair(batch)
+            if getattr(inputs, "ndim", 2) < 2:
+                raise InputError(f"{self.name} yields single rows, not batches. Pass list({self.name}).")
             yield (_as_tensor(inputs) if hasattr(inputs, "shape") else self._stack(inputs)), labels
 
     def _collate(self, items: list[Any]) -> tuple[Inputs, Any]:
@@ -149,6 +173,8 @@ def _as_array_if_numbers(x: Any, name: str) -> Any:
     if hasattr(x, "to_numpy"):
         x = x.to_numpy()
     if isinstance(x, np.ndarray) and x.dtype.kind in "OU":
+        if x.ndim == 2 and len(x) and x.shape[1] > 1 and (text := [cell for cell in x[0] if isinstance(cell, str)]):
+            raise InputError(f"{name} has a column of text, such as {str(text[0])!r}. Pass the features alone.")
         x = x.tolist()
     if isinstance(x, list | tuple) and x and _is_numbers(x[0]):
         try:
@@ -185,8 +211,12 @@ def _as_tensor(values: Any) -> torch.Tensor:
     return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
 
 
+def _sampler(loader: DataLoader) -> Any:
+    return getattr(loader.batch_sampler, "sampler", loader.sampler)
+
+
 def _shuffles(loader: DataLoader) -> bool:
-    sampler = getattr(loader.batch_sampler, "sampler", loader.sampler)
+    sampler = _sampler(loader)
     if isinstance(loader.dataset, IterableDataset) or isinstance(sampler, SequentialSampler):
         return False
     return "Random" in type(sampler).__name__ or bool(getattr(sampler, "shuffle", False))

@@ -83,7 +83,7 @@ def export_groups(method: Method, x: Any, y: Any, seed: int) -> dict[str, xarray
                 coordinates if name == "sample_stats" else coordinates | {"class": classes}
             )
     groups["observed_data"].coords["class_name"] = ("item", classes[truth.numpy()])
-    if caveat := _loo_caveat(fit.members, truth):
+    if caveat := _loo_caveat(fit.members, log_likelihood):
         groups["log_likelihood"].attrs["caveat"] = caveat
     return groups
 
@@ -107,13 +107,14 @@ def _weights(members: Members) -> list[tuple[str, tuple[str, ...], torch.Tensor]
     return named
 
 
-def _loo_caveat(members: Members, truth: torch.Tensor) -> str:
+def _loo_caveat(members: Members, log_likelihood: torch.Tensor) -> str:
     if not isinstance(members, ChainMembers):
         return (
             "These members are not NUTS draws: LOO is not valid for them, and R-hat proves nothing. "
             'For those, fit LastLayerBNN(inference="nuts").'
         )
-    if not torch.equal(truth.bincount(minlength=len(members.training_counts)), members.training_counts):
+    totals = log_likelihood[: len(members.log_likelihood)].sum(1, dtype=torch.float64)
+    if not torch.allclose(totals, members.log_likelihood, rtol=1e-3, atol=1e-3):
         return "These are not the training items, so LOO is not valid for them. For LOO, pass the x and y of fit."
     return ""
 

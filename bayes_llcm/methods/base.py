@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from bayes_llcm._labels import Label
-from bayes_llcm._runtime import Device, choose_device, seeded
+from bayes_llcm._runtime import Device, choose_device, full_precision, seeded
 from bayes_llcm.backbones.base import Backbone, as_backbone
 from bayes_llcm.errors import InputError, check_count, check_seed
 from bayes_llcm.methods.examples import Examples
@@ -19,6 +19,7 @@ class Fit:
     members: Members
     classes: tuple[Label, ...]
     device: torch.device
+    columns: tuple[str, ...] | None  # Of a data frame.
 
 
 @dataclass(eq=False)
@@ -45,13 +46,15 @@ class Method:
         `classes` fixes the columns and their order. Settings left open are chosen on `validation`, an
         (x, y) pair, data set or loader; without it, on held-out folds that never part one of `groups`.
         """
+        return self._fit_to(Examples(x, y, classes, groups, validation))
+
+    def _fit_to(self, examples: Examples) -> Self:
         self._check()
         backbone = self._backbone()
         device = choose_device(self.device, backbone)
-        examples = Examples(x, y, classes, groups, validation)
-        with seeded(self.seed, device), torch.inference_mode(False), torch.enable_grad():
+        with seeded(self.seed, device), torch.inference_mode(False), torch.enable_grad(), full_precision(device):
             members = self._fit_members(backbone, examples, device)
-        self._fit = Fit(members, examples.classes, device)
+        self._fit = Fit(members, examples.classes, device, examples.train.columns)
         return self
 
     @property

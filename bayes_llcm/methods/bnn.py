@@ -6,12 +6,13 @@ from typing import Literal
 import numpy as np
 import torch
 
+from bayes_llcm._matmul import linear
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.errors import InputError, check_choice, check_count, warn
 from bayes_llcm.methods.examples import Examples
 from bayes_llcm.methods.heads import Heads
 from bayes_llcm.methods.members import LastLayerMembers, Members
-from bayes_llcm.methods.regression import Mode
+from bayes_llcm.methods.mode import Mode
 from bayes_llcm.methods.single_head import PriorMethod
 
 INFERENCES = ("svi", "nuts")
@@ -23,7 +24,7 @@ class ChainMembers(LastLayerMembers):
 
     every_draw: Heads
     sample_stats: dict[str, np.ndarray]  # Each is (chains, draws).
-    training_counts: torch.Tensor  # (classes,)
+    log_likelihood: torch.Tensor  # Of the training items, for the first few draws.
 
 
 @dataclass(eq=False)
@@ -70,5 +71,7 @@ class LastLayerBNN(PriorMethod):
         every_draw = mode.basis.heads(weights, mode.regression.prior_scale)
         kept = torch.arange(self.members) * len(weights) // self.members
         heads = Heads(every_draw.weight[kept], every_draw.bias[kept], every_draw.centre)
-        counts = mode.regression.items.targets.bincount(minlength=mode.regression.classes)
-        return ChainMembers(backbone, heads, every_draw, stats, counts)
+        first = weights[:8]
+        log_probs = linear(first, mode.regression.items.features).log_softmax(1)
+        of_truth = log_probs.gather(1, mode.regression.items.targets.expand(len(first), 1, -1))
+        return ChainMembers(backbone, heads, every_draw, stats, of_truth.sum((1, 2), dtype=torch.float64))

@@ -11,8 +11,9 @@ from torch import nn
 
 from bayes_llcm._runtime import on_device
 from bayes_llcm.backbones.base import Backbone
+from bayes_llcm.backbones.speed import twin
 from bayes_llcm.errors import InputError
-from bayes_llcm.methods.dropout_sites import dropping, twin
+from bayes_llcm.methods.dropout_sites import dropping
 from bayes_llcm.methods.heads import Heads
 from bayes_llcm.methods.members import Members, Runner
 from bayes_llcm.methods.noise import Noise
@@ -30,7 +31,7 @@ class DropoutMembers(Members):
 
     def runner(self, device: torch.device) -> Runner:
         backbone, head = twin(on_device(self.backbone, device)).eval(), on_device(self.head, device)
-        prefix, masks = _Prefix(backbone), _Masks(self.noise, self.seed)
+        prefix, masks = _Prefix(backbone, self.sites), _Masks(self.noise, self.seed)
 
         def run_member(member: int, inputs: torch.Tensor) -> torch.Tensor:
             calls = 0
@@ -42,7 +43,8 @@ class DropoutMembers(Members):
                 return masks.apply(values, len(inputs), member, calls)
 
             prefix.rewind(recording=member == 0)
-            with dropping(backbone, self.sites, drop):
+            # Outside inference mode, tensors count their changes, which `_Prefix` reads.
+            with dropping(backbone, self.sites, drop), torch.inference_mode(False), torch.no_grad():
                 logits = head(backbone(inputs.clone()))
             if not calls:
                 raise InputError(
@@ -80,14 +82,16 @@ class _Masks:
 class _Prefix:
     """Records the module calls that end before the first mask, and replays them for the other members.
 
-    It needs no graph of the network, so it works on any `forward`.
+    It needs no graph of the network, only a `forward` that passes its results on as values.
     """
 
-    def __init__(self, backbone: Backbone) -> None:
+    def __init__(self, backbone: Backbone, sites: list[str]) -> None:
         self._tape: list[tuple[nn.Module, Any]] = []
         self._recording, self._position = False, 0
-        for layer in backbone.module.modules():
-            layer.forward = partial(self._call, layer, layer.forward)
+        for name, layer in backbone.module.named_modules():
+            # A replay skips a module's hooks too, but for a site's, which apply the mask.
+            entry = "forward" if name in sites else "_call_impl"
+            setattr(layer, entry, partial(self._call, layer, getattr(layer, entry)))
 
     def rewind(self, recording: bool) -> None:
         self._recording, self._position = recording, 0
@@ -101,10 +105,15 @@ class _Prefix:
         if not self._recording and self._position < len(self._tape) and self._tape[self._position][0] is layer:
             self._position += 1
             return _copied(self._tape[self._position - 1][1])
-        start = len(self._tape)
+        if not self._recording:
+            return forward(*args, **kwargs)
+        start, given = len(self._tape), [each for each in (*args, *kwargs.values()) if torch.is_tensor(each)]
+        versions = [each._version for each in given]
         output = forward(*args, **kwargs)
-        # A call that returns its input may have worked in place, which a replay would skip.
-        if self._recording and not any(output is given for given in args):
+        # A call that changes or hands back its input is not recorded: a replay would lose that link.
+        if self._recording and all(
+            each._version == was and each is not output for each, was in zip(given, versions, strict=True)
+        ):
             self._tape[start:] = [(layer, _copied(output))]
         return output
 

@@ -1,8 +1,6 @@
 """Where dropout goes in a network, and how it is put there without touching the caller's modules."""
 
-import copy
 import difflib
-import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -32,7 +30,7 @@ def find_sites(backbone: Backbone, at: Sites) -> list[str]:
     if not names:
         what = "ReLU modules" if at == "relu" else "blocks that we can recognise"
         raise InputError(
-            f'The backbone {backbone.name} has no {what}. Use at="last", or at=[names] with names from '
+            f"The backbone {backbone.name} has no {what}. Put the dropout at 'last', or at modules named in "
             "its named_modules()."
         )
     return names
@@ -53,6 +51,8 @@ def _named(backbone: Backbone, at: Any, known: list[str]) -> list[str]:
     if not isinstance(names, Sequence) or not names:
         raise InputError(f'at must be "last", "blocks", "relu" or a list of module names, not {at!r}.')
     for name in names:
+        if name in ("last", "blocks", "relu") and name not in known:
+            raise InputError(f"{name!r} cannot be combined with other dropout sites. Give it alone, and not in a list.")
         if name not in known:
             close = difflib.get_close_matches(str(name), [*known, "last", "blocks", "relu"], n=1)
             raise InputError(
@@ -61,12 +61,6 @@ def _named(backbone: Backbone, at: Any, known: list[str]) -> list[str]:
                 + 'at takes "last", "blocks", "relu" or names from named_modules().'
             )
     return list(dict.fromkeys(names))
-
-
-def twin(backbone: Backbone) -> Backbone:
-    """New modules around the same weights: free to hook, at no cost in memory."""
-    tensors = itertools.chain(backbone.parameters(), backbone.buffers())
-    return copy.deepcopy(backbone, {id(tensor): tensor for tensor in tensors})
 
 
 @contextmanager

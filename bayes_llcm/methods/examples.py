@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
 from bayes_llcm._labels import Label, as_classes, as_labels, group_numbers, to_columns
 from bayes_llcm._runtime import digest
@@ -40,6 +41,18 @@ class FeatureData:
     groups: np.ndarray | None
     classes: int
 
+    @classmethod
+    def of_passes(cls, passes: list["FeatureData"]) -> "FeatureData":
+        """Several views of the same items. An item's views share a group, so that no fold parts them."""
+        first = passes[0]
+        groups = np.arange(len(first.train)) if first.groups is None else first.groups
+
+        def joined(parts: list[Any]) -> Labelled:
+            return Labelled(torch.cat([part.features for part in parts]), torch.cat([part.targets for part in parts]))
+
+        validation = None if first.validation is None else joined([each.validation for each in passes])
+        return cls(joined([each.train for each in passes]), validation, np.tile(groups, len(passes)), first.classes)
+
     def folds(self, seed: int) -> list[np.ndarray]:
         """Masks of training items to hold out: up to five fifths, and fewer where the data is large."""
         masks = held_out_folds(self.train.targets.numpy(), self.groups, 5, seed)
@@ -53,9 +66,14 @@ class FeatureData:
 
 
 class Examples:
-    def __init__(self, x: Any, y: Any, classes: Any, groups: Any, validation: Any) -> None:
-        self.train = Source(x, y, labelled=True)
+    def __init__(
+        self, x: Any, y: Any, classes: Any, groups: Any, validation: Any, earlier: tuple[Label, ...] = ()
+    ) -> None:
+        """For a refit, `earlier` holds the last fit's classes, which keep their columns."""
+        self.train, self.earlier = Source(x, y, labelled=True), earlier
         self.validation = None if validation is None else _validation_source(validation)
+        if self.validation is not None:
+            self.validation.require_columns(self.train.columns)
         self._named_classes = None if classes is None else as_classes(classes)
         self._given_groups = groups
         if groups is not None:
@@ -70,7 +88,9 @@ class Examples:
         present = np.unique(labels).tolist()
         if len(present) < 2:
             raise InputError(f"y has one class only ({present[0]!r}). Pass items of at least two classes.")
-        self.classes: tuple[Label, ...] = self._named_classes or tuple(present)
+        self.classes: tuple[Label, ...] = self._named_classes or as_classes(
+            list(dict.fromkeys([*self.earlier, *present]))
+        )
         self.targets = torch.from_numpy(to_columns(labels, self.classes))
         self._groups = group_numbers(self._given_groups, len(labels))
         if self.validation is not None and self.validation.labels is not None:
@@ -125,7 +145,7 @@ class Examples:
 
 def _validation_source(validation: Any) -> Source:
     is_pair = isinstance(validation, tuple | list) and len(validation) == 2
-    if is_pair and not isinstance(validation[1], tuple):
+    if is_pair and (isinstance(validation, tuple) or not isinstance(validation[1], tuple)):
         return Source(*validation, labelled=True, name="validation")
     if hasattr(validation, "shape"):
         raise InputError("validation comes without labels. Pass validation=(x, y).")
@@ -135,6 +155,12 @@ def _validation_source(validation: Any) -> Source:
 def _features_and_labels(
     backbone: Backbone, source: Source, device: torch.device, progress: bool
 ) -> tuple[torch.Tensor, np.ndarray]:
+    if (
+        isinstance(backbone.module, nn.Identity)
+        and source.labels is not None
+        and (whole := source.as_features()) is not None
+    ):
+        return whole, source.labels
     batches = list(feature_batches(backbone, source, None, device, progress))
     return torch.cat([batch.features for batch in batches]), _joined([batch.labels for batch in batches])
 

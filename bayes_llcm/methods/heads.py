@@ -7,6 +7,7 @@ from typing import Literal
 import torch
 from torch import nn
 
+from bayes_llcm._matmul import linear
 from bayes_llcm.errors import InputError
 
 Init = Literal["independent", "identical", "ones"]
@@ -55,7 +56,7 @@ class Heads(nn.Module):
         if self.centre is not None:
             features = features - self.centre
         # Items last in memory: a softmax over a few classes is several times faster that way.
-        logits = torch.addmm(self.bias.view(-1, 1), self.weight.view(-1, width), features.T)
+        logits = linear(self.weight.view(-1, width), features).add_(self.bias.view(-1, 1))
         logits = logits.view(members, classes, -1)
         if self.logit_norm is not None:
             logits = logits * (logits.square().sum(1, keepdim=True) + 1e-14).rsqrt() / self.logit_norm

@@ -49,7 +49,8 @@ class LLCM(TrainedMethod):
             with evaluating(backbone):
                 features = backbone(to_device(inputs, device))
         else:
-            heads, data, self.fitted_epochs = self._train_heads(backbone, examples, device, self.members, self.init)
+            data = self._features(backbone, examples, device)
+            heads, self.fitted_epochs = self._train_heads(data, examples, device, self.members, self.init)
             features = data.train.features[torch.randperm(len(data.train))[:_ITEMS_CHECKED]]
         with torch.no_grad():
             self._warn_if_collapsed(heads(features).cpu().double().softmax(-1))
@@ -57,10 +58,10 @@ class LLCM(TrainedMethod):
 
     def _warn_if_collapsed(self, probs: torch.Tensor) -> None:
         if self.members > 1 and (spread := relative_spread(probs)) < _COLLAPSED_BELOW:
-            fix = "Train for fewer epochs" if self.init == "independent" else 'Use init="independent"'
+            fix = "" if self.init == "independent" else ' Use init="independent".'
             warn(
                 f"The committee has collapsed: its spread is {spread:.1%} of the most that its predictions "
-                f"allow, so k-sigma accepts nearly everything at any usual k. {fix}, or use LastLayerBNN.",
+                f"allow, so k-sigma accepts nearly everything at any usual k.{fix} AnchoredLLCM keeps its spread.",
                 CollapseWarning,
             )
 

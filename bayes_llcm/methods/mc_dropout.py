@@ -1,21 +1,24 @@
 """Monte Carlo dropout (Gal and Ghahramani, arXiv 1506.02142)."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Self
 
 import torch
 
+from bayes_llcm._runtime import on_device
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.extraction import to_device
+from bayes_llcm.backbones.speed import twin
 from bayes_llcm.errors import CollapseWarning, InputError, check_choice, check_rate, warn
 from bayes_llcm.methods.dropout_sampling import DropoutMembers
 from bayes_llcm.methods.dropout_sites import Sites, dropping, find_sites
-from bayes_llcm.methods.examples import Examples
-from bayes_llcm.methods.heads import Heads
+from bayes_llcm.methods.examples import Examples, FeatureData
+from bayes_llcm.methods.heads import Heads, Scaling
 from bayes_llcm.methods.members import LastLayerMembers, Members
 from bayes_llcm.methods.network_training import Classifier
 from bayes_llcm.methods.noise import NOISE_KINDS, Noise, NoiseKind
 from bayes_llcm.methods.trained import TrainedMethod
+
+_NOISY_PASSES = 3
 
 
 @dataclass(eq=False)
@@ -41,17 +44,11 @@ class DropoutMethod(TrainedMethod):
         return Noise(rate, self.noise) if rate else None
 
     def _fit_network(
-        self,
-        backbone: Backbone,
-        examples: Examples,
-        device: torch.device,
-        count: int,
-        seed: int,
-        frozen: bool = False,
+        self, backbone: Backbone, examples: Examples, device: torch.device, count: int, seed: int
     ) -> Members:
         network = self._classifier(backbone, examples, device)
         if (noise := self._training_noise()) is not None:
-            network = _DroppingClassifier(network, find_sites(backbone, self.at), noise, frozen)
+            network = _DroppingClassifier(network, find_sites(backbone, self.at), noise)
         # Sites that drop nothing are refused before the training, not after it.
         self._probe(self._sampled(network.backbone, network.heads, 2, seed), examples, device)
         self._train_network(network, examples, seed)
@@ -76,8 +73,7 @@ class MCDropout(DropoutMethod):
     """One network and one head; each member is a fixed dropout mask at rate `p`.
 
     `at` is "last" (before the last layer), "blocks", "relu" or a list of module names. `noise` is
-    "bernoulli", "gaussian" or "both". `train_p` is the rate while training: by default `p`, but 0 inside
-    a frozen backbone, where dropout would cost a pass over the images for each epoch.
+    "bernoulli", "gaussian" or "both". `train_p` is the rate while training, by default `p`.
     """
 
     _: KW_ONLY
@@ -93,18 +89,33 @@ class MCDropout(DropoutMethod):
         self._check_backbone_training(self.train_backbone)
 
     def _fit_members(self, backbone: Backbone, examples: Examples, device: torch.device) -> Members:
-        inside = self.at != "last"
-        if self.train_backbone or (inside and self.train_p):
-            return self._fit_network(backbone, examples, device, self.members, self.seed, not self.train_backbone)
-        dropout = None if inside else self._training_noise()
-        head, data, _ = self._train_heads(backbone, examples, device, dropout=dropout)
+        if self.train_backbone:
+            return self._fit_network(backbone, examples, device, self.members, self.seed)
+        sites, noise = find_sites(backbone, self.at), self._training_noise()
+        if sites and noise is not None:
+            data, noise = self._dropped_features(backbone, sites, noise, examples, device), None
+        else:
+            data = self._features(backbone, examples, device)
+        head, _ = self._train_heads(data, examples, device, dropout=noise)
         members = self._sampled(backbone, head, self.members, self.seed)
         if isinstance(members, LastLayerMembers):
             with torch.no_grad():
                 self._warn_without_spread(members.heads(data.train.features[:64]))
+            _warn_of_offset(data.train.features)
         elif examples.train.repeatable:
             self._warn_without_spread(self._probe(members, examples, device))
         return members
+
+    def _dropped_features(
+        self, backbone: Backbone, sites: list[str], noise: Noise, examples: Examples, device: torch.device
+    ) -> FeatureData:
+        """Dropout deep in a network moves its features, so the head must learn from such features."""
+        noisy = twin(on_device(backbone, device))
+        noisy.cache = False
+        repeatable = all(source.repeatable for source in (examples.train, examples.validation) if source is not None)
+        passes = _NOISY_PASSES if repeatable and not examples.train.shuffles else 1
+        with dropping(noisy, sites, noise):
+            return FeatureData.of_passes([self._features(noisy, examples, device) for _ in range(passes)])
 
     def _warn_without_spread(self, logits: torch.Tensor) -> None:
         if self.members > 1 and torch.allclose(logits, logits[:1], rtol=1e-6, atol=1e-6):
@@ -114,21 +125,20 @@ class MCDropout(DropoutMethod):
             )
 
 
+def _warn_of_offset(features: torch.Tensor) -> None:
+    scaling = Scaling.of(features)
+    if (offset := float(scaling.centre.norm()) / scaling.length) > 5:
+        warn(f"The features lie {offset:.0f} times their spread from 0, so zeroing some drowns the rest. Centre them.")
+
+
 class _DroppingClassifier(Classifier):
-    def __init__(self, plain: Classifier, sites: list[str], noise: Noise, frozen: bool) -> None:
+    def __init__(self, plain: Classifier, sites: list[str], noise: Noise) -> None:
         super().__init__(plain.backbone, plain.heads)
-        self._sites, self._noise, self._frozen = sites, noise, frozen
-        if frozen:
-            self.backbone.requires_grad_(False)
+        self._sites, self._noise = sites, noise
 
     def extra_repr(self) -> str:
         """Part of a checkpoint's identity."""
         return f"{self._sites}, {self._noise}"
-
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode)
-        self.backbone.train(mode and not self._frozen)
-        return self
 
     def features(self, inputs: torch.Tensor) -> torch.Tensor:
         if not self.training:

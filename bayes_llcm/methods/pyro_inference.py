@@ -10,7 +10,8 @@ from pyro.infer import NUTS, Trace_ELBO
 from torch.distributions import Transform, constraints
 
 from bayes_llcm._progress import progress_bar
-from bayes_llcm.methods.regression import Mode, Regression
+from bayes_llcm.methods.mode import Mode
+from bayes_llcm.methods.regression import Regression
 from bayes_llcm.methods.schedule import cosine
 
 _ITEMS_A_STEP = 4096
@@ -35,8 +36,8 @@ class _Colouring(Transform):
 
     def __init__(self, mode: Mode, cache_size: int = 0) -> None:
         super().__init__(cache_size)
-        self._mode = mode.weights
-        self._curvature = mode.regression.curvature(mode.regression.probs(mode.weights))
+        self._mode = mode.weights[0]
+        self._curvature = mode.regression.curvature(mode.weights)
         self.log_volume = self._curvature.deviation.log().sum()
 
     def _call(self, white: torch.Tensor) -> torch.Tensor:
@@ -52,8 +53,8 @@ class _Colouring(Transform):
 def by_svi(mode: Mode, members: int, steps: int, progress: bool) -> torch.Tensor:
     """Draws over (members, classes, directions) from a guide that is mean-field in whitened coordinates."""
     colouring = _Colouring(mode, cache_size=1)
-    location = torch.zeros_like(mode.weights, requires_grad=True)
-    log_scale = torch.zeros_like(mode.weights, requires_grad=True)
+    location = torch.zeros_like(mode.weights[0], requires_grad=True)
+    log_scale = torch.zeros_like(mode.weights[0], requires_grad=True)
 
     def posterior() -> dist.Distribution:
         return dist.TransformedDistribution(dist.Normal(location, log_scale.exp()).to_event(2), colouring)
@@ -80,7 +81,7 @@ def by_nuts(
 ) -> tuple[torch.Tensor, dict[str, np.ndarray]]:
     """Draws over (chains × draws, classes, directions), and each statistic over (chains, draws)."""
     colouring = _Colouring(mode)
-    weights = mode.weights.new_empty(chains, draws, *mode.weights.shape)
+    weights = mode.weights[0].new_empty(chains, draws, *mode.weights[0].shape)
     stats: dict[str, list[float]] = defaultdict(list)
     evaluations = 0
 
@@ -95,7 +96,7 @@ def by_nuts(
             # The whitening does the mass matrix's job, better than a short warm-up could.
             kernel = NUTS(counted_model, transforms={"weights": colouring.inv}, adapt_mass_matrix=False, step_size=0.1)
             # Scattered about the mode, so that R-hat can tell when the chains have not met.
-            kernel.initial_params = state = {"weights": torch.randn_like(mode.weights)}
+            kernel.initial_params = state = {"weights": torch.randn_like(mode.weights[0])}
             kernel.setup(warmup)
             for draw in range(-warmup, draws):
                 evaluations = 0

@@ -5,19 +5,18 @@ the prior Normal(0, scale²). That prior looks the same from every direction, so
 principal axes of the features, and leave the directions in which no item varies to the prior.
 """
 
-import math
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 import torch
 from torch.nn import functional as F
 
-from bayes_llcm._progress import progress_bar
-from bayes_llcm.methods.examples import FeatureData, Labelled
+from bayes_llcm._matmul import linear
+from bayes_llcm.methods.examples import Labelled
 from bayes_llcm.methods.heads import Heads, Scaling
 
-_PRIOR_SCALES = [2 ** (step / 2) for step in range(-2, 15)]
-_SCALE_WITHOUT_DATA = 4.0
-_SMALLEST_GAIN = 1e-3
+ITEMS_AT_ONCE = 4096
+_LOGITS_AT_ONCE = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -28,30 +27,36 @@ class Basis:
     @classmethod
     def of(cls, features: torch.Tensor) -> "Basis":
         scaling = Scaling.of(features)
-        if len(features) <= features.shape[1]:
-            _, singular, axes = torch.linalg.svd(_with_constant(features, scaling).double(), full_matrices=False)
-            variances, axes = singular.square(), axes.T
-        else:
-            gram = torch.zeros(features.shape[1] + 1, features.shape[1] + 1, dtype=torch.float64)
-            for chunk in features.split(4096):
-                scaled = _with_constant(chunk, scaling).double()
-                gram.addmm_(scaled.T, scaled)
-            variances, axes = torch.linalg.eigh(gram)
-        return cls(scaling, axes[:, variances > 1e-11 * variances.max()].float())
+        if len(features) > features.shape[1]:
+            return cls(scaling, principal_axes(_with_constant(each, scaling) for each in features.split(ITEMS_AT_ONCE)))
+        scaled = _with_constant(features, scaling).double()
+        variances, mixtures = torch.linalg.eigh(scaled @ scaled.T)
+        spanned = variances > 1e-10 * variances.max()
+        return cls(scaling, (scaled.T @ (mixtures[:, spanned] / variances[spanned].sqrt())).float())
 
     def project(self, items: Labelled) -> Labelled:
         projected = torch.empty(len(items), self.axes.shape[1], dtype=torch.float32)
-        for chunk, out in zip(items.features.split(4096), projected.split(4096), strict=True):
-            torch.mm(_with_constant(chunk, self.scaling), self.axes, out=out)
+        for chunk, out in zip(items.features.split(ITEMS_AT_ONCE), projected.split(ITEMS_AT_ONCE), strict=True):
+            out.copy_(linear(_with_constant(chunk, self.scaling), self.axes.T))
         return Labelled(projected, items.targets)
+
+    def weights(self, heads: Heads) -> torch.Tensor:
+        """The inverse of `heads`, for heads from any basis."""
+        bias = heads(self.scaling.centre[None]).transpose(1, 2)
+        return linear(torch.cat([heads.weight * self.scaling.length, bias], dim=2), self.axes.T).detach()
 
     def heads(self, weights: torch.Tensor, prior_scale: float = 0.0) -> Heads:
         """From (members, classes, directions). Directions outside the basis are drawn from the prior."""
-        full = weights @ self.axes.T
+        full = linear(weights, self.axes)
         if prior_scale and self.axes.shape[1] < self.axes.shape[0]:
             drawn = prior_scale * torch.randn_like(full)
-            full += drawn - drawn @ self.axes @ self.axes.T
+            full += drawn - linear(linear(drawn, self.axes.T), self.axes)
         return Heads(full[..., :-1] / self.scaling.length, full[..., -1], self.scaling.centre)
+
+
+def principal_axes(chunks: Iterable[torch.Tensor]) -> torch.Tensor:
+    gram = sum(linear(chunk.T, chunk.T).double() for chunk in chunks)
+    return torch.linalg.eigh(gram)[1].float()
 
 
 def _with_constant(features: torch.Tensor, scaling: Scaling) -> torch.Tensor:
@@ -75,123 +80,76 @@ class Curvature:
     def whiten(self, offset: torch.Tensor) -> torch.Tensor:
         return self.rotation.T @ offset / self.deviation
 
+    def whiten_slope(self, slope: torch.Tensor) -> torch.Tensor:
+        return (self.rotation.T @ slope).mul_(self.deviation)
+
 
 @dataclass(frozen=True)
 class Regression:
-    """Weights are (classes, directions)."""
+    """Weights are (members, classes, directions). Each item's log-likelihood counts `importance` times."""
 
     items: Labelled  # Along the axes of a `Basis`.
     classes: int
     prior_scale: float
+    importance: torch.Tensor
 
-    def probs(self, weights: torch.Tensor) -> torch.Tensor:
+    def _chunks(self, weights: torch.Tensor) -> Iterator[tuple[Labelled, torch.Tensor, torch.Tensor]]:
+        """Some items, their importance, and their probabilities over (members, classes, items)."""
+        size = min(max(_LOGITS_AT_ONCE // (len(weights) * self.classes), 512), ITEMS_AT_ONCE)
+        for start in range(0, len(self.items), size):
+            items = self.items[start : start + size]
+            yield items, self.importance[start : start + size], linear(weights, items.features).softmax(1)
+
+    def mean_probs(self, weights: torch.Tensor) -> torch.Tensor:
         """(classes, items)"""
-        return (weights @ self.items.features.T).softmax(0)
+        return torch.cat([probs.mean(0) for _, _, probs in self._chunks(weights)], dim=1)
 
-    def curvature(self, probs: torch.Tensor) -> Curvature:
-        covariance = probs.sum(1).diag() - probs @ probs.T
-        rotation = torch.linalg.eigh(covariance.double())[1].float()
-        variances = (rotation.T.square() @ probs - (rotation.T @ probs).square()).clamp_min(0)
-        precision = torch.full((self.classes, self.items.features.shape[1]), self.prior_scale**-2, dtype=torch.float32)
-        for variance, features in zip(variances.split(4096, 1), self.items.features.split(4096), strict=True):
-            precision.addmm_(variance, features.square())
+    def energy_and_slope(self, weights: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Each member's negative log posterior, up to a constant, and its gradient."""
+        slope = weights / self.prior_scale**2
+        energy = (slope * weights).sum(2).sum(1, dtype=torch.float64) / 2
+        for items, importance, probs in self._chunks(weights):
+            truth = items.targets.expand(len(weights), 1, -1)
+            of_truth = probs.gather(1, truth)
+            energy -= (of_truth[:, 0].clamp_min(1e-37).log() * importance).sum(1, dtype=torch.float64)
+            errors = probs.scatter_(1, truth, of_truth - 1)
+            slope += linear(errors.mul_(importance), items.features.T)
+        return energy, slope
+
+    def curvature(self, weights: torch.Tensor) -> Curvature:
+        """At the members' mean prediction."""
+        probs = self.mean_probs(weights)
+        weighted = probs * self.importance
+        rotation = torch.linalg.eigh((weighted.sum(1).diag() - weighted @ probs.T).double())[1].float()
+        variances = (rotation.T.square() @ probs - (rotation.T @ probs).square()).clamp_min(0) * self.importance
+        precision = torch.full_like(weights[0], self.prior_scale**-2)
+        for start in range(0, len(self.items), ITEMS_AT_ONCE):
+            rows = slice(start, start + ITEMS_AT_ONCE)
+            precision.addmm_(variances[:, rows], self.items.features[rows].square())
         return Curvature(rotation, precision.rsqrt())
 
     def most_probable(self, start: torch.Tensor | None = None, tolerance: float = 1e-3) -> torch.Tensor:
-        """By L-BFGS, until no whitened slope exceeds `tolerance`: about that many posterior deviations."""
-        features, targets = self.items.features, self.items.targets
-        weights = features.new_zeros(self.classes, features.shape[1]) if start is None else start
+        """One member, by L-BFGS, until no whitened slope exceeds `tolerance`: about that many deviations."""
+        features = self.items.features
+        weights = features.new_zeros(1, self.classes, features.shape[1]) if start is None else start
         for iterations in (10, 30, 300):  # The curvature is measured again as the weights settle.
-            weights, converged = self._descend(weights, iterations, tolerance, features, targets)
+            weights, converged = self._descend(weights, iterations, tolerance)
             if converged:
                 break
         return weights
 
-    def _descend(
-        self,
-        start: torch.Tensor,
-        iterations: int,
-        tolerance: float,
-        features: torch.Tensor,
-        targets: torch.Tensor,
-    ) -> tuple[torch.Tensor, bool]:
-        curvature = self.curvature(self.probs(start))
+    def _descend(self, start: torch.Tensor, iterations: int, tolerance: float) -> tuple[torch.Tensor, bool]:
+        curvature = self.curvature(start)
         white = torch.zeros_like(start)
         optimizer = torch.optim.LBFGS(
-            [white],
-            max_iter=iterations,
-            tolerance_grad=tolerance,
-            history_size=10,
-            line_search_fn="strong_wolfe",
+            [white], max_iter=iterations, tolerance_grad=tolerance, history_size=10, line_search_fn="strong_wolfe"
         )
 
-        @torch.no_grad()
         def energy() -> torch.Tensor:
-            weights = start + curvature.colour(white)
-            log_probs = (weights @ features.T).log_softmax(0)
-            errors = log_probs.exp().scatter_add_(0, targets[None], features.new_full((1, len(targets)), -1))
-            slope = errors @ features + weights / self.prior_scale**2
-            white.grad = curvature.rotation.T @ slope * curvature.deviation
-            fit = log_probs.gather(0, targets[None]).sum(dtype=torch.float64)
-            return weights.square().sum(dtype=torch.float64) / (2 * self.prior_scale**2) - fit
+            value, slope = self.energy_and_slope(start + curvature.colour(white))
+            white.grad = curvature.whiten_slope(slope)
+            return value[0]
 
         optimizer.step(energy)
         assert white.grad is not None
         return start + curvature.colour(white), bool(white.grad.abs().max() <= tolerance)
-
-
-@dataclass(frozen=True)
-class Mode:
-    """A regression, and its most probable weights."""
-
-    basis: Basis
-    regression: Regression
-    weights: torch.Tensor
-
-    @classmethod
-    def of(cls, data: FeatureData, prior_scale: float | None, seed: int, progress: bool) -> "Mode":
-        basis = Basis.of(data.train.features)
-        regression = Regression(basis.project(data.train), data.classes, prior_scale or _SCALE_WITHOUT_DATA)
-        start, items = None, regression.items
-        if prior_scale is None:
-            if data.validation is not None:
-                trials = [(items, basis.project(data.validation))]
-            else:
-                trials = [(items[~held], items[held]) for held in map(torch.from_numpy, data.folds(seed))]
-            if trials:
-                prior_scale, start = _best_prior_scale(trials, data.classes, progress)
-                regression = replace(regression, prior_scale=prior_scale)
-        return cls(basis, regression, regression.most_probable(start))
-
-    def aligned(self) -> "Mode":
-        """The same, on axes that count each item by its uncertainty. `Curvature` is tighter along those."""
-        items = self.regression.items
-        uncertainty = (1 - self.regression.probs(self.weights).square().sum(0)).clamp_min(0)
-        gram = torch.zeros(2 * [items.features.shape[1]], dtype=torch.float64)
-        for features, weights in zip(items.features.split(4096), uncertainty.split(4096), strict=True):
-            gram += (features.T * weights) @ features
-        turn = torch.linalg.eigh(gram)[1].float()
-        regression = replace(self.regression, items=Labelled(items.features @ turn, items.targets))
-        return Mode(replace(self.basis, axes=self.basis.axes @ turn), regression, self.weights @ turn)
-
-
-def _best_prior_scale(
-    trials: list[tuple[Labelled, Labelled]], classes: int, progress: bool
-) -> tuple[float, torch.Tensor | None]:
-    """Widens the prior while the held-out NLL of the most probable weights falls."""
-    starts: list[torch.Tensor | None] = [None] * len(trials)
-    lowest, best, last_gain = math.inf, (_PRIOR_SCALES[0], starts[0]), 0.0
-    with progress_bar("Prior", len(_PRIOR_SCALES), "scales", progress) as bar:
-        for scale in _PRIOR_SCALES:
-            total = 0.0
-            for trial, (train, held_out) in enumerate(trials):
-                starts[trial] = weights = Regression(train, classes, scale).most_probable(starts[trial], 0.03)
-                total += float(F.cross_entropy(held_out.features @ weights.T, held_out.targets, reduction="sum"))
-            nll = total / sum(len(held_out) for _, held_out in trials)
-            gain = lowest - nll
-            # Small gains that still grow mean a prior too narrow for weak features, not a plateau.
-            if gain <= 0 or gain < min(_SMALLEST_GAIN, last_gain):
-                break
-            lowest, best, last_gain = nll, (scale, starts[0]), gain if math.isfinite(gain) else 0.0
-            bar.update()
-    return best

@@ -9,7 +9,7 @@ from bayes_llcm.errors import check_positive
 from bayes_llcm.methods.base import Method
 from bayes_llcm.methods.examples import Examples
 from bayes_llcm.methods.members import LastLayerMembers, Members
-from bayes_llcm.methods.regression import Mode
+from bayes_llcm.methods.mode import Mode
 
 
 @dataclass(eq=False)
@@ -39,4 +39,4 @@ class SingleHead(PriorMethod):
 
     def _fit_members(self, backbone: Backbone, examples: Examples, device: torch.device) -> Members:
         mode = self._mode(backbone, examples, device)
-        return LastLayerMembers(backbone, mode.basis.heads(mode.weights[None]))
+        return LastLayerMembers(backbone, mode.basis.heads(mode.exact().weights))

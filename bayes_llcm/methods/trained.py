@@ -51,23 +51,24 @@ class TrainedMethod(Schedule, Method):
     def _loss(self, examples: Examples) -> Loss:
         return Loss(class_weight_vector(self.class_weights, examples.targets, examples.classes), self.label_smoothing)
 
+    def _features(self, backbone: Backbone, examples: Examples, device: torch.device) -> FeatureData:
+        if examples.train.labels is not None:
+            self._loss(examples)  # Wrong class weights are refused before the feature pass.
+        return examples.features(backbone, device, self.progress)
+
     def _train_heads(
         self,
-        backbone: Backbone,
+        data: FeatureData,
         examples: Examples,
         device: torch.device,
         members: int = 1,
         init: Init = "independent",
         dropout: Noise | None = None,
-    ) -> tuple[Heads, FeatureData, int]:
-        """Heads on the frozen backbone's features, those features, and the epochs that it took."""
-        if examples.train.labels is not None:
-            self._loss(examples)  # Wrong class weights are refused before the feature pass.
-        data = examples.features(backbone, device, self.progress)
+    ) -> tuple[Heads, int]:
+        """Heads on frozen features, and the epochs that they took."""
         start = Heads.untrained(members, data.train.features.shape[1], data.classes, init, self.logit_norm)
         name = type(self).__name__ if self.progress else None
-        heads, epochs = train_heads(start, data, self._loss(examples), self, dropout, self.seed, device, name)
-        return heads, data, epochs
+        return train_heads(start, data, self._loss(examples), self, dropout, self.seed, device, name)
 
     def _classifier(
         self,

@@ -6,12 +6,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from scipy.stats import binomtest
 
 from bayes_llcm._labels import group_numbers
 from bayes_llcm.data.dataset import LabelledImages
 from bayes_llcm.errors import noting
 from bayes_llcm.scoring.confusion import confusion_matrix
 from bayes_llcm.scoring.intervals import Interval, Resampled, resample
+from bayes_llcm.scoring.ksigma import TopTwo
 from bayes_llcm.scoring.metrics import ItemScores, Metric, metric_table
 from bayes_llcm.scoring.selection import Selection
 from bayes_llcm.scoring.temperature import fit_temperature
@@ -50,6 +52,14 @@ class Findings:
         """The first run's."""
         return self.runs[0].test.using(temperature=self.temperatures[0])
 
+    def kept_accuracy(self) -> Interval:
+        """The bootstrap's interval has no width when all are right, so Wilson's bounds it from outside."""
+        resampled = self.decision["kept_accuracy"].interval()
+        if not (kept := round(self.decision["kept"].value * len(self.runs[0].test))) or math.isnan(resampled.value):
+            return resampled
+        low, high = binomtest(round(resampled.value * kept), kept).proportion_ci(method="wilson")
+        return Interval(resampled.value, float(np.fmin(resampled.low, low)), float(np.fmax(resampled.high, high)))
+
     def mean_detail(self, name: str) -> float | None:
         values = [run.details[name] for run in self.runs if run.details.get(name) is not None]
         return float(np.mean(values)) if values else None
@@ -74,7 +84,7 @@ def examine(runs: Sequence[Run], data: LabelledImages) -> Findings:
     held_out = [ItemScores.of(run.validation.using(temperature=t), validation_labels) for run, t in pairs]
     raw = [ItemScores.of(run.test, test.labels) for run in runs]
     tempered = [ItemScores.of(run.test.using(temperature=t), test.labels) for run, t in pairs]
-    rankings = ("confidence", "critical_k") if runs[0].test.std().any() else ("confidence",)
+    rankings = ("confidence", "critical_k") if TopTwo.of(runs[0].validation).has_spread else ("confidence",)
     curves = {name: [Selection.by_score(getattr(run, name), run.right) for run in held_out] for name in rankings}
     aurcs = {name: float(np.mean([curve.aurc() for curve in curves[name]])) for name in rankings}
     ranking = min(aurcs, key=aurcs.__getitem__)
@@ -82,6 +92,10 @@ def examine(runs: Sequence[Run], data: LabelledImages) -> Findings:
     decided = [_decided(run, ranking, threshold) for run, threshold in zip(tempered, thresholds, strict=True)]
     groups = group_numbers(test.groups, len(test))
     table = metric_table(target_accuracy=TARGET_ACCURACY)
+    decision = resample(decided, _DECISION, groups)
+    accuracies = [run.right[run.critical_k > 0].mean() for run in decided if run.critical_k.any()]
+    if accuracies:  # A seed that accepts nothing has no accuracy, and must not hide the others'.
+        decision["kept_accuracy"] = replace(decision["kept_accuracy"], value=float(np.mean(accuracies)))
     confusions = [confusion_matrix(run.truth, run.predicted, len(runs[0].test.classes)) for run in raw]
     return Findings(
         runs,
@@ -91,7 +105,7 @@ def examine(runs: Sequence[Run], data: LabelledImages) -> Findings:
         thresholds,
         resample(raw, table, groups),
         resample(tempered, table, groups),
-        resample(decided, _DECISION, groups),
+        decision,
         confusions[0] if len(runs) == 1 else np.mean(confusions, axis=0),
         notes,
     )
@@ -115,15 +129,17 @@ def as_record(findings: Mapping[str, Findings]) -> dict[str, Any]:
     def values(metrics: dict[str, Resampled]) -> dict[str, Any]:
         return {name: metric.value for name, metric in metrics.items()}
 
-    def bounds(metrics: dict[str, Resampled]) -> dict[str, list[float]]:
-        return {name: [(interval := metric.interval()).low, interval.high] for name, metric in metrics.items()}
+    def bounds(found: Findings, part: str) -> dict[str, list[float]]:
+        intervals = {name: metric.interval() for name, metric in getattr(found, part).items()}
+        intervals |= {"kept_accuracy": found.kept_accuracy()} if part == "decision" else {}
+        return {name: [interval.low, interval.high] for name, interval in intervals.items()}
 
     return {
         name: {
             "raw": values(found.raw) | {"confusion": found.confusion},
             "tempered": values(found.tempered) | {"confusion": found.confusion},
             "decision": values(found.decision) | {"ranking": found.ranking, "validation_aurc": found.validation_aurc},
-            "intervals": {part: bounds(getattr(found, part)) for part in ("raw", "tempered", "decision")},
+            "intervals": {part: bounds(found, part) for part in ("raw", "tempered", "decision")},
             "minus_baseline": {metric: vars(gap) for metric, gap in found.minus(findings[BASELINE]).items()},
             "seconds": found.mean_detail("seconds"),
             "runs": [

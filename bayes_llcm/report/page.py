@@ -15,14 +15,21 @@ from matplotlib.figure import Figure
 from PIL import Image, ImageOps
 
 from bayes_llcm._version import __version__
-from bayes_llcm.data.dataset import SPLITS, LabelledImages
+from bayes_llcm.data.dataset import SPLITS, UNKNOWN_CLASS, LabelledImages
 from bayes_llcm.data.images import ImageFile, UnreadableImage
 from bayes_llcm.data.source import Picture
+from bayes_llcm.errors import warn
 from bayes_llcm.report.analysis import BASELINE, TARGET_ACCURACY, Findings, recommended
 from bayes_llcm.report.plots import plot_confusion, plot_reliability, plot_sigma
 from bayes_llcm.scoring.metrics import ItemScores
 
-TITLES = {"llcm": "LLCM", "bnn": "Last-layer BNN", "mc-dropout": "MC dropout", BASELINE: "Single head"}
+TITLES = {
+    "llcm": "LLCM",
+    "llcm-anchored": "Anchored LLCM",
+    "bnn": "Last-layer BNN",
+    "mc-dropout": "MC dropout",
+    BASELINE: "Single head",
+}
 _LEAST_CERTAIN = 24
 _THUMBNAIL = 176
 
@@ -62,6 +69,7 @@ def render(findings: Mapping[str, Findings], data: LabelledImages, about: Mappin
         sizes={split: len(data.part(split)) for split in SPLITS},
         classes=findings[best].runs[0].test.classes,
         left_out=data.left_out,
+        unknown_class=sum(len(names) for reason, names in data.left_out.items() if reason.endswith(UNKNOWN_CLASS)),
         notes=notes_of(findings, about),
         sigma=_svg(plot_sigma(raw, test.labels)),
         reliability_raw=_svg(plot_reliability(raw, test.labels)),
@@ -87,6 +95,11 @@ def _least_certain(found: Findings, test: LabelledImages) -> list[_Card]:
         probs, columns = prediction.topk(2)
         top_two = [(stack.classes[column], prob) for column, prob in zip(columns, probs.tolist(), strict=True)]
         cards.append(_Card(test.names[row], _thumbnail(test.items[row]), test.labels[row], top_two))
+    if lost := [card.name for card in cards if card.picture is None]:
+        warn(
+            f"The report lacks {len(lost)} thumbnails, since images such as {lost[0]} cannot be read. "
+            "If they have moved, use Comparison.open(folder, images=NEW_FOLDER) and add again."
+        )
     return cards
 
 

@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 
 from bayes_llcm.errors import InputError, check_count
 from bayes_llcm.scoring.calibration import reliability
-from bayes_llcm.scoring.ksigma import evaluate_at_k, sigma_curve
+from bayes_llcm.scoring.ksigma import TopTwo, evaluate_at_k, sigma_curve
 from bayes_llcm.scoring.metrics import ItemScores, evaluate
 from bayes_llcm.stack import MemberStack, check_stack
 
@@ -33,7 +33,7 @@ def plot_sigma(stacks: Stacks, y: Any) -> Figure:
         curve = sigma_curve(stack, y)
         shown = np.unique(np.linspace(0, len(curve.kept) - 1, _MOST_POINTS).astype(int))
         kept, marker = curve.fraction_kept[shown], "." if len(shown) == 1 else None
-        has_spread = bool(stack.std().any())
+        has_spread = TopTwo.of(stack).has_spread
         left.plot(kept, curve.accuracy[shown], color=colour, linewidth=1.3, marker=marker)
         right.plot(kept, curve.right[shown], "--", color=colour, linewidth=1.3, marker=marker)
         right.plot(kept, curve.wrong[shown], ":", color=colour, linewidth=1.8, marker=marker)

@@ -48,9 +48,14 @@ class TopTwo:
             return np.where(self.gap > 0, self.gap / self.spread, 0.0)
 
     @property
+    def has_spread(self) -> bool:
+        """Beyond the rounding that parts identical members."""
+        return bool((self.spread > 1e-6).any())
+
+    @property
     def ranking(self) -> np.ndarray:
         """Critical k; or confidence where there is no spread to rank by, as with one member."""
-        return self.critical_k if self.spread.any() else self.confidence
+        return self.critical_k if self.has_spread else self.confidence
 
     def accepted(self, k: float) -> np.ndarray:
         if isinstance(k, bool) or not isinstance(k, numbers.Real) or not 0 <= float(k) < math.inf:

@@ -59,6 +59,7 @@ class Selection:
 
 def auroc(scores: Any, flags: Any) -> float:
     """How well `scores` rank the flagged items above the rest. NaN if all or none are flagged."""
+    scores, flags = (each.detach().cpu() if hasattr(each, "detach") else each for each in (scores, flags))
     scores, flags = np.asarray(scores, dtype=np.float64), np.asarray(flags)
     if scores.ndim != 1 or flags.ndim != 1 or not len(scores):
         raise InputError("scores and flags must each hold one value an item, for at least one item.")

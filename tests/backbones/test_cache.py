@@ -64,3 +64,9 @@ def test_a_damaged_entry_or_file_costs_only_time(module, seen, paths, cache):
     file.write_bytes(b"not a database" * 100)
     with pytest.warns(bl.ResultWarning, match="without the feature cache"):
         torch.testing.assert_close(bl.extract_features(backbone, paths), expected)
+
+
+def test_the_callers_autocast_does_not_enter_the_cache(module, paths):
+    with torch.autocast("cpu"):
+        inside = bl.extract_features(bl.Backbone(module, cache=True), paths)
+    assert torch.equal(inside, bl.extract_features(module, paths))

@@ -16,7 +16,7 @@ from bayes_llcm.cli import main
 from bayes_llcm.methods import pyro_inference
 from bayes_llcm.report import analysis
 
-METHODS = ["llcm", "bnn", "mc-dropout", "single-head"]
+METHODS = ["llcm", "llcm-anchored", "bnn", "mc-dropout", "single-head"]
 MARKUP, FORMULA = "<script>alert(1)<", "=1+1"
 
 
@@ -134,6 +134,10 @@ def test_messy_folders_over_two_seeds_and_a_second_run(tmp_path, class_folders, 
     assert [each["seed"] for each in saved["methods"]["bnn"]["runs"]] == [0, 1]
     assert "<script" not in page
     assert "test/new/0.png" in page
+    assert "4 more held-out images are of classes that training lacks" in page
+    assert "too few images" in page
+    assert "no test image, so the results say nothing of them: éponge 海" in page
+    assert saved["methods"]["single-head"]["intervals"]["decision"]["kept_accuracy"][0] < 0.7
     assert str(tmp_path) not in page
     assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)', page))
     with (out / "splits.csv").open(encoding="utf-8-sig") as file:

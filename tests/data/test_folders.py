@@ -43,6 +43,7 @@ def test_a_given_test_split_stays_and_its_new_class_is_named(tmp_path):
     ("names", "cause"),
     [
         ([], "no images"),
+        (["a/0.HEIC"], "such as a/0.HEIC"),
         (["a.jpg"], "none in a class folder"),
         ([f"a/{n}.jpg" for n in range(9)], "one class"),
         (["a/0.jpg", "b/0.jpg"], "at least five"),
@@ -63,3 +64,13 @@ def test_folds_part_no_group_and_empty_no_class(rows, seed):
     for held in folds:
         assert not set(groups[held]) & set(groups[~held])
         assert set(targets[~held]) == set(targets)
+
+
+def test_classes_one_level_down_are_noticed(tmp_path):
+    inner = ["coral/0.jpg", "sand/0.jpg"]
+    data = bl.load_dataset(
+        touch(tmp_path / "a", *(f"{top}/{name}" for top in ("training", "testing") for name in inner))
+    )
+    assert (set(data.labels), set(data.splits)) == ({"coral", "sand"}, {"train", "test"})
+    with pytest.warns(bl.ResultWarning, match="If 'coral' is a class"):
+        bl.load_dataset(touch(tmp_path / "b", *(f"{top}/{name}" for top in ("dive1", "dive2") for name in inner)))

@@ -34,6 +34,7 @@ def test_nuts_works_in_arviz_after_netcdf(nuts, blobs, tmp_path):
     assert 7 < (loo.p_loo if hasattr(loo, "p_loo") else loo.p) < 17
 
 
+@pytest.mark.filterwarnings("error::bayes_llcm.ResultWarning")
 def test_the_log_likelihood_and_lp_follow_from_the_exported_weights(nuts, blobs):
     data = bl.to_arviz(nuts, *blobs)
     x, weight, bias = blobs[0].numpy(), data.posterior["weight"].values, data.posterior["bias"].values
@@ -59,7 +60,7 @@ def test_other_members_are_one_chain_and_warn_about_loo(blobs, kind, items):
 
 def test_loo_on_other_items_warns(nuts, blobs):
     with pytest.warns(bl.ResultWarning, match="not the training items"):
-        bl.to_arviz(nuts, blobs[0][:20], blobs[1][:20])
+        bl.to_arviz(nuts, blobs[0] + 0.3, blobs[1])
 
 
 @quiet

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pyro
 import pytest
@@ -35,11 +37,12 @@ def deviation_of_log_odds(stack):
     return stack.logits.diff(dim=2)[..., 0].std(0).numpy()
 
 
-@pytest.mark.parametrize("inference", ["svi", "nuts"])
-def test_the_posterior_agrees_with_numerical_integration(integrable, inference):
+@pytest.mark.parametrize(
+    "make", [bl.LastLayerBNN, partial(bl.LastLayerBNN, inference="nuts", chains=2, draws=600), bl.AnchoredLLCM]
+)
+def test_the_posterior_agrees_with_numerical_integration(integrable, make):
     x, y, new, mean, deviation = integrable
-    bnn = bl.LastLayerBNN(members=1200, prior_scale=1.5, inference=inference, chains=2, draws=600).fit(x, y)
-    stack = bl.PosteriorPredictive(bnn)(new)
+    stack = bl.PosteriorPredictive(make(members=1200, prior_scale=1.5).fit(x, y))(new)
     assert stack.mean()[:, 1].numpy() == pytest.approx(mean, abs=0.015)
     assert deviation_of_log_odds(stack) == pytest.approx(deviation, rel=0.1)
 

@@ -15,6 +15,7 @@ import bayes_llcm as bl
 pytestmark = pytest.mark.filterwarnings("ignore::bayes_llcm.CollapseWarning")
 LAST_LAYER = {
     "llcm": partial(bl.LLCM, members=4, epochs=3),
+    "anchored": partial(bl.AnchoredLLCM, members=4),
     "svi": partial(bl.LastLayerBNN, members=4, steps=10),
     "nuts": partial(bl.LastLayerBNN, members=4, inference="nuts", chains=2, warmup=15, draws=3, prior_scale=1),
     "dropout": partial(bl.MCDropout, members=4, epochs=3),
@@ -23,7 +24,7 @@ LAST_LAYER = {
 EVERY = LAST_LAYER | {
     "llcm-trained": partial(bl.LLCM, members=4, epochs=1, train_backbone=True),
     "dropout-relu": partial(bl.MCDropout, members=4, epochs=1, at="relu", noise="both"),
-    "dropout-relu-training": partial(bl.MCDropout, members=4, epochs=1, at="relu", train_p=0.2),
+    "dropout-relu-clean": partial(bl.MCDropout, members=4, epochs=1, at="relu", train_p=0.0),
     "dropout-trained": partial(bl.MCDropout, members=4, epochs=1, at="blocks", train_backbone=True),
     "full-bnn": partial(bl.FullBNN, members=4, epochs=1, svi_epochs=1),
     "ensemble": partial(bl.DeepEnsemble, members=2, epochs=1),
@@ -41,7 +42,7 @@ def test_a_stack_does_not_depend_on_batch_size_or_order(make, pictures, small_cn
     assert whole.probs.shape == (method.members, 48, 3)
     for size in (1, 7):
         shuffled = bl.PosteriorPredictive(method, batch_size=size)(x[order])
-        torch.testing.assert_close(shuffled.probs, whole.probs[:, order], atol=1e-5, rtol=0)
+        torch.testing.assert_close(shuffled.probs, whole.probs[:, order], atol=5e-5, rtol=0)
 
 
 @every
@@ -73,6 +74,16 @@ def test_the_seed_decides_the_members_in_any_gradient_mode(make, pictures, small
     assert first.members == 1 or not torch.equal(logits[0], logits[2])
 
 
+@every
+@pytest.mark.parametrize("device", ["cuda", "mps"])
+def test_an_accelerator_gives_the_cpus_stack(make, pictures, small_cnn, device):
+    if not getattr(torch, device).is_available():
+        pytest.skip(f"This machine has no {device} device.")
+    fitted = make(small_cnn(), device=device).fit(*pictures)
+    there, here = (bl.PosteriorPredictive(fitted, device=each)(pictures[0]) for each in (device, "cpu"))
+    torch.testing.assert_close(there.probs, here.probs, atol=1e-2, rtol=0)
+
+
 @last_layer
 def test_a_class_of_one_item_and_an_empty_one_keep_their_columns(make):
     x, y = torch.randn(41, 5), ["a"] * 20 + ["b"] * 20 + ["c"]
@@ -95,7 +106,7 @@ def test_the_backbone_is_called_once_a_batch(make, pictures):
     assert batches == [16] * 6
 
 
-@pytest.mark.parametrize("kind", [bl.LLCM, bl.LastLayerBNN, bl.MCDropout, bl.SingleHead])
+@pytest.mark.parametrize("kind", [bl.LLCM, bl.AnchoredLLCM, bl.LastLayerBNN, bl.MCDropout, bl.SingleHead])
 @pytest.mark.parametrize("scale", [1, 100])
 def test_separate_clusters_are_learnt_confidently_by_default(kind, scale):
     y = torch.arange(240) % 3

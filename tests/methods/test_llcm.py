@@ -36,7 +36,7 @@ def test_identical_initialisation_gives_identical_members(pictures, small_cnn, i
 
 def test_long_training_collapses_the_committee_and_warns(blobs):
     brief = bl.LLCM(members=10, epochs=5).fit(*blobs)
-    with pytest.warns(bl.CollapseWarning, match="fewer epochs"):
+    with pytest.warns(bl.CollapseWarning, match="AnchoredLLCM"):
         long = bl.LLCM(members=10, epochs=300).fit(*blobs)
     spreads = [bl.PosteriorPredictive(each)(blobs[0]).std().mean() for each in (brief, long)]
     assert spreads[0] > 10 * spreads[1]

@@ -52,12 +52,9 @@ def test_each_call_of_a_shared_relu_has_its_own_mask(pictures):
 def test_layers_before_the_first_dropout_run_once(pictures):
     calls = []
 
-    class Counted(nn.Conv2d):
-        def forward(self, inputs):
-            calls.append(self.in_channels)
-            return super().forward(inputs)
-
-    network = nn.Sequential(Counted(3, 4, 1), nn.ReLU(inplace=True), Counted(4, 2, 1))
+    network = nn.Sequential(nn.Conv2d(3, 4, 1), nn.ReLU(inplace=True), nn.Conv2d(4, 2, 1))
+    for layer in network[::2]:
+        layer.register_forward_hook(lambda layer, *_: calls.append(layer.in_channels))
     method = bl.MCDropout(network, 5, at="relu", epochs=1).fit(*pictures)
     calls.clear()
     bl.PosteriorPredictive(method, batch_size=24)(pictures[0])
@@ -111,3 +108,36 @@ def test_the_training_rate_is_separate(pictures, small_cnn, options):
     network = small_cnn()
     low, high = (bl.MCDropout(network, 3, train_p=rate, epochs=3, **options).fit(*pictures) for rate in (0.01, 0.8))
     assert not torch.allclose(*(bl.PosteriorPredictive(each)(pictures[0]).logits for each in (low, high)), atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:Dropout changes nothing")
+def test_a_replay_repeats_what_was_done_in_place(blobs):
+    class Skip(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second = nn.Linear(6, 6), nn.Sequential(nn.ReLU(inplace=True), nn.Linear(6, 6))
+
+        def forward(self, inputs):
+            inputs = self.first(inputs)
+            return self.second(inputs) + inputs
+
+    with torch.inference_mode():
+        method = bl.MCDropout(Skip(), 3, at=["second"], p=1e-9, epochs=1).fit(*blobs)
+        assert bl.PosteriorPredictive(method)(blobs[0]).std().max() < 1e-6
+
+
+def test_the_head_learns_from_features_that_dropout_has_moved():
+    class Energy(nn.Module):
+        def forward(self, inputs):
+            return inputs.square().mean(1, keepdim=True)
+
+    y = torch.arange(120) % 2
+    x, network = (1 + 0.3 * y[:, None]) + 0.05 * torch.randn(120, 400), nn.Sequential(nn.ReLU(), Energy())
+    fits = (bl.MCDropout(network, 10, at="relu", p=0.5, train_p=rate).fit(x, y) for rate in (None, 0.0))
+    default, clean = (bl.evaluate(bl.PosteriorPredictive(fit)(x), y)["accuracy"] for fit in fits)
+    assert (default, clean) == (1, 0.5)
+
+
+def test_features_far_from_zero_warn(blobs):
+    with pytest.warns(bl.ResultWarning, match="Centre them"):
+        bl.MCDropout(epochs=1).fit(blobs[0] + 100, blobs[1])

@@ -26,7 +26,8 @@ def test_no_spread_gives_infinity_and_a_tie_zero():
 
 def test_one_member_is_ranked_by_confidence():
     curve = bl.sigma_curve(bl.MemberStack.from_probs([[0.6, 0.4], [0.9, 0.1]]), [1, 0])
-    assert curve.accuracy.tolist() == [1, 0.5]
+    rounded = bl.MemberStack.from_probs([[[0.6, 0.4], [0.9, 0.1]], [[0.6, 0.4], [0.9000001, 0.0999999]]])
+    assert curve.accuracy.tolist() == bl.sigma_curve(rounded, [1, 0]).accuracy.tolist() == [1, 0.5]
 
 
 @pytest.mark.parametrize("k", [0, 0.3, 1, 2.5])

@@ -1,0 +1,69 @@
+"""A faster copy of a frozen network on the CPU, with the same features to within rounding."""
+
+import copy
+import itertools
+from functools import partial
+
+import torch
+from torch import nn
+from torch.nn.utils import fuse_conv_bn_eval
+
+from bayes_llcm._matmul import linear
+from bayes_llcm.backbones.base import Backbone
+from bayes_llcm.backbones.networks import channels_last
+
+
+def twin(backbone: Backbone, own_convolutions: bool = False) -> Backbone:
+    """New modules around the same weights: free to alter, at no cost in memory."""
+    tensors = itertools.chain(backbone.parameters(), backbone.buffers())
+    shared = {id(tensor): tensor for tensor in tensors if not (own_convolutions and tensor.ndim >= 4)}
+    return copy.deepcopy(backbone, shared)
+
+
+@torch.no_grad()
+def accelerated(backbone: Backbone, probe: torch.Tensor) -> Backbone:
+    """Batch norm folded in, channels last, and the fastest matrix product; if `probe` then gives the same.
+
+    Only for the networks that we load: a user's own may count on running as written.
+    """
+    hooked = any(layer._forward_hooks or layer._forward_pre_hooks for layer in backbone.modules())
+    if not backbone._pretrained or hooked or not probe.is_cpu:
+        return backbone
+    fast = twin(backbone, own_convolutions=True).eval()
+    expected, pairs = _trace(fast, probe)
+    for convolution, norm in pairs:
+        fused = fuse_conv_bn_eval(fast.get_submodule(convolution), fast.get_submodule(norm))  # type: ignore[type-var]
+        fast.set_submodule(convolution, fused)
+        fast.set_submodule(norm, nn.Identity())
+    for layer in fast.modules():
+        if type(layer) is nn.Linear:
+            layer.forward = partial(linear, weight=layer.weight, bias=layer.bias)  # type: ignore[method-assign]
+    try:
+        channels_last(fast)
+        same = (fast(probe.clone()) - expected).norm() <= 1e-4 * expected.norm()
+    except (RuntimeError, ValueError):
+        same = False
+    return fast if same else backbone
+
+
+def _trace(network: Backbone, probe: torch.Tensor) -> tuple[torch.Tensor, list[tuple[str, str]]]:
+    """Its features, and each convolution whose output goes straight into a batch norm."""
+    calls: list[tuple[str, nn.Module, torch.Tensor, torch.Tensor]] = []
+    handles = [
+        layer.register_forward_hook(
+            lambda layer, inputs, output, name=name: calls.append((name, layer, inputs[0], output))
+        )
+        for name, layer in network.named_modules()
+        if type(layer) in (nn.Conv2d, nn.BatchNorm2d)
+    ]
+    features = network(probe.clone())
+    for handle in handles:
+        handle.remove()
+    names = [name for name, *_ in calls]
+    pairs = [
+        (first, second)
+        for (first, convolution, _, output), (second, norm, inputs, _) in itertools.pairwise(calls)
+        if isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d) and inputs is output
+        if norm.track_running_stats and names.count(first) == names.count(second) == 1
+    ]
+    return features, pairs

@@ -1,0 +1,88 @@
+"""The anchored committee as a scikit-learn classifier."""
+
+import copy
+import numbers
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from bayes_llcm._labels import as_classes
+from bayes_llcm.errors import InputError
+from bayes_llcm.methods.anchored import AnchoredLLCM
+from bayes_llcm.methods.loss import ClassWeights
+from bayes_llcm.methods.members import LastLayerMembers
+from bayes_llcm.stack import MemberStack, concatenate
+
+_ROWS_AT_ONCE = 1024
+
+
+class LLCMClassifier(ClassifierMixin, BaseEstimator):
+    """`AnchoredLLCM` over features, for pipelines and searches. `predict_stack` gives every member's prediction.
+
+    After `fit`, `committee_` is the fitted method, and `prior_scale_` the scale that it used.
+    """
+
+    def __init__(
+        self,
+        members: int = 100,
+        *,
+        prior_scale: float | None = None,
+        class_weight: ClassWeights = None,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.members = members
+        self.prior_scale = prior_scale
+        self.class_weight = class_weight
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        X, y = validate_data(self, X, y, dtype=[np.float32, np.float64])
+        check_classification_targets(y)
+        self.classes_, columns = np.unique(y, return_inverse=True)
+        seed = self.random_state
+        if not isinstance(seed, numbers.Integral):
+            seed = check_random_state(seed).randint(2**31)
+        weights = self.class_weight
+        if isinstance(weights, Mapping):
+            column_of = {label: column for column, label in enumerate(self.classes_.tolist())}
+            # As in scikit-learn, a fold may lack a weighted class so long as every class in it has a weight.
+            if (unknown := [label for label in weights if label not in column_of]) and column_of.keys() - weights:
+                raise InputError(f"class_weight names {unknown[0]!r}, which is not a class. Use the labels of y.")
+            weights = {column_of[label]: weight for label, weight in weights.items() if label in column_of}
+        if len(self.classes_) == 1:
+            raise InputError(f"y has one class only ({y.tolist()[0]!r}). Pass items of at least two classes.")
+        committee = AnchoredLLCM(
+            None, self.members, prior_scale=self.prior_scale, class_weights=weights, seed=int(seed)
+        )
+        self.committee_ = committee.fit(X, columns)
+        self.committee_._fit = replace(committee._fitted, classes=as_classes(self.classes_))
+        self.prior_scale_ = committee.fitted_prior_scale
+        return self
+
+    def predict_stack(self, X: Any) -> MemberStack:
+        return concatenate(list(self._stacks(X)))
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return torch.cat([stack.mean() for stack in self._stacks(X)]).numpy()
+
+    def predict(self, X: Any) -> np.ndarray:
+        columns = self.predict_proba(X).argmax(1)
+        return self.classes_[columns]
+
+    def _stacks(self, X: Any) -> Iterator[MemberStack]:
+        """In float64, since scikit-learn expects an item's result not to depend on its batch to 1e-7."""
+        check_is_fitted(self, "committee_")
+        X = validate_data(self, X, dtype=[np.float64, np.float32], reset=False)
+        members = self.committee_._fitted.members
+        assert isinstance(members, LastLayerMembers)
+        heads = copy.deepcopy(members.heads).double().requires_grad_(False)
+        for start in range(0, len(X), _ROWS_AT_ONCE):
+            features = torch.from_numpy(np.array(X[start : start + _ROWS_AT_ONCE], dtype=np.float64))
+            yield MemberStack.from_logits(heads(features), self.committee_.classes)

@@ -1,0 +1,96 @@
+"""The regression's most probable weights, under a prior whose scale is chosen on held-out items."""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from torch.nn import functional as F
+
+from bayes_llcm._matmul import linear
+from bayes_llcm._progress import progress_bar
+from bayes_llcm.methods.examples import FeatureData, Labelled
+from bayes_llcm.methods.regression import ITEMS_AT_ONCE, Basis, Regression, principal_axes
+
+_PRIOR_SCALES = [2 ** (step / 2) for step in range(-2, 15)]
+_SCALE_WITHOUT_DATA = 4.0
+_SMALLEST_GAIN = 1e-3
+_ROUGHLY = 0.03  # A tolerance that is enough to compare priors, or to start a sampler.
+
+
+@dataclass(frozen=True)
+class Mode:
+    basis: Basis
+    regression: Regression
+    weights: torch.Tensor  # (1, classes, directions)
+
+    @classmethod
+    def of(
+        cls,
+        data: FeatureData,
+        prior_scale: float | None,
+        seed: int,
+        progress: bool,
+        class_weights: torch.Tensor | None = None,
+    ) -> "Mode":
+        """Roughly at the mode: `exact` finishes the descent."""
+        class_weights = torch.ones(data.classes) if class_weights is None else class_weights
+        basis = Basis.of(data.train.features)
+        items = basis.project(data.train)
+        regression = Regression(items, data.classes, prior_scale or _SCALE_WITHOUT_DATA, class_weights[items.targets])
+        start = None
+        if prior_scale is None and (trials := _trials(data, basis, regression, seed)):
+            prior_scale, start = _best_prior_scale(trials, class_weights, progress)
+            regression = replace(regression, prior_scale=prior_scale)
+        return cls(basis, regression, regression.most_probable(start, _ROUGHLY))
+
+    def exact(self) -> "Mode":
+        return replace(self, weights=self.regression.most_probable(self.weights))
+
+    def aligned(self) -> "Mode":
+        basis, weights = align(self.basis, self.regression, self.weights)
+        return Mode(basis, self.regression, weights)
+
+
+def align(basis: Basis, regression: Regression, weights: torch.Tensor) -> tuple[Basis, torch.Tensor]:
+    """Turns to axes that count each item by its uncertainty, along which `Curvature` is tighter.
+
+    The regression's features are turned in place, since they may fill much of the memory.
+    """
+    uncertainty = (1 - regression.mean_probs(weights).square().sum(0)).clamp_min(0) * regression.importance
+    chunks = regression.items.features.split(ITEMS_AT_ONCE)
+    roots = uncertainty.sqrt()[:, None].split(ITEMS_AT_ONCE)
+    turn = principal_axes(chunk * root for chunk, root in zip(chunks, roots, strict=True)).T.contiguous()
+    for chunk in chunks:
+        chunk.copy_(linear(chunk, turn))
+    return replace(basis, axes=linear(basis.axes, turn)), linear(weights, turn)
+
+
+def _trials(data: FeatureData, basis: Basis, whole: Regression, seed: int) -> list[tuple[Regression, Labelled]]:
+    """Regressions to fit, each with the items that judge it. A held-out item has an importance of 0."""
+    if data.validation is not None:
+        return [(whole, basis.project(data.validation))]
+    folds = map(torch.from_numpy, data.folds(seed))
+    return [(replace(whole, importance=whole.importance * ~held), whole.items[held]) for held in folds]
+
+
+def _best_prior_scale(
+    trials: list[tuple[Regression, Labelled]], class_weights: torch.Tensor, progress: bool
+) -> tuple[float, torch.Tensor | None]:
+    """Widens the prior while the held-out NLL of the most probable weights falls."""
+    starts: list[torch.Tensor | None] = [None] * len(trials)
+    lowest, best, last_gain = math.inf, (_SCALE_WITHOUT_DATA, starts[0]), 0.0
+    targets = torch.cat([held_out.targets for _, held_out in trials])
+    with progress_bar("Prior", len(_PRIOR_SCALES), "scales", progress) as bar:
+        for scale in _PRIOR_SCALES:
+            logits = []
+            for trial, (regression, held_out) in enumerate(trials):
+                starts[trial] = weights = replace(regression, prior_scale=scale).most_probable(starts[trial], _ROUGHLY)
+                logits.append(held_out.features @ weights[0].T)
+            nll = float(F.cross_entropy(torch.cat(logits), targets, class_weights))
+            gain = lowest - nll
+            # Small gains that still grow mean a prior too narrow for weak features, not a plateau.
+            if not gain > 0 or gain < min(_SMALLEST_GAIN, last_gain):
+                break
+            lowest, best, last_gain = nll, (scale, starts[0]), gain if math.isfinite(gain) else 0.0
+            bar.update()
+    return best

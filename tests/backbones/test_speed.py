@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+from torchvision.models.resnet import BasicBlock
+
+import bayes_llcm as bl
+from bayes_llcm._matmul import linear
+from bayes_llcm.backbones.speed import accelerated
+
+
+def as_if_loaded(network):
+    for layer in network.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.running_mean.normal_()
+            layer.running_var.uniform_(0.5, 2)
+    backbone = bl.Backbone(network).eval()
+    backbone._pretrained = True
+    return backbone
+
+
+def test_the_fast_copy_gives_the_same_features_and_leaves_the_original():
+    backbone = as_if_loaded(nn.Sequential(BasicBlock(8, 8), nn.Flatten(), nn.Linear(2048, 300)))
+    x, before = (
+        torch.randn(16, 8, 16, 16),
+        {name: (each.clone(), each.stride()) for name, each in backbone.state_dict().items()},
+    )
+    assert not any(isinstance(layer, nn.BatchNorm2d) for layer in accelerated(backbone, x[:1]).modules())
+    torch.testing.assert_close(bl.extract_features(backbone, x), backbone(x), atol=1e-4, rtol=1e-4)
+    for name, each in backbone.state_dict().items():
+        assert torch.equal(each, before[name][0])
+        assert each.stride() == before[name][1]
+
+
+def test_a_convolution_whose_output_is_also_used_raw_is_not_folded():
+    class Skip(nn.Sequential):
+        def forward(self, inputs):
+            raw = self[0](inputs)
+            return self[1](raw) + raw
+
+    backbone, x = as_if_loaded(Skip(nn.Conv2d(3, 3, 1), nn.BatchNorm2d(3))), torch.randn(16, 3, 4, 4)
+    torch.testing.assert_close(bl.extract_features(backbone, x), backbone(x))
+
+
+@pytest.mark.parametrize("layout", [lambda values: values, lambda values: values.mT.contiguous().mT])
+def test_the_fast_product_is_the_product(layout):
+    inputs, weight, bias = torch.randn(7, 90, 200), torch.randn(150, 200), torch.randn(150)
+    expected = (inputs.double() @ weight.double().T + bias).float()
+    torch.testing.assert_close(linear(layout(inputs), layout(weight), bias), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_fast_is_opt_in_and_cached_apart(tiny_hub_model, tmp_path, cache):
+    pixels = np.random.default_rng(0).integers(0, 256, (20, 20, 3), dtype=np.uint8)
+    Image.fromarray(pixels).resize((400, 400)).save(tmp_path / "large.jpg")
+    fast, plain = (
+        bl.extract_features(bl.load_backbone(tiny_hub_model, fast=on), [tmp_path / "large.jpg"]) for on in (True, False)
+    )
+    assert torch.equal(
+        plain, bl.extract_features(bl.load_backbone(tiny_hub_model, cache=False), [tmp_path / "large.jpg"])
+    )
+    assert not torch.equal(fast, plain)
+    assert torch.cosine_similarity(fast, plain) > 0.99
+    assert bl.ImageFile(tmp_path / "large.jpg").decode(least_side=100).size == (100, 100)
+
+
+def test_a_batch_that_does_not_fit_is_halved():
+    class Small(nn.Module):
+        def forward(self, inputs):
+            if len(inputs) > 3:
+                raise torch.OutOfMemoryError("CUDA out of memory.")
+            return 2 * inputs
+
+    x = torch.randn(13, 2)
+    assert torch.equal(bl.extract_features(Small(), x), 2 * x)

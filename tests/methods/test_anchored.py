@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+import torch
+
+import bayes_llcm as bl
+
+pytestmark = pytest.mark.filterwarnings("error::bayes_llcm.ResultWarning")
+
+
+def predicted(method, x):
+    return bl.PosteriorPredictive(method)(x)
+
+
+def assert_alike(ours, theirs, gap=0.02):
+    assert (ours.mean() - theirs.mean()).abs().mean() < gap
+    assert ours.std().mean() / theirs.std().mean() == pytest.approx(1, abs=0.08)
+
+
+def test_agrees_with_nuts_where_features_outnumber_items():
+    y = torch.arange(90) % 3
+    x = torch.randn(3, 40)[y] * 0.4 + torch.randn(90, 40)
+    nuts = bl.LastLayerBNN(members=500, prior_scale=4, inference="nuts", chains=1, warmup=60, draws=500)
+    committee = bl.AnchoredLLCM(members=500, prior_scale=4)
+    assert_alike(*(predicted(method.fit(x[:30], y[:30]), x[30:]) for method in (committee, nuts)))
+
+
+def test_agrees_with_importance_sampling_on_separable_data():
+    """The posterior is a cone, far from Gaussian and far from its mode."""
+    y = torch.arange(30) % 2
+    x = torch.randn(30, 2) + 6 * y[:, None]
+    scaled = torch.cat([(x - x.mean(0)) / (x - x.mean(0)).norm(dim=1).mean(), torch.ones(30, 1)], dim=1)
+    odds = (16 * 2**0.5 * torch.randn(100_000, 3)) @ scaled.T
+    odds = odds[torch.multinomial(torch.sigmoid(odds * (2 * y - 1)).prod(1), 5000, replacement=True)]
+    ours = predicted(bl.AnchoredLLCM(members=1000, prior_scale=16).fit(x, y), x).logits.diff(dim=2)[..., 0]
+    assert ((ours.mean(0) - odds.mean(0)) / odds.std(0)).abs().max() < 0.25
+    assert (ours.std(0) / odds.std(0)).numpy() == pytest.approx(1, abs=0.15)
+
+
+def test_a_converged_committee_stops_changing(blobs):
+    committee, patient = (bl.AnchoredLLCM(max_steps=steps).fit(*blobs) for steps in (200, 20_000))
+    before = predicted(committee, blobs[0]).logits
+    assert torch.equal(predicted(patient, blobs[0]).logits, before)
+    assert torch.equal(predicted(committee.refit(*blobs), blobs[0]).logits, before)
+
+
+def test_too_few_steps_warn_and_a_refit_goes_on(blobs):
+    with pytest.warns(bl.ResultWarning, match="not converged"):
+        committee = bl.AnchoredLLCM(members=500, max_steps=2).fit(*blobs)
+    committee.max_steps = 500
+    assert_alike(
+        *(predicted(each, blobs[0]) for each in (committee.refit(*blobs), bl.AnchoredLLCM(members=500).fit(*blobs)))
+    )
+
+
+def test_a_class_weight_of_two_counts_its_items_twice(blobs):
+    # Mirrored classes, so that repeating one moves neither the features' centre nor much their scale.
+    half = blobs[0][:, :3] - 2
+    x, y = torch.cat([half, -half]), np.tile(blobs[1], 2)
+    rows = np.r_[np.arange(300), np.flatnonzero(y == "sand")]
+    weighted = bl.AnchoredLLCM(members=1000, prior_scale=2, class_weights={"sand": 2}).fit(x, y)
+    repeated = bl.AnchoredLLCM(members=1000, prior_scale=2, seed=1).fit(x[rows], y[rows])
+    assert predicted(weighted, x).mean()[:, 2].mean() == pytest.approx(0.5, abs=0.02)
+    assert_alike(predicted(weighted, x), predicted(repeated, x), 0.005)
+
+
+def test_many_refits_end_where_one_fit_does_in_fewer_steps_each(blobs):
+    x, y = blobs
+    committee = bl.AnchoredLLCM(members=1000, prior_scale=2).fit(x[:90], y[:90])
+    for items in range(96, 151, 6):
+        committee.refit(x[:items], y[:items])
+    fresh = bl.AnchoredLLCM(members=1000, prior_scale=2).fit(x, y)
+    assert_alike(predicted(committee, x), predicted(fresh, x), 0.01)
+    assert committee.fitted_steps < fresh.fitted_steps
+
+
+def test_a_refit_keeps_its_columns_and_learns_a_new_class(blobs):
+    x, y = blobs
+    known = y != "coral"
+    committee = bl.AnchoredLLCM().fit(x[known], y[known], classes=["sand", "rock"]).refit(x, y)
+    assert committee.classes == ("sand", "rock", "coral")
+    assert bl.evaluate(predicted(committee, x[~known]), y[~known])["accuracy"] > 0.6
+
+
+def test_a_refit_needs_a_fit_with_the_same_features(blobs):
+    with pytest.raises(bl.InputError, match="not fitted"):
+        bl.AnchoredLLCM().refit(*blobs)
+    with pytest.raises(bl.InputError, match="4 features"):
+        bl.AnchoredLLCM().fit(*blobs).refit(blobs[0][:, :4], blobs[1])
