@@ -1,6 +1,7 @@
 """The matrix product where most of the time goes."""
 
 from functools import cache
+from typing import Any
 
 import torch
 from torch.nn import functional as F
@@ -9,7 +10,7 @@ _WORTHWHILE = 1 << 22  # Multiplications. Below this, oneDNN's set-up costs more
 
 
 def linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
-    """`F.linear`, through oneDNN where no gradient is needed. On AMD CPUs it has twice the speed of torch's MKL."""
+    """`F.linear`, through oneDNN where that is possible. On AMD CPUs it has twice the speed of torch's MKL."""
     tensors = (inputs, weight) if bias is None else (inputs, weight, bias)
     if (
         inputs.numel() * len(weight) >= _WORTHWHILE
@@ -17,13 +18,27 @@ def linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None
         and weight.ndim == 2
         and inputs.shape[-1] == weight.shape[1]
         and all(each.is_cpu and each.dtype == torch.float32 for each in tensors)
-        and not (torch.is_grad_enabled() and any(each.requires_grad for each in tensors))
         and not torch.is_autocast_enabled("cpu")
         and torch.backends.mkldnn.enabled
         and _has_onednn()
     ):
-        return _onednn(inputs, weight, bias)
+        if not (torch.is_grad_enabled() and any(each.requires_grad for each in tensors)):
+            return _onednn(inputs, weight, bias)
+        if inputs.ndim == 2 and bias is None:
+            return _Product.apply(inputs, weight)
     return F.linear(inputs, weight, bias)
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, inputs: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+        context.save_for_backward(inputs, weight)
+        return _onednn(inputs, weight, None)
+
+    @staticmethod
+    def backward(context: Any, *slopes: torch.Tensor) -> tuple[torch.Tensor | None, torch.Tensor | None]:
+        (inputs, weight), (slope,), needed = context.saved_tensors, slopes, context.needs_input_grad
+        return linear(slope, weight.T) if needed[0] else None, linear(slope.T, inputs.T) if needed[1] else None
 
 
 def _onednn(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:

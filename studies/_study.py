@@ -1,6 +1,8 @@
 """What every study shares: its flags, and its JSON, tables and figures on disk."""
 
 import argparse
+import contextlib
+import hashlib
 import importlib.metadata
 import io
 import json
@@ -9,7 +11,7 @@ import os
 import platform
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, is_dataclass
 from pathlib import Path
 from typing import Any
@@ -52,6 +54,22 @@ class Study:
 
     def path(self, ending: str) -> Path:
         return self.flags.out / ("-".join(filter(None, (self.name, self.variant, self.flags.budget))) + ending)
+
+    def remembered(
+        self, name: str, settings: object, data: Iterable[tuple[Any, Any]], work: Callable[[], Result]
+    ) -> Result:
+        """The result of `work`, from the disk if it has been done with these settings and (inputs, labels)."""
+        identity = hashlib.sha256(repr((self.flags.seed, settings, bl.__version__)).encode())
+        for inputs, labels in data:
+            identity.update(inputs.contiguous().numpy().data)
+            identity.update(repr(list(labels)).encode())
+        path = self.flags.out / "networks" / f"{name}-{identity.hexdigest()[:24]}.json"
+        with contextlib.suppress(OSError, ValueError):
+            return json.loads(path.read_text())
+        result = _plain(work())
+        path.parent.mkdir(exist_ok=True)
+        write_json(path, result)
+        return result
 
     def figure(self, name: str, figure: Figure) -> None:
         content = io.BytesIO()

@@ -1,8 +1,7 @@
 """Both averages of each method, before and after temperature. The two studies share these on disk."""
 
-import hashlib
-import json
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import _study
@@ -23,19 +22,16 @@ def scores(study: _study.Study, budget: _tassi.Budget) -> dict[str, dict[str, An
         foreign = bl.load_standard_set("cifar100", "test", study.flags.out_of_domain).images
     except bl.InputError as error:
         raise bl.InputError(f"{error} For these out-of-domain images the flag is --out-of-domain.") from error
-    identity = hashlib.sha256(repr((study.flags.dataset, study.flags.seed, budget, bl.__version__)).encode())
-    for images, labels in (data.train, data.validation, data.test, (foreign, np.array([]))):
-        identity.update(images.contiguous().numpy().data)
-        identity.update(repr(labels.tolist()).encode())
-    results = {}
-    for regularisation in _tassi.REGULARISATIONS:
-        path = study.flags.out / "networks" / f"scores-{regularisation}-{identity.hexdigest()[:24]}.json"
-        try:
-            results[regularisation] = json.loads(path.read_text())
-        except (OSError, ValueError):
-            _study.write_json(path, _score_methods(study, data, budget, regularisation, foreign))
-            results[regularisation] = json.loads(path.read_text())
-    return results
+    parts = (data.train, data.validation, data.test, (foreign, ()))
+    return {
+        how: study.remembered(
+            f"scores-{how}",
+            settings_of(study, budget),
+            parts,
+            partial(_score_methods, study, data, budget, how, foreign),
+        )
+        for how in _tassi.REGULARISATIONS
+    }
 
 
 def _score_methods(

@@ -44,7 +44,7 @@ class AnchoredLLCM(PriorMethod):
 
     _: KW_ONLY
     class_weights: ClassWeights = None
-    max_steps: int = 2000
+    max_steps: int = 5000
     fitted_steps: int | None = field(default=None, init=False, repr=False)
 
     def refit(self, x: Any, y: Any = None, *, groups: Any = None, validation: Any = None) -> Self:

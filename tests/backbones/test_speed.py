@@ -50,6 +50,14 @@ def test_the_fast_product_is_the_product(layout):
     torch.testing.assert_close(linear(layout(inputs), layout(weight), bias), expected, atol=1e-4, rtol=1e-4)
 
 
+def test_the_fast_products_gradients_are_the_products():
+    inputs, weight = torch.randn(300, 200, requires_grad=True), torch.randn(150, 200, requires_grad=True)
+    ours, plain = (
+        torch.autograd.grad(each.sin().sum(), (inputs, weight)) for each in (linear(inputs, weight), inputs @ weight.T)
+    )
+    torch.testing.assert_close(ours, plain, atol=1e-3, rtol=1e-4)
+
+
 def test_fast_is_opt_in_and_cached_apart(tiny_hub_model, tmp_path, cache):
     pixels = np.random.default_rng(0).integers(0, 256, (20, 20, 3), dtype=np.uint8)
     Image.fromarray(pixels).resize((400, 400)).save(tmp_path / "large.jpg")

@@ -2,6 +2,7 @@ import json
 import runpy
 import sys
 
+import _peers
 import pytest
 import update_docs
 from _tables import verdict
@@ -66,6 +67,37 @@ def test_the_tassi_studies_share_their_networks(smoke, idx_folder, class_folders
             )
     forbid_training(monkeypatch)
     assert smoke("what_temperature_changes", *flags)["scores"] == scores
+
+
+@pytest.mark.parametrize("dataset", ["images", "mnist"])
+def test_fidelity(smoke, dataset, idx_folder, class_folders, tiny_hub_model, tmp_path):
+    data = idx_folder if dataset == "mnist" else class_folders(tmp_path / "data", ["a", "b", "c"])
+    record = smoke("fidelity", "--dataset", dataset, "--data", data, "--backbone", tiny_hub_model)
+    methods = record["cases"][0]["methods"]
+    assert (
+        methods["Single head"]["spread_ratio"]
+        == 0
+        < methods["LLCM"]["spread_ratio"]
+        < methods["Anchored LLCM"]["spread_ratio"]
+    )
+    assert record["unseen"]["methods"]["Single head"]["confidence"]["minus_single_head"]["value"] == 0
+
+
+def test_the_benchmarks_that_need_no_peer(smoke, class_folders, tiny_hub_model, tmp_path):
+    jobs = ["members", "step", "nuts", "refit", "features", "help", "backbones", "scaling"]
+    flags = ["--backbone", tiny_hub_model, "--small-backbone", tiny_hub_model, "--jobs", *jobs]
+    record = smoke("benchmark", "--data", class_folders(tmp_path / "data"), *flags)
+    assert len(record["races"]) == 6
+    assert [each["fast"] for each in record["backbones"]] == [False, True]
+    assert list(record["scaling"]) == ["100"]
+
+
+def test_the_benchmarks_against_the_peers(smoke, class_folders, tiny_hub_model, benthicnet_checkpoint, tmp_path):
+    for module in _peers.PACKAGES.values():
+        pytest.importorskip(module, reason='It needs the "peers" extra.')
+    flags = ["--backbone", tiny_hub_model, "--small-backbone", benthicnet_checkpoint, "--jobs", "peers", "dropout"]
+    record = smoke("benchmark", "--data", class_folders(tmp_path / "data"), *flags)
+    assert (len(record["races"]), len(record["quality"])) == (6, 5)
 
 
 def test_posterior_inspection(smoke):

@@ -1,0 +1,142 @@
+"""Benchmarks of the last layer, on features."""
+
+import copy
+import json
+import subprocess
+import sys
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import _measure
+import _peers
+import arviz as az
+import numpy as np
+import torch
+import xarray
+from _benchmark_setup import Setup, comparison
+from torch import nn
+from torch.nn import functional as F
+
+import bayes_llcm as bl
+
+
+def training_step(setup: Setup) -> dict[str, Any]:
+    """Whole fits, so that ours pays for its checks and its set-up too."""
+    x, y, batch = torch.randn(setup.budget.step_items, 2048), torch.arange(setup.budget.step_items) % 5, 128
+
+    def listed() -> None:
+        layers = nn.ModuleList(nn.Linear(2048, 5) for _ in range(100))
+        optimizer = torch.optim.Adam(layers.parameters())
+        for _ in range(5):
+            for rows in torch.randperm(len(y)).split(batch):
+                features, targets = x[rows], y[rows]
+                optimizer.zero_grad()
+                torch.stack([F.cross_entropy(layer(features), targets) for layer in layers]).mean().backward()
+                optimizer.step()
+
+    measured = setup.race({"ours": partial(bl.LLCM(epochs=5, batch_size=batch).fit, x, y), "list": listed})
+    job = "Train 100 heads; 2,048 features, 5 classes"
+    return {"races": [comparison(job, measured["ours"], "A list of 100 linear layers", measured["list"], 6)]}
+
+
+def against_nuts(setup: Setup) -> dict[str, Any]:
+    train, validation, test = setup.features
+    draws, warmup = setup.budget.nuts_draws, setup.budget.nuts_warmup
+    chain = bl.LastLayerBNN(members=draws, inference="nuts", chains=1, warmup=warmup, draws=draws)
+    fits = {"ours": bl.AnchoredLLCM(), "nuts": chain}
+    measured = setup.race({name: partial(each.fit, *train, validation=validation) for name, each in fits.items()})
+    stack = bl.PosteriorPredictive(chain)(test[0])
+    top = stack.probs[:, torch.arange(len(stack)), stack.mean().argmax(1)]
+    effective = float(np.nanmedian(az.ess(xarray.Dataset({"p": (("chain", "draw", "item"), top[None].numpy())}))["p"]))
+    # Had it stopped at 100 effective draws.
+    seconds = measured["nuts"].seconds * (warmup + draws * 100 / effective) / (warmup + draws)
+    nuts = _measure.Measured(seconds, measured["nuts"].extra_mib, None)
+    return {
+        "races": [comparison("Fit `AnchoredLLCM`", measured["ours"], "Pyro's NUTS, to 100 effective draws", nuts, 10)]
+    }
+
+
+def refit(setup: Setup) -> dict[str, Any]:
+    (x, y), validation, _ = setup.features
+    old = np.ones(len(y), dtype=bool)
+    old[np.setdiff1d(np.arange(0, len(y), 25), np.unique(y, return_index=True)[1])] = False
+    committee = bl.AnchoredLLCM().fit(x[old], y[old], validation=validation)
+    works: dict[str, Callable[[], Any]] = {
+        "refit": lambda: copy.copy(committee).refit(x, y, validation=validation),
+        "fit": partial(bl.AnchoredLLCM().fit, x, y, validation=validation),
+    }
+    measured = setup.race(works)
+    return {
+        "races": [comparison("Refit it with 4% more labels", measured["refit"], "A new fit", measured["fit"], None)]
+    }
+
+
+def against_peers(setup: Setup) -> dict[str, Any]:
+    train, validation, test = setup.features
+    task = _peers.Task(train, validation, setup.budget.peer_epochs)
+
+    def ours(method: Any) -> Callable[[torch.Tensor], torch.Tensor]:
+        predictive = bl.PosteriorPredictive(method.fit(*train, validation=validation))
+        return lambda features: predictive(features).mean()
+
+    def whole_job(fit: Callable[[], Any]) -> Any:
+        torch.manual_seed(setup.seed)
+        fitted = fit()
+        (fitted["default"] if isinstance(fitted, dict) else fitted)(test[0])
+        return fitted
+
+    fits: dict[str, Callable[[], Any]] = {
+        "Anchored LLCM": lambda: ours(bl.AnchoredLLCM(seed=setup.seed)),
+        "Single head": lambda: ours(bl.SingleHead()),
+        "laplace-torch": partial(_peers.laplace, task),
+        "vbll": partial(_peers.vbll, task),
+    }
+    jobs = setup.race({name: partial(whole_job, fit) for name, fit in fits.items()})
+    predictors = {name: job.result for name, job in jobs.items()}
+    laplace = predictors.pop("laplace-torch")
+    predictors |= {"laplace-torch": laplace["default"], "laplace-torch, sampled": laplace["sampled"]}
+    timed = setup.race({name: partial(predict, test[0]) for name, predict in predictors.items() if name != "vbll"})
+    whole, predicting, anchored = "Fit it and predict the test split", "Features to predictions", "Anchored LLCM"
+    races = [
+        comparison(whole, jobs[anchored], "laplace-torch's whole job", jobs["laplace-torch"], 1),
+        comparison(whole, jobs[anchored], "vbll's whole job", jobs["vbll"], None),
+        comparison(predicting, timed[anchored], "laplace-torch's default predictive", timed["laplace-torch"], 100),
+        comparison(
+            predicting, timed[anchored], "laplace-torch's sampled predictive", timed["laplace-torch, sampled"], 1.5
+        ),
+    ]
+    quality: dict[str, dict[str, Any]] = {}
+    stacks = {}
+    for name, predict in predictors.items():
+        held_out, raw = (bl.MemberStack.from_probs(predict(features)) for features, _ in (validation, test))
+        stacks[name] = {"raw": raw, "tempered": raw.using(temperature=bl.fit_temperature(held_out, validation[1]))}
+        quality[name] = {"accuracy": bl.evaluate(raw, test[1])["accuracy"]}
+        for stage, stack in stacks[name].items():
+            gap = bl.bootstrap(stacks[anchored][stage], test[1], minus=stack, metrics=["nll"])["nll"]
+            quality[name][stage] = {"nll": bl.evaluate(stack, test[1])["nll"], "anchored_minus": gap}
+    return {"races": races, "quality": quality}
+
+
+def scaling(setup: Setup) -> dict[str, Any]:
+    """Each size in a process of its own, whose whole peak is reported."""
+    runs = {}
+    for items in setup.budget.scaling_items:
+        done = subprocess.run([sys.executable, __file__, str(items)], stdout=subprocess.PIPE, check=True)
+        runs[items] = json.loads(done.stdout)
+    return {"scaling": runs}
+
+
+def _fit_at_scale(items: int) -> None:
+    warnings.simplefilter("ignore", bl.ResultWarning)  # Three steps do not converge.
+    torch.manual_seed(0)
+    y, centres = torch.arange(items) % 25, 0.07 * torch.randn(25, 2048)
+    x = torch.randn(items, 2048)
+    x.view(-1, 25, 2048).add_(centres)
+    measured = _measure.once(partial(bl.AnchoredLLCM(prior_scale=4, max_steps=3).fit, x, y))
+    print(json.dumps({"seconds": measured.seconds, "peak_mib": _measure.resident_mib("VmHWM")}))
+
+
+if __name__ == "__main__":
+    _fit_at_scale(int(sys.argv[1]))

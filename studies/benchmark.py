@@ -1,0 +1,131 @@
+"""Our speed and memory beside the peers', in one run on the CPU. Run it on an idle machine."""
+
+import argparse
+import importlib.metadata
+import importlib.util
+import warnings
+from typing import Any
+
+import _benchmark_heads as heads
+import _benchmark_images as images
+import _peers
+import _study
+from _benchmark_setup import BUDGETS, RESNET, Setup
+from _tables import interval, number, provenance, table
+from matplotlib.figure import Figure
+
+import bayes_llcm as bl
+
+JOBS = {
+    "members": images.members_are_free,
+    "step": heads.training_step,
+    "nuts": heads.against_nuts,
+    "refit": heads.refit,
+    "peers": heads.against_peers,
+    "dropout": images.dropout,
+    "features": images.feature_pass,
+    "help": images.start_up,
+    "backbones": images.backbones,
+    "scaling": heads.scaling,
+}
+
+
+def main(flags: argparse.Namespace) -> None:
+    warnings.simplefilter("ignore", bl.CollapseWarning)
+    flags.device, results = "cpu", dict[str, Any](races=[])
+    if {"peers", "dropout"} & set(flags.jobs):
+        if missing := [name for name, module in _peers.PACKAGES.items() if not importlib.util.find_spec(module)]:
+            raise bl.InputError(
+                f'{", ".join(missing)} not installed. Run pip install ".[peers]", or choose other --jobs.'
+            )
+        results["peers"] = {name: importlib.metadata.version(name) for name in _peers.PACKAGES}
+    study, setup = _study.Study("benchmark", flags), Setup(flags, BUDGETS[flags.budget])
+    for job in flags.jobs:
+        _study.say(job)
+        found = JOBS[job](setup)
+        results |= found | {"races": results["races"] + found.get("races", [])}
+    study.figure("ratios", figure_of(results["races"]))
+    study.finish({"seconds_each": setup.budget.seconds_each}, results, tables)
+
+
+def ratio(race: dict[str, Any]) -> float:
+    return race["theirs"]["seconds"] / race["ours"]["seconds"]
+
+
+def figure_of(races: list[dict[str, Any]]) -> Figure:
+    figure = Figure(figsize=(10, 1.5 + 0.45 * len(races)), layout="constrained")
+    axes = figure.add_subplot(xscale="log", xlabel="Their time ÷ ours")
+    axes.plot([ratio(race) for race in races], range(len(races)), "o")
+    axes.set_yticks(range(len(races)), [f"{race['job']}\n{race['beside']}" for race in races], size=8)
+    axes.axvline(1, color="grey")
+    axes.invert_yaxis()
+    return figure
+
+
+def tables(record: _study.Result) -> dict[str, str]:
+    def both(race: dict[str, Any], key: str, form: str) -> str:
+        return " / ".join(number(race[side][key], form) for side in ("ours", "theirs"))
+
+    def target(race: dict[str, Any]) -> str:
+        met = race["target"] is not None and ratio(race) >= race["target"]
+        return "–" if race["target"] is None else f"{race['target']:.3g}: {'met' if met else '**missed**'}"
+
+    races = [
+        [
+            race["job"],
+            race["beside"],
+            both(race, "seconds", ".3g"),
+            both(race, "extra_mib", ".0f"),
+            f"{ratio(race):.3g}",
+            target(race),
+        ]
+        for race in record["races"]
+    ]
+    peers = "".join(f" {name} {version}." for name, version in record.get("peers", {}).items())
+    header = ["Job", "Beside", "Seconds, ours / theirs", "Extra MiB at the peak", "Their time ÷ ours", "Target"]
+    found = {"Settings": provenance(record) + peers, "Speed": table(header, races)}
+    if "quality" in record:
+        rows = [
+            [name, number(each["accuracy"])]
+            + [
+                cell
+                for stage in ("raw", "tempered")
+                for cell in (number(each[stage]["nll"]), interval(each[stage]["anchored_minus"]))
+            ]
+            for name, each in record["quality"].items()
+        ]
+        found["Quality"] = table(
+            ["Method", "Accuracy", "NLL", "Anchored minus it", "NLL after temperature", "Anchored minus it"], rows
+        )
+    if "backbones" in record:
+        rows = [
+            [each["name"] + ", fast" * each["fast"], number(each["accuracy"]), number(each["nll"])]
+            + [number(each[size], ".0f") for size in ("small", "large")]
+            + [each["changed"] if each["fast"] else "–"]
+            for each in record["backbones"]
+        ]
+        header = [
+            "Backbone",
+            "Accuracy",
+            "NLL",
+            "Images a second",
+            "Large images a second",
+            "Labels changed, of the large",
+        ]
+        found["Backbones"] = table(header, rows)
+    if "scaling" in record:
+        rows = [
+            [f"{int(items):,}", number(run["seconds"], ".1f"), number(run["peak_mib"], ".2f", 1 / 1024)]
+            for items, run in record["scaling"].items()
+        ]
+        found["Scaling"] = table(["Items", "Seconds", "Peak of the whole process, GiB"], rows)
+    return found
+
+
+if __name__ == "__main__":
+    parser = _study.parser(__doc__, "Class folders of images.")
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
+    parser.add_argument("--backbone", default="facebook/dinov2-small", help="Its features feed the last layers.")
+    parser.add_argument("--small-backbone", default=RESNET, help="For the jobs that run a backbone many times.")
+    parser.add_argument("--also", nargs="*", default=[], help="More backbones for the table of backbones.")
+    _study.run(main, parser)
