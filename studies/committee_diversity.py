@@ -150,8 +150,19 @@ def claims(record: _study.Result) -> list[tuple[str, str]]:
     rows = record["rows"]
     plain, ones = rows[PLAIN], rows[ONES]
     softened = [rows[name] for name, options in ROWS.items() if options.keys() & {**NORMALISED, **SMOOTHED}.keys()]
-    spreads = {mode: [run["relative_spread"] for run in runs.values()] for mode, runs in record["lengths"].items()}
-    keeps = {mode: verdict([spread[-1] > spread[0] / 2]) for mode, spread in spreads.items()}
+    measures = {"top_spread": "σ", "relative_spread": "relative spread"}
+    raised = [
+        (f"They raise the predictions' {title} too", verdict(row[key] > plain[key] for row in softened))
+        for key, title in measures.items()
+    ]
+    kept = [
+        (
+            f"Members stay apart, {mode}: the longest run keeps half the shortest's {title}",
+            verdict([last[key] > first[key] / 2]),
+        )
+        for mode, (first, *_, last) in ((mode, runs.values()) for mode, runs in record["lengths"].items())
+        for key, title in measures.items()
+    ]
     return [
         (
             "Every row reaches an accuracy of about 0.99 (at least 0.988)",
@@ -163,15 +174,9 @@ def claims(record: _study.Result) -> list[tuple[str, str]]:
             verdict(row["cv_sigma"] >= 5e-4 for row in rows.values() if row is not ones),
         ),
         ("Normalisation and smoothing raise CVσ", verdict(row["cv_sigma"] > plain["cv_sigma"] for row in softened)),
-        (
-            "They raise the predictions' relative spread too",
-            verdict(row["relative_spread"] > plain["relative_spread"] for row in softened),
-        ),
+        *raised,
         ("They worsen calibration (ECE)", verdict(row["minus_plain"]["ece"]["low"] > 0 for row in softened)),
-        *(
-            (f"Members do not converge, {mode}: the longest run keeps half of the shortest's relative spread", kept)
-            for mode, kept in keeps.items()
-        ),
+        *kept,
     ]
 
 

@@ -142,7 +142,9 @@ def unseen_classes(study: _study.Study, budget: Budget, train: Pair, validation:
     """AUROC of known against unseen classes, with a random fifth of the classes left out of training."""
     classes, picker = np.unique(train[1]), np.random.default_rng(study.flags.seed)
     unseen = picker.permutation(classes)[: max(1, len(classes) // 5)]
-    train, validation = ((x[~np.isin(y, unseen)], y[~np.isin(y, unseen)]) for x, y in (train, validation))
+    train, validation = (
+        (x[torch.from_numpy(~np.isin(y, unseen))], y[~np.isin(y, unseen)]) for x, y in (train, validation)
+    )
     _, stacks = fitted_stacks(study, budget, train, validation, test[0], 2)
     known = ~np.isin(test[1], unseen)
     resampled = [

@@ -3,6 +3,7 @@
 import copy
 import itertools
 from functools import partial
+from typing import Any
 
 import torch
 from torch import nn
@@ -32,8 +33,8 @@ def accelerated(backbone: Backbone, probe: torch.Tensor) -> Backbone:
     fast = twin(backbone, own_convolutions=True).eval()
     expected, pairs = _trace(fast, probe)
     for convolution, norm in pairs:
-        fused = fuse_conv_bn_eval(fast.get_submodule(convolution), fast.get_submodule(norm))  # type: ignore[type-var]
-        fast.set_submodule(convolution, fused)
+        layers: list[Any] = [fast.get_submodule(convolution), fast.get_submodule(norm)]
+        fast.set_submodule(convolution, fuse_conv_bn_eval(*layers))
         fast.set_submodule(norm, nn.Identity())
     for layer in fast.modules():
         if type(layer) is nn.Linear:

@@ -62,8 +62,9 @@ def read_benthicnet(table: Path, images: Path) -> LabelledImages:
             f"{table} has no usable row ({cause or 'it is empty'}). Images belong in {images}, as "
             "<dataset>/<site>/<image>.jpg or in <dataset>.tar; name another folder with images= or --images."
         )
-    items, names, classes, splits, groups = zip(*kept, strict=True)
-    return LabelledImages(str(table), list(items), *map(texts, (names, classes, splits)), texts(groups), dict(left_out))
+    items, *columns = zip(*kept, strict=True)
+    names, classes, splits, groups = map(texts, columns)
+    return LabelledImages(str(table), list(items), names, classes, splits, groups, dict(left_out))
 
 
 def _labels(row: dict[str, str], where: str) -> list[str]:
