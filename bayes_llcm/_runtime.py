@@ -76,7 +76,8 @@ def half_precision(device: torch.device, wanted: bool) -> torch.autocast:
     else:
         native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     kind = device.type if native else "cpu"
-    return torch.autocast(kind, dtype=torch.bfloat16, enabled=wanted and native)
+    # Inside another autocast block, cached casts would outlive the weights' updates.
+    return torch.autocast(kind, dtype=torch.bfloat16, enabled=wanted and native, cache_enabled=False)
 
 
 @contextmanager

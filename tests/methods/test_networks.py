@@ -99,3 +99,11 @@ def test_a_weight_that_the_data_never_sees_gets_its_prior(blobs):
 def test_divergence_is_an_error(blobs):
     with pytest.raises(bl.InputError, match="diverged"):
         bl.DeepEnsemble(nn.Linear(6, 6), 1, optimizer="sgd", learning_rate=1e30).fit(*blobs)
+
+
+def test_half_precision_trains_as_full_precision_does(pictures, small_cnn):
+    settings = QUICK | {"optimizer": "sgd", "learning_rate": 0.05}
+    half, full = (
+        logits(bl.DeepEnsemble(small_cnn, 1, half_precision=on, **settings), pictures) for on in (True, False)
+    )
+    assert (half - full).norm() < 0.05 * full.norm()
