@@ -19,12 +19,12 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 
 
 def load(flags: argparse.Namespace, items: int | None) -> tuple[Pair, Pair]:
-    def sample(part: Any) -> Pair:
-        rows = np.sort(np.random.default_rng(flags.seed).permutation(len(part.labels))[:items])
-        return part.images[rows], part.labels[rows]
-
-    train, test = (sample(bl.load_standard_set("mnist", split, flags.data)) for split in ("train", "test"))
-    return train, test
+    train, test = (bl.load_standard_set("mnist", split, flags.data) for split in ("train", "test"))
+    fitted, tested = (
+        np.sort(np.random.default_rng(flags.seed).permutation(len(part.labels))[:items]) for part in (train, test)
+    )
+    tested = _study.of_known_classes(tested, test.labels, train.labels[fitted])
+    return (train.images[fitted], train.labels[fitted]), (test.images[tested], test.labels[tested])
 
 
 def network(flags: argparse.Namespace) -> bl.Backbone:

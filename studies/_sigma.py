@@ -6,11 +6,12 @@ from typing import Any
 import _study
 import numpy as np
 import torch
-from _tables import above, interval, number, provenance, table, verdict
+from _tables import interval, number, opposite, provenance, sign, table, verdict
 
 import bayes_llcm as bl
 
 KS = (0, 1, 2, 3, 5, 10)
+_MARGIN = 0.005
 _COMPARED = {"accuracy": "Accuracy", "aurc_critical_k": "AURC by critical k", "aurc": "AURC by confidence"}
 
 
@@ -79,21 +80,20 @@ def _claims(methods: dict[str, Any], others: dict[str, Any], costs: dict[str, An
         accuracies = [at["accuracy"] for at in method["at_k"].values() if at["kept"]]
         return bool(accuracies) and accuracies[-1] > accuracies[0]
 
+    erring = [method for method in methods.values() if method["metrics"]["accuracy"]["value"] < 1]
+    separates = (sign(each["metrics"]["auroc_critical_k"], 0.5) for each in erring)
     claims = [
-        ("Accuracy rises as k removes items", verdict(map(rises, methods.values()))),
-        (
-            "Wrong items go faster than right ones (AUROC above 0.5)",
-            verdict(above(each["metrics"]["auroc_critical_k"], 0.5) for each in methods.values()),
-        ),
+        ("Accuracy rises as k removes items", verdict(map(rises, erring))),
+        ("Wrong items go faster than right ones (AUROC above 0.5)", verdict(separates)),
     ]
     for name, other in others.items():
-        comparable = not above(other["llcm_minus"]["aurc_critical_k"])
+        comparable = opposite(sign(other["llcm_minus"]["aurc_critical_k"], _MARGIN))
         claims.append(
-            (
-                f"The LLCM is comparable to {name}: its AURC by critical k is not worse beyond the noise",
-                verdict([comparable]),
-            )
+            (f"The LLCM is comparable to {name}: AURC by critical k at most {_MARGIN} higher", verdict([comparable]))
         )
-        faster = 2 * costs["LLCM"]["predict_ms"] < costs[name]["predict_ms"]
-        claims.append((f"The LLCM predicts far faster than {name} (under half the time)", verdict([faster])))
+    for key, what in (("predict_ms", "time to predict"), ("fit_seconds", "time to fit"), ("parameters", "parameters")):
+        for name in others:
+            claims.append(
+                (f"It needs under half of {name}'s {what}", verdict([2 * costs["LLCM"][key] < costs[name][key]]))
+            )
     return claims

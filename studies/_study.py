@@ -52,8 +52,18 @@ class Study:
         """Arguments for a method that trains its backbone."""
         return self.fitting | {"checkpoint": self.flags.out / "networks"}
 
+    @property
+    def data(self) -> str | None:
+        return self.flags.data.resolve().name if self.flags.data else None
+
     def path(self, ending: str) -> Path:
-        return self.flags.out / ("-".join(filter(None, (self.name, self.variant, self.flags.budget))) + ending)
+        """A result for other data or another seed is not replaced: the new one's name gains both."""
+        name = "-".join(filter(None, (self.name, self.variant, self.flags.budget)))
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            earlier = json.loads((self.flags.out / f"{name}.json").read_text())
+            if (earlier["data"], earlier["seed"]) != (self.data, self.flags.seed):
+                name += f"-{self.data or 'default'}-{self.flags.seed}"
+        return self.flags.out / (name + ending)
 
     def remembered(
         self, name: str, settings: object, data: Iterable[tuple[Any, Any]], work: Callable[[], Result]
@@ -81,7 +91,7 @@ class Study:
             "study": self.name,
             "budget": self.flags.budget,
             "seed": self.flags.seed,
-            "data": self.flags.data.resolve().name if self.flags.data else None,
+            "data": self.data,
             "settings": settings,
             "versions": {name: importlib.metadata.version(name) for name in _PACKAGES},
             "python": platform.python_version(),
@@ -111,6 +121,16 @@ def dataset(flags: argparse.Namespace) -> Any:
     for reason, names in data.left_out.items():
         say(f"Left out: {len(names):,}. {reason}, such as {names[0]}")
     return data
+
+
+def of_known_classes(rows: np.ndarray, labels: np.ndarray, trained: np.ndarray) -> np.ndarray:
+    """The rows whose class is among the training labels."""
+    known = np.isin(labels[rows], np.unique(trained))
+    if not known.all():
+        say(
+            f"Left out: {(~known).sum():,} held-out images of classes that training lacks, such as {labels[rows][~known].tolist()[0]!r}"
+        )
+    return rows[known]
 
 
 def interval(value: float, resampled: Sequence[float]) -> dict[str, float]:

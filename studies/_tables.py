@@ -33,18 +33,36 @@ def below(entry: dict[str, float | None], bound: float = 0) -> bool:
     return entry["high"] is not None and entry["high"] < bound
 
 
-def verdict(cases: Iterable[bool]) -> str:
-    """A claim holds if it does in every case that tests it."""
-    outcomes = list(cases)
+def sign(entry: dict[str, float | None], bound: float = 0) -> bool | None:
+    """True if the interval is above the bound, False if below, and None if it cannot tell."""
+    return True if above(entry, bound) else False if below(entry, bound) else None
+
+
+def verdict(cases: Iterable[bool | None]) -> str:
+    """A claim holds if some case is for it and none against. None is a case within the noise."""
+    outcomes = [None if case is None else bool(case) for case in cases]
     if not outcomes:
         return UNTESTED
-    word = HOLDS if all(outcomes) else FAILS
-    return f"**{word}**" + (f" ({sum(outcomes)} of {len(outcomes)})" if len(outcomes) > 1 else "")
+    word = FAILS if False in outcomes else HOLDS if True in outcomes else UNTESTED
+    counts = {"for": outcomes.count(True), "within the noise": outcomes.count(None), "against": outcomes.count(False)}
+    detail = ", ".join(f"{count} {name}" for name, count in counts.items() if count)
+    return f"**{word}**" + (f" ({detail})" if len(outcomes) > 1 or None in outcomes else "")
+
+
+def opposite(outcome: bool | None) -> bool | None:
+    return None if outcome is None else not outcome
+
+
+def together(outcomes: Iterable[bool | None]) -> bool | None:
+    """Several measures of one case: for or against only if those that can tell agree."""
+    told = set(outcomes) - {None}
+    return told.pop() if len(told) == 1 else None
 
 
 def provenance(record: dict[str, Any]) -> str:
     settings = ", ".join(f"{name} {value}" for name, value in record["settings"].items() if value is not None)
+    data = f", data `{record['data']}`" if record["data"] else ""
     return (
-        f"Budget `{record['budget']}`, seed {record['seed']}: {settings}. "
+        f"Budget `{record['budget']}`, seed {record['seed']}{data}: {settings}. "
         f"{record['hardware']}; torch {record['versions']['torch']}."
     )

@@ -65,6 +65,10 @@ class Data:
         rows = picker.permutation(len(train.labels))[: budget.items]
         held, fitted = np.split(rows, [min(5000, len(rows) // 10)])
         tested = np.sort(picker.permutation(len(test.labels))[: budget.items])
+        held, tested = (
+            _study.of_known_classes(rows, part.labels, train.labels[fitted])
+            for rows, part in ((held, train), (tested, test))
+        )
         deviation, mean = torch.std_mean(train.images[fitted], (0, 2, 3), keepdim=True)
         fit, validation, scored = (
             (part.images[chosen].sub_(mean).div_(deviation), part.labels[chosen])

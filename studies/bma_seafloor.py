@@ -47,6 +47,8 @@ def main(flags: argparse.Namespace) -> None:
     if flags.data is None:
         raise bl.InputError("This study needs --data: class folders, or a BenthicNet table.")
     study, budget = _study.Study("bma_seafloor", flags), BUDGETS[flags.budget]
+    if flags.budget == "paper" and flags.backbone is None:
+        _study.say("Warning: using an ImageNet ResNet-50. For the paper's setting, pass BenthicNet's as --backbone.")
     data = _study.dataset(flags)
     train, validation, test = (data.part(split) for split in ("train", "validation", "test"))
     backbone = bl.load_backbone(flags.backbone or budget.backbone, seed=flags.seed)

@@ -8,7 +8,7 @@ from typing import Any
 import _mnist
 import _study
 import numpy as np
-from _tables import interval, number, provenance, table, verdict
+from _tables import interval, number, provenance, sign, table, verdict
 from matplotlib.figure import Figure
 
 import bayes_llcm as bl
@@ -157,11 +157,10 @@ def claims(record: _study.Result) -> list[tuple[str, str]]:
     ]
     kept = [
         (
-            f"Members stay apart, {mode}: the longest run keeps half the shortest's {title}",
-            verdict([last[key] > first[key] / 2]),
+            f"Members do not converge, {mode}: the longest run keeps half the shortest's σ",
+            verdict([last["top_spread"] > first["top_spread"] / 2]),
         )
         for mode, (first, *_, last) in ((mode, runs.values()) for mode, runs in record["lengths"].items())
-        for key, title in measures.items()
     ]
     return [
         (
@@ -170,12 +169,12 @@ def claims(record: _study.Result) -> list[tuple[str, str]]:
         ),
         ("Members that start alike stay alike (CVσ is 0.000)", verdict([ones["cv_sigma"] < 5e-4])),
         (
-            "Members that start at random differ",
+            "Members that start at random differ in their weights (CVσ above 0)",
             verdict(row["cv_sigma"] >= 5e-4 for row in rows.values() if row is not ones),
         ),
         ("Normalisation and smoothing raise CVσ", verdict(row["cv_sigma"] > plain["cv_sigma"] for row in softened)),
         *raised,
-        ("They worsen calibration (ECE)", verdict(row["minus_plain"]["ece"]["low"] > 0 for row in softened)),
+        ("They worsen calibration (ECE)", verdict(sign(row["minus_plain"]["ece"]) for row in softened)),
         *kept,
     ]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import _study
 import _tassi
-from _tables import above, below, interval, pair, provenance, table, verdict
+from _tables import above, below, interval, opposite, pair, provenance, sign, table, together, verdict
 from _tassi_published import CALIBRATION, CONFIDENCE
 from _tassi_scores import CORRUPTED, each_case, scores, settings_of
 from matplotlib.figure import Figure
@@ -93,28 +93,31 @@ def claims(cases: list[tuple[str, str, dict[str, Any]]], budget: str) -> list[tu
         weak_ensemble = [method for method in weak_ensemble if above(method["overconfidence"])]
     sets = [method["raw"]["sets"][each] for method in strong for each in CORRUPTED]
     return [
-        ("Strong regularisation gives underconfidence", verdict(below(method["overconfidence"]) for method in strong)),
+        (
+            "Strong regularisation gives underconfidence",
+            verdict(opposite(sign(method["overconfidence"])) for method in strong),
+        ),
         (
             "Weak regularisation gives an overconfident ensemble",
             verdict(above(each["overconfidence"]) for each in weak_ensemble),
         ),
         ("AL keeps the accuracy, within half a point", verdict(abs(gap["accuracy"]["value"]) < 0.005 for gap in gaps)),
-        ("AL raises the confidence", verdict(above(gap["confidence"]) for gap in gaps)),
+        ("AL raises the confidence", verdict(sign(gap["confidence"]) for gap in gaps)),
         (
             "AL lowers NLL, ECE and Brier where AP is underconfident",
-            verdict(all(gap[key]["value"] < 0 for key in ERRORS) for gap in under),
+            verdict(opposite(together(sign(gap[key]) for key in ERRORS)) for gap in under),
         ),
         (
             "AL raises them where AP is overconfident",
-            verdict(all(gap[key]["value"] > 0 for key in ERRORS) for gap in over),
+            verdict(together(sign(gap[key]) for key in ERRORS) for gap in over),
         ),
         (
             "AL raises the confidence on corrupted images too",
             verdict(each["confidence"]["AL"] > each["confidence"]["AP"] for each in sets),
         ),
         (
-            "AL can separate correct from corrupted worse, beyond the noise",
-            verdict([any(below(each["logits_minus_probs"]) for each in sets)]),
+            "AL separates correct from corrupted worse (the paper says that it can)",
+            verdict(opposite(sign(each["logits_minus_probs"])) for each in sets),
         ),
     ]
 

@@ -5,11 +5,16 @@ from typing import Any
 
 import _study
 import _tassi
-from _tables import above, below, interval, pair, provenance, table
+from _tables import above, below, interval, opposite, pair, provenance, sign, table, verdict
 from _tassi_scores import CORRUPTED, each_case, scores, settings_of
 from matplotlib.figure import Figure
 
 COLUMNS = {"nll": "NLL", "ece": "ECE", "brier": "Brier", "auroc": "AUROC of right against wrong"}
+QUESTIONS = {
+    "nll": "AL still calibrates better, by NLL",
+    "ece": "AL still calibrates better, by ECE",
+    "auroc": "AL still separates right from wrong worse",
+}
 STAGES = {"raw": "Before temperature", "tempered": "After temperature"}
 
 
@@ -63,8 +68,21 @@ def tables(record: _study.Result) -> dict[str, str]:
 
     sets = {key: f"AUROC of correct against {title.lower()}" for key, title in CORRUPTED.items()}
     tallies = [[title, *(tally(cases, stage, key) for stage in STAGES)] for key, title in (COLUMNS | sets).items()]
+    claims = [
+        [claim]
+        + [
+            verdict(
+                opposite(sign(method["tempered"]["logits_minus_probs"][key]))
+                for _, name, method in cases
+                if name in names
+            )
+            for names in (_tassi.METHODS[:3], _tassi.METHODS[3:])
+        ]
+        for key, claim in QUESTIONS.items()
+    ]
     return {
         "Settings": provenance(record),
+        "Claims": table(["After temperature", "Ensemble, MCD and MMCD", "LLCM and last-layer BNN"], claims),
         "After temperature, AP / AL": table(["× 100, but for T", "T", *COLUMNS.values()], values),
         "After temperature, AL minus AP": table(["× 100", *COLUMNS.values(), *sets.values()], gaps),
         "Cases where AL is better / within the noise / worse": table(["By", *STAGES.values()], tallies),

@@ -20,7 +20,7 @@ def smoke(project, tmp_path, monkeypatch):
         script = project / "studies" / f"{study}.py"
         monkeypatch.setattr(sys, "argv", list(map(str, [script, "--budget", "smoke", "--out", tmp_path, *flags])))
         runpy.run_path(str(script), run_name="__main__")
-        (path,) = tmp_path.glob(f"{study}*.json")
+        path = max(tmp_path.glob(f"{study}*.json"), key=lambda path: path.stat().st_mtime_ns)
         record = json.loads(path.read_text())
         assert (record["seed"], record["budget"]) == (0, "smoke")
         assert record["settings"]
@@ -114,8 +114,24 @@ def test_a_claim_needs_a_case_and_holds_only_in_all():
     assert [verdict(cases) for cases in ([], [True], [True, False])] == [
         "not tested",
         "**holds**",
-        "**does not hold** (1 of 2)",
+        "**does not hold** (1 for, 1 against)",
     ]
+
+
+def test_a_case_within_the_noise_decides_nothing():
+    assert verdict([None]).startswith("**not tested**")
+    assert verdict([True, None]) == "**holds** (1 for, 1 within the noise)"
+
+
+def test_other_data_gets_files_of_its_own_and_a_test_only_class_is_left_out(
+    smoke, idx_folder, class_folders, tmp_path, capsys
+):
+    smoke("bma_mnist", "--data", idx_folder)
+    class_folders(tmp_path / "mine/train")
+    class_folders(tmp_path / "mine/test", ["coral", "sand", "new"])
+    assert smoke("bma_mnist", "--data", tmp_path / "mine")["data"] == "mine"
+    assert len(list(tmp_path.glob("*.json"))) == 2
+    assert "'new'" in capsys.readouterr().err
 
 
 def test_the_manuals_tables_are_those_of_the_committed_results(project):
