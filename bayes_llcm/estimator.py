@@ -3,7 +3,6 @@
 import copy
 import numbers
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,8 +12,6 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from bayes_llcm._labels import as_classes
-from bayes_llcm.errors import InputError
 from bayes_llcm.methods.anchored import AnchoredLLCM
 from bayes_llcm.methods.loss import ClassWeights
 from bayes_llcm.methods.members import LastLayerMembers
@@ -45,24 +42,18 @@ class LLCMClassifier(ClassifierMixin, BaseEstimator):
     def fit(self, X: Any, y: Any) -> Self:
         X, y = validate_data(self, X, y, dtype=[np.float32, np.float64])
         check_classification_targets(y)
-        self.classes_, columns = np.unique(y, return_inverse=True)
+        self.classes_ = np.unique(y)
         seed = self.random_state
         if not isinstance(seed, numbers.Integral):
             seed = check_random_state(seed).randint(2**31)
         weights = self.class_weight
-        if isinstance(weights, Mapping):
-            column_of = {label: column for column, label in enumerate(self.classes_.tolist())}
-            # As in scikit-learn, a fold may lack a weighted class so long as every class in it has a weight.
-            if (unknown := [label for label in weights if label not in column_of]) and column_of.keys() - weights:
-                raise InputError(f"class_weight names {unknown[0]!r}, which is not a class. Use the labels of y.")
-            weights = {column_of[label]: weight for label, weight in weights.items() if label in column_of}
-        if len(self.classes_) == 1:
-            raise InputError(f"y has one class only ({y.tolist()[0]!r}). Pass items of at least two classes.")
+        # As in scikit-learn, a fold may lack a weighted class so long as every class in it has a weight.
+        if isinstance(weights, Mapping) and set(self.classes_.tolist()) <= set(weights):
+            weights = {label: weights[label] for label in self.classes_.tolist()}
         committee = AnchoredLLCM(
             None, self.members, prior_scale=self.prior_scale, class_weights=weights, seed=int(seed)
         )
-        self.committee_ = committee.fit(X, columns)
-        self.committee_._fit = replace(committee._fitted, classes=as_classes(self.classes_))
+        self.committee_ = committee.fit(X, y, classes=self.classes_)
         self.prior_scale_ = committee.fitted_prior_scale
         return self
 

@@ -27,4 +27,5 @@ def test_it_is_the_anchored_committee(blobs):
     classifier = bl.LLCMClassifier(10, class_weight={"sand": 3}, random_state=4).fit(x, y)
     expected = bl.PosteriorPredictive(bl.AnchoredLLCM(members=10, class_weights={"sand": 3}, seed=4).fit(x, y))(x)
     assert classifier.predict_stack(x).probs.numpy() == pytest.approx(expected.probs.numpy(), abs=1e-5)
+    assert classifier.committee_.class_weights == {"sand": 3}
     assert np.array_equal(bl.k_sigma(classifier.predict_stack(x)).label, classifier.predict(x))

@@ -1,6 +1,6 @@
 """A committee whose members behave like posterior draws."""
 
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Self
 
 import torch
@@ -8,8 +8,7 @@ import torch
 from bayes_llcm._runtime import digest, seeded
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.errors import check_count, warn
-from bayes_llcm.methods.base import Fit
-from bayes_llcm.methods.examples import Examples, FeatureData
+from bayes_llcm.methods.examples import Examples, FeatureData, Labelled
 from bayes_llcm.methods.heads import Heads
 from bayes_llcm.methods.langevin import settle
 from bayes_llcm.methods.loss import ClassWeights, check_class_weights, class_weight_vector
@@ -20,15 +19,17 @@ from bayes_llcm.methods.regression import Basis, Regression
 from bayes_llcm.methods.single_head import PriorMethod
 
 _FEWEST_MOVED = 32  # Fewer members could not tell when they had converged.
+_LEAST_KEPT = 0.98  # Of the items behind the prior, unchanged, for it to be kept.
 
 
 @dataclass(frozen=True, eq=False)
-class _Committee(LastLayerMembers):
+class Committee(LastLayerMembers):
     """With what a refit starts from."""
 
     moved: Heads
+    behind_prior: torch.Tensor  # A fingerprint of each item on which the prior was chosen; none if it was given.
     prior_scale: float
-    items_behind_prior: int
+    fresh_steps: int  # That the last fit from the start took.
     settled_on: str  # A digest of the problem, or "" if the members had not converged.
     refits: int
 
@@ -50,7 +51,7 @@ class AnchoredLLCM(PriorMethod):
     def refit(self, x: Any, y: Any = None, *, groups: Any = None, validation: Any = None) -> Self:
         """Goes on from the last fit. Pass all the items, old and new. New classes get the last columns.
 
-        It keeps the prior's scale until the items have doubled. On unchanged data, nothing changes.
+        Where the labels have changed much, it starts afresh. On unchanged data, nothing changes.
         """
         return self._fit_to(Examples(x, y, None, groups, validation, earlier=self.classes))
 
@@ -64,49 +65,60 @@ class AnchoredLLCM(PriorMethod):
             class_weight_vector(self.class_weights, examples.targets, examples.classes)
         data = examples.features(backbone, device, self.progress)
         weights = class_weight_vector(self.class_weights, examples.targets, examples.classes)
-        weights = torch.ones(data.classes) if weights is None else weights
+        # A mean of 1 over the items, so that the weights move evidence between classes and add none.
+        weights = torch.ones(data.classes) if weights is None else weights / weights[data.train.targets].mean()
         problem = digest(data.train.features, data.train.targets, weights, repr((self.prior_scale, self.members)))
-        last = self._last(self._fit if examples.earlier else None, data)
+        last = self._fitted.members if examples.earlier else None
+        assert last is None or isinstance(last, Committee)
         if last is not None and last.settled_on == problem:
             self.fitted_steps = 0
             return last
-        refits = 0 if last is None else last.refits + 1
+        refits, self.fitted_steps = 0 if last is None else last.refits + 1, 0
         # New noise for each refit: the old noise is what put the members where they are.
         with seeded(child_seed(self.seed, refits)), torch.no_grad():
-            basis, regression, start = self._start(data, weights, last)
-            curvature = regression.curvature(start[:_FEWEST_MOVED])
-            spread_out, start = len(start) > 1, start.expand(max(self.members, _FEWEST_MOVED), -1, -1)
-            settled = settle(regression, curvature, start.contiguous(), spread_out, self.max_steps, self.progress)
-            moved = basis.heads(settled.weights, regression.prior_scale)
-        if not settled.converged:
-            warn(
-                f"The committee had not converged after {self.max_steps} steps, so its spread may be too small. "
-                "Raise max_steps, or call refit to go on."
-            )
-        self.fitted_steps, self.fitted_prior_scale = settled.steps, regression.prior_scale
+            if last is not None and (moved := self._moved_on(last, data, weights)) is not None:
+                committee = replace(last, moved=moved, prior_scale=float(self.prior_scale or last.prior_scale))
+                converged = True
+            else:
+                committee, converged = self._afresh(backbone, data, weights)
+        if not converged:
+            warn(f"The committee had not converged after {self.max_steps} steps. Raise max_steps.")
+        self.fitted_prior_scale, moved = committee.prior_scale, committee.moved
         heads = Heads(moved.weight[: self.members], moved.bias[: self.members], moved.centre)
-        behind_prior = len(data.train) if last is None else last.items_behind_prior
-        settled_on = problem if settled.converged else ""
-        return _Committee(backbone, heads, moved, regression.prior_scale, behind_prior, settled_on, refits)
+        return replace(
+            committee, backbone=backbone, heads=heads, settled_on=problem if converged else "", refits=refits
+        )
 
-    @staticmethod
-    def _last(fit: Fit | None, data: FeatureData) -> _Committee | None:
-        """The last fit, if it is near enough to start from."""
-        if fit is None or not isinstance(fit.members, _Committee):
+    def _afresh(self, backbone: Backbone, data: FeatureData, class_weights: torch.Tensor) -> tuple[Committee, bool]:
+        mode = Mode.of(data, self.prior_scale, self.seed, self.progress, class_weights).aligned()
+        regression, start = mode.regression, mode.weights.repeat(max(self.members, _FEWEST_MOVED), 1, 1)
+        settled = settle(regression, regression.curvature(mode.weights), start, False, self.max_steps, self.progress)
+        self.fitted_steps = (self.fitted_steps or 0) + settled.steps
+        moved = mode.basis.heads(settled.weights, regression.prior_scale)
+        behind_prior = _fingerprints(data.train[: 0 if self.prior_scale else None])
+        committee = Committee(backbone, moved, moved, behind_prior, float(regression.prior_scale), settled.steps, "", 0)
+        return committee, settled.converged
+
+    def _moved_on(self, last: Committee, data: FeatureData, class_weights: torch.Tensor) -> Heads | None:
+        """The last members at the new posterior, if it is near enough to be the quicker way."""
+        last.moved(data.train.features[:1])  # Refuses features of another width.
+        if not last.settled_on or last.moved.bias.shape != (max(self.members, _FEWEST_MOVED), data.classes):
             return None
-        return fit.members if len(data.train) < 2 * fit.members.items_behind_prior else None
-
-    def _start(
-        self, data: FeatureData, class_weights: torch.Tensor, last: _Committee | None
-    ) -> tuple[Basis, Regression, torch.Tensor]:
-        """The last members; or else one set of weights, the most probable."""
-        prior_scale = self.prior_scale or (None if last is None else last.prior_scale)
-        if last is None or last.moved.bias.shape != (max(self.members, _FEWEST_MOVED), data.classes):
-            mode = Mode.of(data, prior_scale, self.seed, self.progress, class_weights).aligned()
-            return mode.basis, mode.regression, mode.weights
-        assert prior_scale is not None
+        if self.prior_scale is None:
+            kept = int(torch.isin(last.behind_prior, _fingerprints(data.train)).sum())
+            if len(data.train) >= 2 * kept or kept < _LEAST_KEPT * len(last.behind_prior):
+                return None
         basis = Basis.of(data.train.features)
-        items = basis.project(data.train)
+        items, prior_scale = basis.project(data.train), self.prior_scale or last.prior_scale
         regression = Regression(items, data.classes, prior_scale, class_weights[items.targets])
-        basis, weights = align(basis, regression, basis.weights(last.moved))
-        return basis, regression, weights
+        basis, start = align(basis, regression, basis.weights(last.moved))
+        curvature, steps = regression.curvature(start[:_FEWEST_MOVED]), min(last.fresh_steps, self.max_steps)
+        settled = settle(regression, curvature, start, True, steps, self.progress)
+        self.fitted_steps = settled.steps
+        return basis.heads(settled.weights, prior_scale) if settled.converged else None
+
+
+def _fingerprints(items: Labelled) -> torch.Tensor:
+    chunks = items.features.split(4096)
+    sums = torch.cat([chunk.contiguous().view(torch.int32).sum(1, dtype=torch.int64) for chunk in chunks])
+    return sums * 65_537 + items.targets

@@ -43,24 +43,36 @@ def test_a_converged_committee_stops_changing(blobs):
     assert torch.equal(predicted(committee.refit(*blobs), blobs[0]).logits, before)
 
 
-def test_too_few_steps_warn_and_a_refit_goes_on(blobs):
+def test_too_few_steps_warn(blobs):
     with pytest.warns(bl.ResultWarning, match="not converged"):
-        committee = bl.AnchoredLLCM(members=500, max_steps=2).fit(*blobs)
-    committee.max_steps = 500
-    assert_alike(
-        *(predicted(each, blobs[0]) for each in (committee.refit(*blobs), bl.AnchoredLLCM(members=500).fit(*blobs)))
-    )
+        bl.AnchoredLLCM(max_steps=2).fit(*blobs)
 
 
-def test_a_class_weight_of_two_counts_its_items_twice(blobs):
-    # Mirrored classes, so that repeating one moves neither the features' centre nor much their scale.
+def test_class_weights_move_evidence_and_add_none(blobs):
+    # Mirrored classes tell nothing apart, so the prediction is the classes' weighted share.
     half = blobs[0][:, :3] - 2
     x, y = torch.cat([half, -half]), np.tile(blobs[1], 2)
-    rows = np.r_[np.arange(300), np.flatnonzero(y == "sand")]
-    weighted = bl.AnchoredLLCM(members=1000, prior_scale=2, class_weights={"sand": 2}).fit(x, y)
-    repeated = bl.AnchoredLLCM(members=1000, prior_scale=2, seed=1).fit(x[rows], y[rows])
-    assert predicted(weighted, x).mean()[:, 2].mean() == pytest.approx(0.5, abs=0.02)
-    assert_alike(predicted(weighted, x), predicted(repeated, x), 0.005)
+    weights = ({"sand": 2}, {"sand": 200, "rock": 100, "coral": 100})
+    small, large = (
+        predicted(bl.AnchoredLLCM(members=500, prior_scale=2, class_weights=each).fit(x, y), x) for each in weights
+    )
+    assert small.mean()[:, 2].mean() == pytest.approx(0.5, abs=0.02)
+    assert_alike(small, large, 0.005)
+
+
+@pytest.mark.parametrize("change", ["first labels of a class", "corrected labels"])
+def test_a_refit_after_a_large_change_is_as_good_as_a_new_fit(change):
+    y = torch.arange(300) % 3
+    x = 3.5 * torch.eye(8)[y] + torch.randn(300, 8)
+    before = (
+        (x[y < 2], y[y < 2])
+        if change.startswith("first")
+        else (x, torch.where(torch.arange(300) % 10 == 0, (y + 1) % 3, y))
+    )
+    committee = bl.AnchoredLLCM(members=500).fit(*before, classes=[0, 1, 2])
+    first_steps, fresh = committee.fitted_steps, bl.AnchoredLLCM(members=500).fit(x, y)
+    assert committee.refit(x, y).fitted_steps < first_steps + 2 * fresh.fitted_steps
+    assert (predicted(committee, x).mean() - predicted(fresh, x).mean()).abs().mean() < 0.01
 
 
 def test_many_refits_end_where_one_fit_does_in_fewer_steps_each(blobs):
