@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from bayes_llcm.methods.mc_dropout import MCDropout as MCDropout
     from bayes_llcm.methods.single_head import SingleHead as SingleHead
     from bayes_llcm.predictive import PosteriorPredictive as PosteriorPredictive
+    from bayes_llcm.predictive import load as load
     from bayes_llcm.report.plots import plot_confusion as plot_confusion
     from bayes_llcm.report.plots import plot_reliability as plot_reliability
     from bayes_llcm.report.plots import plot_sigma as plot_sigma
@@ -71,6 +72,7 @@ _HOMES = {
     "MCDropout": "methods.mc_dropout",
     "SingleHead": "methods.single_head",
     "PosteriorPredictive": "predictive",
+    "load": "predictive",
     "plot_confusion": "report.plots",
     "plot_reliability": "report.plots",
     "plot_sigma": "report.plots",

@@ -1,6 +1,7 @@
 """Files that appear whole or not at all."""
 
 import csv
+import hashlib
 import itertools
 import json
 import math
@@ -21,12 +22,18 @@ def cache_folder() -> Path:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a scratch path, which takes the place of `path` if the block ends well."""
-    scratch = path.with_name(f".{uuid.uuid4().hex}.partial")
+def replacing(path: Path, tidy: bool = True) -> Iterator[Path]:
+    """Yields a scratch path, which takes the place of `path` if the block ends well.
+
+    `tidy` first removes what a killed writer of the same path left. It lists the folder.
+    """
+    stem = f".{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]}"
+    scratch = path.with_name(f"{stem}.{os.getpid()}.{uuid.uuid4().hex[:8]}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
+            if tidy:
+                _remove_abandoned(path.parent.glob(f"{stem}.*.partial"))
             yield scratch
             with scratch.open("rb+") as file:
                 os.fsync(file.fileno())
@@ -39,8 +46,28 @@ def replacing(path: Path) -> Iterator[Path]:
         ) from error
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    with replacing(path) as scratch:
+def _remove_abandoned(scratches: Iterable[Path]) -> None:
+    for scratch in scratches if os.name == "posix" else ():  # Elsewhere, signal 0 is no mere question.
+        try:
+            os.kill(int(scratch.name.split(".")[2]), 0)
+        except ProcessLookupError:
+            scratch.unlink(missing_ok=True)
+        except (OSError, ValueError, OverflowError):
+            continue
+
+
+def claim_folder(folder: Path, kind: str) -> None:
+    """Marks a new or empty folder as holding our `kind` of result, and refuses any other."""
+    marker = folder / f".bayes-llcm-{kind}"
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Name a folder for the {kind}.")
+    if not marker.exists() and any(folder.glob("[!.]*")):
+        raise InputError(f"{folder} holds files that are not a {kind} of ours. Name a new or empty folder.")
+    write_bytes(marker, f"bayes-llcm made this folder, and may replace the {kind} in it.\n".encode())
+
+
+def write_bytes(path: Path, content: bytes, tidy: bool = True) -> None:
+    with replacing(path, tidy) as scratch:
         scratch.write_bytes(content)
 
 
@@ -66,6 +93,11 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
         scratch.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file,
     ):
         csv.writer(file).writerows([_inert(cell) for cell in row] for row in itertools.chain([header], rows))
+
+
+def as_typed(cell: str) -> str:
+    """Undoes `_inert`."""
+    return cell[1:] if cell.startswith("'") and _inert(cell[1:]) == cell else cell
 
 
 def _inert(cell: object) -> object:

@@ -3,7 +3,7 @@
 import math
 import numbers
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -25,8 +25,8 @@ def warn(message: str, category: type[ResultWarning] = ResultWarning) -> None:
 
 
 @contextmanager
-def noting() -> Iterator[list[str]]:
-    """Our warnings from the block go into the list, for a report to show. Others pass."""
+def noting(say: Callable[[str], None] | None = None) -> Iterator[list[str]]:
+    """Our warnings from the block go into the list, and at once to `say`. Others pass."""
     notes: list[str] = []
     with warnings.catch_warnings():
         warnings.simplefilter("always", ResultWarning)
@@ -37,6 +37,8 @@ def noting() -> Iterator[list[str]]:
                 show(message, category, *where, **more)
             elif str(message) not in notes:
                 notes.append(str(message))
+                if say is not None:
+                    say(f"Warning: {message}")
 
         warnings.showwarning = note
         yield notes

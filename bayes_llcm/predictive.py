@@ -1,12 +1,15 @@
 """`PosteriorPredictive`: a fitted method in, a `MemberStack` out."""
 
 import copy
-from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass, replace
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
 from bayes_llcm._labels import Label, to_columns
 from bayes_llcm._runtime import Device, choose_device
@@ -15,6 +18,8 @@ from bayes_llcm.errors import InputError, check_choice, check_count, check_posit
 from bayes_llcm.methods.base import Method, check_method
 from bayes_llcm.scoring.temperature import temperature_of
 from bayes_llcm.stack import AVERAGES, Average, MemberStack, concatenate
+from bayes_llcm.storage.folder import damaged, read_model, write_model
+from bayes_llcm.storage.methods import decode, encode
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +37,7 @@ class PosteriorPredictive:
     batch_size: int | None = None
     device: Device = None
     progress: bool = False
+    _about: Mapping[str, Any] = field(default_factory=dict, repr=False)  # What `fit` tells `predict`.
 
     def __post_init__(self) -> None:
         check_method(self.method)
@@ -64,6 +70,12 @@ class PosteriorPredictive:
         truth = torch.from_numpy(to_columns(np.concatenate(labels), self.classes))
         return replace(self, temperature=temperature_of(torch.cat(averages), truth))
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a folder for `load`. It replaces an earlier model, and refuses a folder that holds anything else."""
+        record, tensors = encode(self.method)
+        prediction = {"average": self.average, "temperature": float(self.temperature), "about": dict(self._about)}
+        write_model(Path(path), record | prediction, tensors)
+
     def _stacks(self, source: Source) -> Iterator[tuple[MemberStack, np.ndarray | None]]:
         fit = self.method._fitted
         source.require_columns(fit.columns)
@@ -76,3 +88,22 @@ class PosteriorPredictive:
                 raise InputError(f"Row {row} of x gives logits that are not finite. Check that item's values.")
             done += logits.shape[1]
             yield MemberStack(logits, "logits", fit.classes, self.average, self.temperature), batch.labels
+
+
+def load(
+    path: str | os.PathLike[str], backbone: nn.Module | None = None, *, device: Device = None
+) -> PosteriorPredictive:
+    """What `PosteriorPredictive.save` or `bayes-llcm fit` wrote. Nothing in the folder is run.
+
+    A backbone of your own must be passed again. It is checked by hash; if the fit trained it, only its layers count.
+    """
+    record, tensors = read_model(Path(path))
+    try:
+        method = decode(record, tensors, backbone)
+        return PosteriorPredictive(
+            method, record["average"], record["temperature"], device=device, _about=record["about"]
+        )
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
+        raise damaged(Path(path), error) from error

@@ -23,16 +23,30 @@ class Budget:
     dropout_images: int
     dropout_samples: int = 100
     step_items: int = 2560
-    nuts_warmup: int = 100
-    nuts_draws: int = 150
-    peer_epochs: int = 50
+    nuts_warmup: int = 60
+    nuts_draws: int = 100
+    peer_epochs: int = 150
     scaling_items: tuple[int, ...] = (10_000, 100_000)
+    predicted_rows: tuple[int, ...] = (100_000, 1_000_000)
+    inspected_rows: int = 3_000_000
 
 
 BUDGETS = {
     "paper": Budget(60, 512, 64),
-    "laptop": Budget(8, 96, 16),
-    "smoke": Budget(0, 8, 1, 2, step_items=128, nuts_warmup=5, nuts_draws=8, peer_epochs=1, scaling_items=(100,)),
+    "laptop": Budget(6, 96, 16),
+    "smoke": Budget(
+        0,
+        8,
+        1,
+        2,
+        step_items=128,
+        nuts_warmup=5,
+        nuts_draws=8,
+        peer_epochs=1,
+        scaling_items=(100,),
+        predicted_rows=(300,),
+        inspected_rows=300,
+    ),
 }
 
 

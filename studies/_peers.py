@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
 
 PACKAGES = {"laplace-torch": "laplace", "baal": "baal", "torch-uncertainty": "torch_uncertainty", "vbll": "vbll"}
+IMPORTS = ("laplace", "vbll", "baal.modelwrapper", "torch_uncertainty.methods")
 Pair = tuple[torch.Tensor, torch.Tensor]
 Predict = Callable[[torch.Tensor], torch.Tensor]
 _BATCH = 128

@@ -69,7 +69,9 @@ class Study:
         self, name: str, settings: object, data: Iterable[tuple[Any, Any]], work: Callable[[], Result]
     ) -> Result:
         """The result of `work`, from the disk if it has been done with these settings and (inputs, labels)."""
-        identity = hashlib.sha256(repr((self.flags.seed, settings, bl.__version__)).encode())
+        identity = hashlib.sha256(repr((self.flags.seed, settings)).encode())
+        for source in sorted(Path(bl.__file__).parent.rglob("*.py")):  # A changed library gives new results.
+            identity.update(source.read_bytes())
         for inputs, labels in data:
             identity.update(inputs.contiguous().numpy().data)
             identity.update(repr(list(labels)).encode())
@@ -128,7 +130,8 @@ def of_known_classes(rows: np.ndarray, labels: np.ndarray, trained: np.ndarray) 
     known = np.isin(labels[rows], np.unique(trained))
     if not known.all():
         say(
-            f"Left out: {(~known).sum():,} held-out images of classes that training lacks, such as {labels[rows][~known].tolist()[0]!r}"
+            f"Left out: {(~known).sum():,} held-out images of classes that training lacks, "
+            f"such as {labels[rows][~known].tolist()[0]!r}"
         )
     return rows[known]
 

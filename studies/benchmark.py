@@ -6,6 +6,7 @@ import importlib.util
 import warnings
 from typing import Any
 
+import _benchmark_commands as commands
 import _benchmark_heads as heads
 import _benchmark_images as images
 import _peers
@@ -27,6 +28,7 @@ JOBS = {
     "help": images.start_up,
     "backbones": images.backbones,
     "scaling": heads.scaling,
+    "commands": commands.at_scale,
 }
 
 
@@ -38,7 +40,10 @@ def main(flags: argparse.Namespace) -> None:
             raise bl.InputError(
                 f'{", ".join(missing)} not installed. Run pip install ".[peers]", or choose other --jobs.'
             )
+        for module in _peers.IMPORTS:  # So that no timing pays for them.
+            importlib.import_module(module)
         results["peers"] = {name: importlib.metadata.version(name) for name in _peers.PACKAGES}
+    bl.LastLayerBNN(members=2, steps=1, prior_scale=1).fit([[0.0], [1.0]], [0, 1])  # Imports Pyro and the optimisers.
     study, setup = _study.Study("benchmark", flags), Setup(flags, BUDGETS[flags.budget])
     for job in flags.jobs:
         _study.say(job)
@@ -119,6 +124,17 @@ def tables(record: _study.Result) -> dict[str, str]:
             for items, run in record["scaling"].items()
         ]
         found["Scaling"] = table(["Items", "Seconds", "Peak of the whole process, GiB"], rows)
+    if "commands" in record:
+        rows = [
+            [
+                f"`{run['command']}`",
+                f"{run['rows']:,}",
+                number(run["seconds"], ".1f"),
+                *(number(run[key], ".0f") for key in ("working_mib", "peak_mib")),
+            ]
+            for run in record["commands"]
+        ]
+        found["Commands at scale"] = table(["Command", "Rows", "Seconds", "Working memory, MiB", "Peak, MiB"], rows)
     return found
 
 

@@ -6,12 +6,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from click.testing import CliRunner
 from hypothesis import settings
 from PIL import Image
 from sklearn.datasets import load_digits
 from torch import nn
 
 import bayes_llcm as bl
+from bayes_llcm.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -147,3 +149,40 @@ def benthicnet_checkpoint(tmp_path_factory):
     path = tmp_path_factory.mktemp("checkpoint") / "rn50_epoch=599.ckpt"
     torch.save({"state_dict": weights | others, "epoch": 599}, path)
     return path
+
+
+@pytest.fixture(scope="session")
+def cli():
+    def run(*arguments, status=0):
+        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def reef(tmp_path_factory):
+    """A CoralNet export: 4 dives of 5 photos of 10 points. Each photo is red on the left and green on the right."""
+    root, picker = tmp_path_factory.mktemp("reef"), np.random.default_rng(0)
+    (root / "images").mkdir()
+    lines = ["Name,Row,Column,Label,Annotator"]
+    for photo in range(20):
+        name, pixels = f"dive{photo // 5}_{photo}.png", picker.integers(0, 120, (40, 60, 3))
+        pixels[:, :30, 0] += 130
+        pixels[:, 30:, 1] += 130
+        Image.fromarray(pixels.astype(np.uint8)).save(root / "images" / name)
+        for point in range(10):
+            column = picker.integers(24) + 36 * (point % 2)
+            label = "rare" if (photo, point) == (0, 0) else "=sand" if point % 2 else "éponge"
+            lines.append(f"{name},{4 * point},{column},{label},Imported")
+    (root / "annotations.csv").write_text("\n".join(lines) + "\n", "utf-8")
+    return root
+
+
+@pytest.fixture(scope="session")
+def reef_model(cli, reef, tiny_hub_model, tmp_path_factory):
+    out = tmp_path_factory.mktemp("reef-model") / "model"
+    sizes = ["--patch-size", 4, "--patch-size", 8]
+    cli("fit", reef / "annotations.csv", "--backbone", tiny_hub_model, *sizes, "--members", 20, "--out", out)
+    return out

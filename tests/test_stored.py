@@ -3,6 +3,8 @@
 import shutil
 
 import pytest
+import torch
+from torch import nn
 
 import bayes_llcm as bl
 
@@ -21,3 +23,19 @@ def test_a_comparison_of_version_1_opens_and_takes_a_method_without_its_images(p
     with pytest.warns(bl.ResultWarning, match="images=NEW_FOLDER"):
         comparison.add("again", validation=comparison.stacks("bnn", "validation"), test=comparison.stacks("bnn"))
     assert "can no longer be read" in (tmp_path / "copy/report.html").read_text("utf-8")
+
+
+def sample_backbone():
+    """Exact weights, so that its hash is the same everywhere."""
+    network = nn.Sequential(nn.Linear(2, 3), nn.ReLU())
+    network.load_state_dict({"0.weight": torch.tensor([[1.0, 0], [0, 1], [0.5, -0.25]]), "0.bias": torch.ones(3)})
+    return network
+
+
+@pytest.mark.parametrize("kind", ["committee", "chains", "dropout", "drawn", "joined"])
+def test_a_model_of_version_1_gives_the_stack_that_it_gave(project, kind):
+    folder = project / "tests/stored/model-1"
+    stack = bl.load(folder / kind, sample_backbone())([[0.5, 2.0], [3.0, -1.0]])
+    expected = bl.MemberStack.load(folder / f"{kind}.safetensors")
+    assert (stack.classes, stack.temperature) == (("sand", "coral"), 1.5)
+    torch.testing.assert_close(stack.probs, expected.probs, atol=1e-5, rtol=0)

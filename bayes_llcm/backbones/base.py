@@ -8,8 +8,9 @@ from PIL import Image
 from torch import nn
 
 from bayes_llcm.backbones.preprocessing import Preprocessing
-from bayes_llcm.data.images import ImageFile, to_rgb
-from bayes_llcm.data.source import Inputs
+from bayes_llcm.data.images import ImageFile, UnreadableImage, to_rgb
+from bayes_llcm.data.patches import Patch, Photos
+from bayes_llcm.data.source import Inputs, Picture
 from bayes_llcm.errors import InputError, first_line
 
 Preprocess = Callable[[Image.Image], torch.Tensor]
@@ -34,6 +35,8 @@ class Backbone(nn.Module):
         self.cache = cache
         self._pretrained: bool | None = None  # Known only for those that we load.
         self._fast = False
+        self._loaded_as: str | None = None  # The name that builds it again.
+        self._trained = False
 
     @property
     def preprocess(self) -> Preprocess:
@@ -41,6 +44,8 @@ class Backbone(nn.Module):
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         """(items, features), in float32."""
+        if inputs.ndim == 5 and self._loaded_as is not None:  # Several views of each item.
+            return self.forward(inputs.flatten(0, 1)).reshape(len(inputs), -1)
         if inputs.is_floating_point():
             floats = (weight.dtype for weight in self.module.parameters() if weight.is_floating_point())
             inputs = inputs.to(next(floats, torch.float32))
@@ -70,10 +75,34 @@ class Backbone(nn.Module):
         return self.module(inputs)
 
     def _tensor(self, inputs: Inputs) -> torch.Tensor:
+        tensor, faults = self._readable(inputs, Photos())
+        if faults:
+            raise faults[min(faults)]
+        return tensor
+
+    def _readable(self, inputs: Inputs, photos: Photos) -> tuple[torch.Tensor, dict[int, UnreadableImage]]:
+        """The batch without its unreadable images, and their faults by row."""
         if isinstance(inputs, torch.Tensor):
-            return inputs
-        images = (item.decode() if isinstance(item, ImageFile) else to_rgb(item) for item in inputs)
-        return self._stack([self.preprocess(image) for image in images], inputs)
+            return inputs, {}
+        tensors, faults = {}, {}
+        # Photo by photo, so that a shuffled batch decodes each once.
+        for row in sorted(range(len(inputs)), key=lambda row: str(getattr(inputs[row], "path", ""))):
+            try:
+                tensors[row] = self._preprocessed(inputs[row], photos)
+            except UnreadableImage as fault:
+                faults[row] = fault
+        rows = sorted(tensors)
+        return self._stack([tensors[row] for row in rows], [inputs[row] for row in rows]) if rows else torch.empty(
+            0
+        ), faults
+
+    def _preprocessed(self, item: Picture, photos: Photos) -> torch.Tensor:
+        if not isinstance(item, Patch):
+            return self.preprocess(item.decode() if isinstance(item, ImageFile) else to_rgb(item))
+        views = [self.preprocess(view) for view in photos[item].views(item)]
+        if len(views) > 1 and self._loaded_as is None:
+            raise InputError("Several patch sizes need a backbone from load_backbone. Pass one patch_size.")
+        return torch.stack(views) if len(views) > 1 else views[0]
 
     def _stack(self, tensors: list[torch.Tensor], items: Any) -> torch.Tensor:
         for tensor, item in zip(tensors, items, strict=True):

@@ -1,7 +1,7 @@
 """A frozen backbone's pass over the items: each is decoded and seen once, then comes from the cache."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -26,13 +26,14 @@ from bayes_llcm.backbones.base import Backbone, as_backbone
 from bayes_llcm.backbones.cache import FeatureCache
 from bayes_llcm.backbones.preprocessing import Preprocessing
 from bayes_llcm.backbones.speed import accelerated
-from bayes_llcm.data.images import ImageFile, UnreadableImage, to_rgb
+from bayes_llcm.data.images import ImageFile, UnreadableImage
+from bayes_llcm.data.patches import Patch, Photos
 from bayes_llcm.data.source import Batch, Source, check_finite
 from bayes_llcm.errors import InputError, check_count
 
 # Part of every cache key. Raise it when decoding or preprocessing changes what a network sees.
 _PIPELINE_VERSION = "1"
-_WORTH_ACCELERATING = 8  # Items in a batch.
+_WORTH_ACCELERATING = 8  # Items.
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ def feature_batches(
             resources.enter_context(closing(FeatureCache(_fingerprint(backbone, device)))) if backbone.cache else None
         )
         pool = resources.enter_context(ThreadPoolExecutor(min(8, os.cpu_count() or 1)))
-        extractor = _Extractor(backbone, device, cache, pool)
+        extractor = _Extractor(backbone, device, cache, pool, source.size)
         for batch, prepared in extractor.prepare_ahead(batches):
             items = None if prepared is None else list(prepared)
             faults = {row: item for row, item in enumerate(items or ()) if isinstance(item, UnreadableImage)}
@@ -119,11 +120,17 @@ class _Item:
 
 class _Extractor:
     def __init__(
-        self, backbone: Backbone, device: torch.device, cache: FeatureCache | None, pool: ThreadPoolExecutor
+        self,
+        backbone: Backbone,
+        device: torch.device,
+        cache: FeatureCache | None,
+        pool: ThreadPoolExecutor,
+        size: int | None,
     ) -> None:
         self._backbone, self._device, self._cache, self._pool = backbone, device, cache, pool
         self._network: Backbone | None = None
-        self._accelerated = False
+        self._photos = Photos()
+        self._accelerates = (size or _WORTH_ACCELERATING) >= _WORTH_ACCELERATING
 
     def prepare_ahead(
         self, batches: Iterator[Batch]
@@ -152,6 +159,10 @@ class _Extractor:
 
     def _look_up(self, item: Any) -> _Item:
         preprocess, cache = self._backbone.preprocess, self._cache
+        if isinstance(item, Patch) and isinstance(preprocess, Preprocessing):
+            key = "" if cache is None else digest(self._photos[item].digest(), repr(item.boxes), repr(preprocess))
+            features = None if cache is None else cache.get(key)
+            return _Item(key, features, self._backbone._preprocessed(item, self._photos) if features is None else None)
         if isinstance(item, ImageFile) and isinstance(preprocess, Preprocessing):
             content = item.read()
             key = "" if cache is None else digest(content, repr(item.crop), repr(preprocess))
@@ -160,7 +171,7 @@ class _Extractor:
             side = int(np.max(preprocess.resize)) if self._backbone._fast and preprocess.resize else None
             return _Item(key, None, preprocess(item.decode(content, side)))
         if not isinstance(item, torch.Tensor):
-            item = preprocess(item.decode() if isinstance(item, ImageFile) else to_rgb(item))
+            item = self._backbone._preprocessed(item, self._photos)
         # No description of an arbitrary transform can be trusted, so its output is the key.
         key = "" if cache is None else digest(item)
         return _Item(key, None if cache is None else cache.get(key), item)
@@ -183,16 +194,19 @@ class _Extractor:
     def _run(self, inputs: torch.Tensor) -> torch.Tensor:
         if isinstance(self._backbone.module, nn.Identity):
             return inputs.flatten(1).float().cpu()
-        if self._network is None:
-            self._network = on_device(self._backbone, self._device)
         with full_precision(self._device):
-            if not self._accelerated and len(inputs) >= _WORTH_ACCELERATING:
-                self._network, self._accelerated = accelerated(self._network, to_device(inputs[:1], self._device)), True
+            if self._network is None:
+                self._network = on_device(self._backbone, self._device)
+                if self._accelerates:
+                    self._network = accelerated(self._network, to_device(inputs[:1], self._device))
             with evaluating(self._network), half_precision(self._device, self._backbone._fast):
-                return _within_memory(self._network, inputs, self._device)
+                return within_memory(self._network, inputs, self._device)
 
 
-def _within_memory(network: Backbone, inputs: torch.Tensor, device: torch.device) -> torch.Tensor:
+def within_memory(
+    network: Callable[[torch.Tensor], torch.Tensor], inputs: torch.Tensor, device: torch.device, items_axis: int = 0
+) -> torch.Tensor:
+    """The result on the CPU. A batch that does not fit is halved."""
     try:
         return network(to_device(inputs, device)).cpu()
     except RuntimeError as error:
@@ -201,7 +215,7 @@ def _within_memory(network: Backbone, inputs: torch.Tensor, device: torch.device
         if len(inputs) == 1:
             raise InputError(f"One item does not fit in the memory of {device}. Use the device cpu.") from error
     # Outside the handler, whose traceback still holds the failed batch.
-    return torch.cat([_within_memory(network, half, device) for half in inputs.tensor_split(2)])
+    return torch.cat([within_memory(network, half, device, items_axis) for half in inputs.tensor_split(2)], items_axis)
 
 
 def to_device(inputs: torch.Tensor, device: torch.device) -> torch.Tensor:

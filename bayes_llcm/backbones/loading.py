@@ -33,7 +33,7 @@ def load_backbone(
     with seeded(seed):  # Building a network draws random weights, even if they are then replaced.
         if name == "two-block-cnn":
             backbone = Backbone(two_block_cnn(), Preprocessing((28, 28), mean=(0.0,), std=(1.0,)), name=name)
-            backbone._pretrained = False
+            backbone._pretrained, backbone._loaded_as = False, name
             return backbone
         try:
             backbone = _load_pretrained(name)
@@ -47,7 +47,8 @@ def load_backbone(
                 f"Check the name and the network connection. {_EXAMPLES}"
             ) from error
     backbone.name, backbone.cache, backbone._pretrained = name, cache, True
-    backbone._fast = fast
+    is_local = name.partition("/")[0] not in ("timm", "torchvision") and Path(name).exists()
+    backbone._fast, backbone._loaded_as = fast, str(Path(name).resolve()) if is_local else name
     return backbone.eval()
 
 

@@ -1,11 +1,16 @@
 """The command line: argument parsing only. Commands import the library late, so that --help is instant."""
 
+import json
+import sys
+import warnings
 from pathlib import Path
 from typing import Any
 
 import click
 
 from bayes_llcm._version import __version__
+from bayes_llcm.cli import options
+from bayes_llcm.cli.options import PATH, take_reading
 from bayes_llcm.errors import InputError
 
 
@@ -15,9 +20,12 @@ class _Mistake(click.ClickException):
 
 class _Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
+        warnings.filterwarnings("ignore", "Image size")  # Pillow's, for photos that are within our limit.
         try:
             return super().invoke(context)
-        except (InputError, PermissionError) as error:
+        except BrokenPipeError:
+            raise
+        except (InputError, OSError) as error:
             raise _Mistake(str(error)) from error
 
 
@@ -27,20 +35,34 @@ def main() -> None:
     """Which of a classifier's predictions to trust, and which to send to an expert."""
 
 
+def _show(text: str, error: bool = False) -> None:
+    if text:
+        encoding = (sys.stderr if error else sys.stdout).encoding or "utf-8"
+        click.echo(text.encode(encoding, "backslashreplace").decode(encoding), err=error)
+
+
 @main.command()
-@click.argument("data", required=False, type=click.Path(path_type=Path, readable=False))
-@click.option("--out", type=click.Path(path_type=Path), default="runs/compare", help="The folder for the results.")
-@click.option(
-    "--backbone",
-    metavar="NAME",
-    help="torchvision/MODEL, timm/MODEL, a Hugging Face name or folder, or two-block-cnn.  "
-    "[default: facebook/dinov2-small; none for the digits]",
-)
-@click.option("--fast", is_flag=True, help="Half precision and coarser JPEG decoding. It changes predictions slightly.")
-@click.option("--device", default="auto", help="cpu, cuda, mps or auto.")
-@click.option("--seed", type=click.IntRange(0), default=0, help="For the split and the first fit.")
+@click.argument("data", nargs=-1, required=True, type=PATH)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@options.tables
+@options.labels
+def inspect(data: tuple[Path, ...], as_json: bool, **flags: Any) -> None:
+    """Say what DATA holds and what is wrong with it, in seconds.
+
+    DATA is class folders, an .npz of features, or one or more label tables. The images need not be there.
+    """
+    from bayes_llcm.data.loading import as_paths
+    from bayes_llcm.jobs import inspecting
+
+    found = inspecting.inspect(as_paths(data), take_reading(flags))
+    _show(json.dumps(found, indent=1) if as_json else inspecting.as_text(found))
+
+
+@main.command()
+@click.argument("data", nargs=-1, type=PATH)
+@click.option("--out", type=PATH, default="runs/compare", help="The folder for the results.")
+@options.fitting
 @click.option("--seeds", type=click.IntRange(1), default=1, help="How many times to fit, on the same split.")
-@click.option("--members", type=click.IntRange(2), default=100, help="Heads, draws or masks.")
 @click.option("--inference", type=click.Choice(["svi", "nuts"]), default="svi", help="For the BNN.")
 @click.option(
     "--dropout-at",
@@ -51,12 +73,101 @@ def main() -> None:
     "All but last run the backbone once for each member.",
 )
 @click.option("--dropout-p", type=click.FloatRange(0, 1, True, True), default=0.1, help="The dropout rate.")
-def compare(data: Path | None, out: Path, **settings: Any) -> None:
+def compare(data: tuple[Path, ...], out: Path, device: str, **flags: Any) -> None:
     """Fit every method on DATA, score them, and write a report.
 
-    DATA holds a folder of images for each class, directly or under train, validation and test.
-    Without DATA, scikit-learn's digits are used.
+    DATA is as for inspect. Without it, the pixels of scikit-learn's digits are used.
     """
+    from bayes_llcm._world import joined
     from bayes_llcm.comparison import running
+    from bayes_llcm.data.loading import as_paths
 
-    click.echo(running.compare(data, out, running.Settings(**settings)).encode(errors="backslashreplace").decode())
+    paths, reading = as_paths(data) if data else [], take_reading(flags)
+    with joined(device) as device:
+        _show(running.compare(paths, reading, out, running.Settings(device=device, **flags)))
+
+
+@main.command()
+@click.argument("data", nargs=-1, required=True, type=PATH)
+@click.option("--out", type=PATH, required=True, help="The folder for the model.")
+@options.fitting
+@click.option("--train-backbone", is_flag=True, help="Train an LLCM with its backbone. It is slow without a GPU.")
+@click.option("--epochs", type=click.IntRange(1), help="For --train-backbone.  [default: the best of 10]")
+def fit(data: tuple[Path, ...], out: Path, device: str, **flags: Any) -> None:
+    """Fit, calibrate and save the anchored committee. DATA is as for inspect."""
+    from bayes_llcm._world import joined
+    from bayes_llcm.data.loading import as_paths
+    from bayes_llcm.jobs import fitting
+
+    paths, reading = as_paths(data), take_reading(flags)
+    with joined(device) as device:
+        _show(fitting.fit(paths, reading, out, fitting.Settings(device=device, **flags)))
+
+
+@main.command()
+@click.argument("model", type=PATH)
+@click.argument("data", nargs=-1, required=True, type=PATH)
+@click.option("--out", type=PATH, required=True, help="The file to write.")
+@click.option("--k", type=click.FloatRange(0), default=2.0, help="A larger k sends more to review.")
+@click.option(
+    "--points",
+    type=click.IntRange(1, 100_000),
+    help="Random points in each photo, for a model of points.  [default: 50]",
+)
+@click.option("--grid", type=click.IntRange(1, 300), metavar="N", help="N by N points in each photo instead.")
+@click.option("--format", type=click.Choice(["csv", "coralnet", "label-studio"]), default="csv")
+@click.option(
+    "--machine-labels",
+    type=click.Choice(["none", "accepted", "all"]),
+    default="none",
+    help="Which of our labels CoralNet will import as confirmed.",
+)
+@click.option("--url-prefix", default="/data/local-files/?d=", help="For Label Studio, before each image's path.")
+@options.max_failures
+@click.option(
+    "--overwrite", is_flag=True, help="Replace --out even if predict did not write it, or you have edited it."
+)
+@click.option("--backbone", metavar="NAME", help="The model's backbone, if its file or folder has moved.")
+@options.device
+@options.chance
+@options.tables
+def predict(model: Path, data: tuple[Path, ...], out: Path, device: str, **flags: Any) -> None:
+    """Label DATA with MODEL, and say which items to review.
+
+    DATA is a folder of photos, an .npz of features, or tables of images or points.
+    """
+    from bayes_llcm._world import joined
+    from bayes_llcm.data.loading import as_paths
+    from bayes_llcm.jobs import predicting
+    from bayes_llcm.jobs.inputs import Sampling
+
+    paths, reading = as_paths(data), take_reading(flags)
+    sampling = Sampling(*(flags.pop(name) for name in ("points", "grid", "sample", "seed")))
+    with joined(device) as device:
+        _show(predicting.predict(model, paths, reading, out, sampling, predicting.Settings(device=device, **flags)))
+
+
+@main.command()
+@click.argument("tables", nargs=-1, required=True, type=PATH)
+@options.tables
+def download(tables: tuple[Path, ...], **flags: Any) -> None:
+    """Fetch the images that Squidle+ or BenthicNet TABLES give as URLs into --images. Run it again to resume."""
+    from bayes_llcm.data.loading import as_paths
+    from bayes_llcm.jobs import downloading
+
+    if flags["images"] is None:
+        raise InputError("Name the folder for the images with --images.")
+    summary, failures = downloading.download(as_paths(tables), take_reading(flags))
+    _show("\n".join(failures), error=True)
+    _show(summary)
+    if failures:
+        raise click.ClickException(f"{len(failures):,} images could not be fetched. Run it again to try those.")
+
+
+@main.command()
+@click.option("--clear", is_flag=True, help="Delete it. That costs only time.")
+def cache(clear: bool) -> None:
+    """Show the cache of features and training checkpoints."""
+    from bayes_llcm.jobs import caching
+
+    _show(caching.clear() if clear else caching.describe())

@@ -12,9 +12,8 @@ from bayes_llcm._files import write_bytes, write_csv, write_json
 from bayes_llcm._labels import Label
 from bayes_llcm._runtime import digest
 from bayes_llcm._version import __version__
-from bayes_llcm.data.dataset import SPLITS, LabelledImages, texts
-from bayes_llcm.data.images import ImageFile
-from bayes_llcm.data.loading import digits
+from bayes_llcm.comparison.items import listed, restored
+from bayes_llcm.data.dataset import SPLITS, LabelledImages
 from bayes_llcm.errors import InputError, check_choice, check_positive, first_line
 from bayes_llcm.report.analysis import BASELINE, Findings, Run, as_record, examine, recommended
 from bayes_llcm.report.page import TITLES, notes_of, render
@@ -48,7 +47,7 @@ class Comparison:
             if images is not None and manifest["about"]["root"] is not None:
                 manifest["about"]["root"] = str(Path(images).resolve())
             runs = {name: [_read_run(folder, run) for run in runs] for name, runs in manifest["methods"].items()}
-            comparison = cls(folder, _read_data(manifest), dict(manifest["about"]), runs)
+            comparison = cls(folder, restored(manifest["data"], manifest["about"]), dict(manifest["about"]), runs)
             if not runs.get(BASELINE) or not all(runs.values()):
                 raise ValueError("it lacks a method's stacks")
             for run in (run for each in runs.values() for run in each):
@@ -136,14 +135,8 @@ class Comparison:
         page = render(findings, self.data, self._about)
         methods = {name: [self._write_run(name, run) for run in runs] for name, runs in self._runs.items()}
         data = self.data
-        listed = {
-            "names": data.names,
-            "labels": data.labels,
-            "splits": data.splits,
-            "left_out": dict(data.left_out),
-        }
         header = {"version": FORMAT_VERSION, "bayes_llcm": __version__}
-        write_json(self.folder / MANIFEST, header | {"about": self._about, "data": listed, "methods": methods})
+        write_json(self.folder / MANIFEST, header | {"about": self._about, "data": listed(data), "methods": methods})
         write_csv(
             self.folder / "splits.csv",
             ["item", "label", "split"],
@@ -187,12 +180,3 @@ def same_items(first: LabelledImages, second: LabelledImages) -> bool:
 def _read_run(folder: Path, record: dict[str, Any]) -> Run:
     validation, test = (MemberStack.load(folder / "stacks" / Path(record[split]).name) for split in _SCORED)
     return Run(validation, test, dict(record["details"]))
-
-
-def _read_data(manifest: dict[str, Any]) -> LabelledImages:
-    listed, root = manifest["data"], manifest["about"]["root"]
-    names, labels, splits = (texts(listed[name]) for name in ("names", "labels", "splits"))
-    if not len(names) == len(labels) == len(splits):
-        raise ValueError("its lists of items differ in length")
-    items = digits().items if root is None else [ImageFile(Path(root) / name) for name in names]
-    return LabelledImages(manifest["about"]["data"], [*items], names, labels, splits, left_out=listed["left_out"])

@@ -75,6 +75,13 @@ def _warn_if_classes_lie_deeper(root: Path, listing: Listing) -> None:
             )
 
 
+def list_files(root: Path) -> tuple[list[str], list[str]]:
+    """The visible images at any depth, and the other files, by their paths from the root."""
+    files = [parts for parts in _visible_files(root, (), frozenset()) if parts[-1]]
+    images, others = (["/".join(parts) for parts in files if _is_image(parts) == kind] for kind in (True, False))
+    return images, others
+
+
 def _has_splits(images: list[tuple[str, ...]]) -> bool:
     """A folder named "train" with images directly inside, beside one named "truck", is a class."""
     named_as_split = [parts for parts in images if len(parts) > 1 and parts[0].lower() in SPLIT_NAMES]

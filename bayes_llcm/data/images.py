@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -13,6 +14,7 @@ from PIL import Image, ImageOps
 from bayes_llcm.errors import InputError, first_line
 
 EXTENSIONS = frozenset({".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
+MOST_PIXELS = 175_000_000  # Just under where Pillow itself refuses.
 # Pillow would otherwise hand a PostScript file with any name to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "PPM", "WEBP")
 
@@ -45,7 +47,7 @@ class ImageFile:
         """
         content = self.read() if content is None else content
         with self._naming_faults():
-            image = Image.open(io.BytesIO(content), formats=_FORMATS)
+            image = _opened(io.BytesIO(content))
             if least_side is not None and self.crop is None:
                 image.draft(None, (least_side, least_side))
             image.load()
@@ -57,6 +59,17 @@ class ImageFile:
                 raise ValueError(f"the crop {self.crop} is not inside its {image.width} × {image.height} pixels")
             return to_rgb(image.crop(self.crop))
 
+    def stored_size(self) -> tuple[int, int]:
+        """Width and height before any EXIF turn, from the header alone."""
+        with self._naming_faults(), Path(self.path).open("rb") as file:
+            return _opened(file).size
+
+    def _stored_pixels(self, content: bytes) -> Image.Image:
+        with self._naming_faults():
+            image = _opened(io.BytesIO(content))
+            image.load()
+            return to_rgb(image)
+
     @contextmanager
     def _naming_faults(self) -> Iterator[None]:
         try:
@@ -67,6 +80,13 @@ class ImageFile:
             fault = UnreadableImage(f"Cannot read the image {self.path} ({cause}). Replace or remove it.")
             fault.cause = str(cause)
             raise fault from error
+
+
+def _opened(file: IO[bytes]) -> Image.Image:
+    image = Image.open(file, formats=_FORMATS)
+    if image.width * image.height > MOST_PIXELS:
+        raise ValueError(f"its {image.width} × {image.height} pixels are over the limit of 175 million")
+    return image
 
 
 def to_rgb(image: Image.Image) -> Image.Image:

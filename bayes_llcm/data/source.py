@@ -93,10 +93,15 @@ class Source:
         check_finite(features, self.name)
         return features
 
-    def batches(self, size: int, *, shuffle: bool = False) -> Iterator[Batch]:
-        """A loader keeps its own batch size and order."""
+    def batches(self, size: int, *, shuffle: bool = False, share: tuple[int, int] = (0, 1)) -> Iterator[Batch]:
+        """A loader keeps its own batch size and order. A `share` (r, n) is every n-th item, from the r-th."""
+        if share[1] > 1 and (not self._by_position or min(size, len(self._x)) < 2 * share[1]):
+            raise InputError(
+                f"To train on {share[1]} processes, {self.name} must be a tensor, list or Dataset, "
+                f"with two items of a batch for each."
+            )
         done = 0
-        for inputs, labels in self._indexed(size, shuffle) if self._by_position else self._streamed(size):
+        for inputs, labels in self._indexed(size, shuffle, share) if self._by_position else self._streamed(size):
             if not self._is_array and isinstance(inputs, torch.Tensor):
                 check_finite(inputs, self.name, done)
             if not self._labelled:
@@ -112,16 +117,16 @@ class Source:
             yield Batch(inputs, labels)
         if not done:
             raise InputError(f"{self.name} has no items.")
-        if self.labels is not None:
+        if self.labels is not None and not self._by_position:
             check_length(self._labels_name, len(self.labels), done)
 
-    def _indexed(self, size: int, shuffle: bool) -> Iterator[tuple[Inputs, Any]]:
+    def _indexed(self, size: int, shuffle: bool, share: tuple[int, int]) -> Iterator[tuple[Inputs, Any]]:
         order = torch.randperm(len(self._x)).numpy() if shuffle else None
         starts = list(range(0, len(self._x), size))
-        if shuffle and len(starts) > 1 and len(self._x) % size == 1:
-            starts.pop()  # Batch norm cannot train on one item, so it joins the batch before.
+        if shuffle and len(starts) > 1 and 0 < len(self._x) % size < 2 * share[1]:
+            starts.pop()  # Batch norm cannot train on one item, so a small rest joins the batch before.
         for start, stop in zip(starts, [*starts[1:], len(self._x)], strict=True):
-            rows: Any = slice(start, stop) if order is None else order[start:stop]
+            rows: Any = slice(start, stop) if order is None else order[start + share[0] : stop : share[1]]
             if self._is_array:
                 inputs: Inputs = _as_tensor(self._x[rows])
                 labels = None

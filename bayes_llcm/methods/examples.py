@@ -132,10 +132,15 @@ class Examples:
             self._settle(_joined([batch.labels for batch in self.train.batches(256)]))
 
     def tensors(
-        self, source: Source, backbone: Backbone, batch_size: int, shuffle: bool = False
+        self,
+        source: Source,
+        backbone: Backbone,
+        batch_size: int,
+        shuffle: bool = False,
+        share: tuple[int, int] = (0, 1),
     ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         """Preprocessed inputs and their columns."""
-        for batch in source.batches(batch_size, shuffle=shuffle):
+        for batch in source.batches(batch_size, shuffle=shuffle, share=share):
             yield backbone._tensor(batch.inputs), self.columns(batch.labels, f"the labels of {source.name}")
 
     def digest(self, backbone: Backbone) -> str:

@@ -9,7 +9,8 @@ import torch
 from bayes_llcm._progress import progress_bar
 from bayes_llcm._runtime import evaluating, on_device
 from bayes_llcm.backbones.base import Backbone
-from bayes_llcm.backbones.extraction import default_batch_size, feature_batches, to_device
+from bayes_llcm.backbones.extraction import default_batch_size, feature_batches, within_memory
+from bayes_llcm.data.patches import Photos
 from bayes_llcm.data.source import Source
 from bayes_llcm.methods.heads import Heads
 
@@ -20,6 +21,7 @@ Runner = Callable[[torch.Tensor], torch.Tensor]
 class LogitBatch:
     logits: torch.Tensor  # (members, items, classes), on the CPU
     labels: np.ndarray | None
+    unreadable: dict[int, str]  # Why each skipped item has no logits, by its position in the source.
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,16 +33,25 @@ class Members:
         raise NotImplementedError
 
     def batches(
-        self, source: Source, batch_size: int | None, device: torch.device, progress: bool
+        self,
+        source: Source,
+        batch_size: int | None,
+        device: torch.device,
+        progress: bool,
+        skip_unreadable: bool = False,
     ) -> Iterator[LogitBatch]:
         source.require_every_item()
-        run = self.runner(device)
+        run, photos, done = self.runner(device), Photos(), 0
         with progress_bar("Predicting", source.size, "items", progress) as bar:
             for batch in source.batches(batch_size or default_batch_size(self.backbone, device)):
+                inputs, faults = self.backbone._readable(batch.inputs, photos)
+                if faults and not skip_unreadable:
+                    raise faults[min(faults)]
                 with torch.no_grad():
-                    logits = run(to_device(self.backbone._tensor(batch.inputs), device))
-                bar.update(logits.shape[1])
-                yield LogitBatch(logits.cpu(), batch.labels)
+                    logits = within_memory(run, inputs, device, 1) if len(inputs) else torch.empty(0)
+                yield LogitBatch(logits, batch.labels, {done + row: fault.cause for row, fault in faults.items()})
+                done += len(batch.inputs)
+                bar.update(len(batch.inputs))
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,13 +68,18 @@ class LastLayerMembers(Members):
         return run
 
     def batches(
-        self, source: Source, batch_size: int | None, device: torch.device, progress: bool
+        self,
+        source: Source,
+        batch_size: int | None,
+        device: torch.device,
+        progress: bool,
+        skip_unreadable: bool = False,
     ) -> Iterator[LogitBatch]:
         heads = on_device(self.heads, device)
-        for batch in feature_batches(self.backbone, source, batch_size, device, progress):
+        for batch in feature_batches(self.backbone, source, batch_size, device, progress, skip_unreadable):
             with torch.no_grad():
-                logits = heads(batch.features.to(device))
-            yield LogitBatch(logits.cpu(), batch.labels)
+                logits = heads(batch.features.to(device)).cpu() if len(batch.features) else torch.empty(0)
+            yield LogitBatch(logits, batch.labels, batch.unreadable)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,10 @@ from torch import nn
 
 from bayes_llcm._progress import progress_bar
 from bayes_llcm._runtime import device_of, digest, evaluating, half_precision, module_digest, seeded
+from bayes_llcm._world import average_buffers, average_gradients, gathered, rank_and_size
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.extraction import to_device
+from bayes_llcm.errors import InputError
 from bayes_llcm.methods.checkpoint import Checkpoint, Progress
 from bayes_llcm.methods.examples import Examples
 from bayes_llcm.methods.heads import Heads, Init
@@ -83,10 +85,16 @@ def train_network(
     network.half_precision = schedule.half_precision
     optimizer = make_optimizer(schedule.optimizer, network.parameter_groups(schedule))
     rates = [group["lr"] for group in optimizer.param_groups]
+    rank, processes = rank_and_size() if schedule.distributed else (0, 1)
     checkpoint = None
     if schedule.checkpoint is not None:
-        checkpoint = Checkpoint(schedule.checkpoint, _identity(network, examples, loss, schedule, rates, seed))
+        identity = _identity(network, examples, loss, schedule, rates, seed)
+        checkpoint = Checkpoint(schedule.checkpoint, digest(identity, str(processes)) if processes > 1 else identity)
     state = Progress() if checkpoint is None else checkpoint.restore(network, optimizer)
+    if processes > 1 and len(set(gathered(state.epochs))) > 1:
+        raise InputError(
+            f"The processes find different checkpoints in {schedule.checkpoint}. Share that folder, or empty it."
+        )
     left = (epochs - state.epochs) * items
     with progress_bar(progress_name or "", left, "items", progress_name is not None) as bar:
         for epoch in range(state.epochs, epochs):
@@ -94,7 +102,10 @@ def train_network(
             seen = 0
             # A seed for each epoch, so that a resumed run repeats an unbroken one.
             with seeded(child_seed(seed, epoch), device):
-                for inputs, targets in examples.tensors(examples.train, network.backbone, schedule.batch_size, True):
+                batches = examples.tensors(
+                    examples.train, network.backbone, schedule.batch_size, True, (rank, processes)
+                )
+                for inputs, targets in batches:
                     share = cosine((epoch + seen / items) / epochs) if schedule.decay else 1
                     for group, rate in zip(optimizer.param_groups, rates, strict=True):
                         group["lr"] = rate * share
@@ -103,19 +114,27 @@ def train_network(
                     batch_loss = network.loss(loss, inputs, targets.to(device))
                     optimizer.zero_grad()
                     batch_loss.backward()
+                    count = len(targets)
+                    if processes > 1:
+                        weight = count if loss.class_weights is None else float(loss.class_weights[targets].sum())
+                        average_gradients(list(network.parameters()), weight)
+                        count = sum(gathered(count))
                     optimizer.step()
-                    seen += len(targets)
-                    bar.update(len(targets))
+                    seen += count
+                    bar.update(count)
+            if processes > 1:
+                average_buffers(network)
             check_not_diverged(batch_loss)
             state.epochs += 1
             if keeps_best and (nll := _validation_nll(network, examples, schedule)) < state.best_nll:
                 state.best_nll, state.best_epoch = nll, state.epochs
                 state.best_weights = copy.deepcopy(network.state_dict())
-            if checkpoint is not None:
+            if checkpoint is not None and rank == 0:
                 checkpoint.store(network, optimizer, state)
     if state.best_weights:
         network.load_state_dict(state.best_weights)
     network.eval().zero_grad()
+    network.backbone._trained = True
     network.backbone._pretrained = network.backbone._pretrained or None
     return state.best_epoch or epochs
 

@@ -24,6 +24,7 @@ class Schedule:
     decay: bool = True
     augment: Callable[[torch.Tensor], torch.Tensor] | None = None
     half_precision: bool = False
+    distributed: bool = False
     checkpoint: str | os.PathLike[str] | None = None
 
 

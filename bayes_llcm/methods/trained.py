@@ -15,7 +15,7 @@ from bayes_llcm.methods.network_training import Classifier, train_network
 from bayes_llcm.methods.noise import Noise
 from bayes_llcm.methods.schedule import OPTIMIZERS, Schedule
 
-_FOR_NETWORKS = ("backbone_learning_rate", "augment", "half_precision", "checkpoint")
+_FOR_NETWORKS = ("backbone_learning_rate", "augment", "half_precision", "distributed", "checkpoint")
 
 
 @dataclass(eq=False)

@@ -91,6 +91,7 @@ def examine(runs: Sequence[Run], data: LabelledImages) -> Findings:
     thresholds = [curve.threshold_at(TARGET_ACCURACY) for curve in curves[ranking]]
     decided = [_decided(run, ranking, threshold) for run, threshold in zip(tempered, thresholds, strict=True)]
     groups = group_numbers(test.groups, len(test))
+    groups = groups if groups is not None and groups.any() else None  # One group cannot be resampled.
     table = metric_table(target_accuracy=TARGET_ACCURACY)
     decision = resample(decided, _DECISION, groups)
     accuracies = [run.right[run.critical_k > 0].mean() for run in decided if run.critical_k.any()]

@@ -103,7 +103,9 @@ def _least_certain(found: Findings, test: LabelledImages) -> list[_Card]:
     return cards
 
 
-def _thumbnail(item: Picture) -> str | None:
+def _thumbnail(item: Picture | np.ndarray) -> str | None:
+    if isinstance(item, np.ndarray):  # Features have no picture.
+        return ""
     try:
         image = item.decode() if isinstance(item, ImageFile) else item
     except UnreadableImage:

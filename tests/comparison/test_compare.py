@@ -164,7 +164,7 @@ def test_the_papers_cnn_is_trained_first_and_takes_dropout_inside(tmp_path, clas
         (["absent"], "absent does not exist"),
         (["data", "--backbone", "torchvision/resnet19"], "Unknown backbone"),
         (["data", "--out", "data/results"], "inside the data"),
-        (["--out", "data"], "files that compare did not write"),
+        (["--out", "data"], "files that are not a comparison"),
         (["--device", "gpu"], "'gpu'"),
         (["--dropout-at", "relu"], "no ReLU"),
     ],
@@ -187,3 +187,20 @@ def test_a_newer_or_damaged_folder_is_named(digits_copy, change, cause):
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | change))
     with pytest.raises(bl.InputError, match=cause):
         bl.Comparison.open(digits_copy)
+
+
+@pytest.mark.parametrize("kind", ["points", "tars", "features"])
+def test_tables_and_features_are_compared_and_their_items_found_again(
+    kind, reef, benthicnet, blobs, tiny_hub_model, tmp_path
+):
+    np.savez(tmp_path / "f.npz", features=blobs[0], labels=blobs[1])
+    path = {"points": reef / "annotations.csv", "tars": benthicnet, "features": tmp_path / "f.npz"}[kind]
+    backbone = [] if kind == "features" else ["--backbone", tiny_hub_model]
+    size = {"patch_size": 8} if kind == "points" else {}
+    assert (
+        compare(path, *backbone, *["--patch-size", 8] * len(size), "--members", 3, "--out", tmp_path / "out").exit_code
+        == 0
+    )
+    stored, read = bl.Comparison.open(tmp_path / "out").data, bl.load_dataset(path, **size).with_splits()
+    assert stored.splits.tolist() == read.splits.tolist()
+    assert stored.items.tolist() == read.items.tolist() if kind == "features" else stored.items == list(read.items)

@@ -40,13 +40,13 @@ def test_rows_that_cannot_be_used_are_listed(benthicnet, tmp_path):
     assert bl.load_dataset(tmp_path / "more.csv", images=benthicnet.parent).left_out == {
         "Its image is absent": ["Bank/s0/gone", "../../x"],
         "Without a label": ["Bank/s0/x"],
-        "With several labels": ["Bank/s0/y"],
+        "Its labels are tied": ["Bank/s0/y (line 64 of more.csv)"],
     }
 
 
 @pytest.mark.parametrize(
     ("line", "cause"),
-    [("Bank,s0,a,,spare,[0]", "partition"), ("Bank,s0,a", "3 cells"), ("Bank,s0,0.v1,,train,[1]", "second label")],
+    [("Bank,s0,a,,spare,[0]", "partition"), ("Bank,s0,a", "3 cells"), ("Bank,s0,a,,train,[1", "as a list")],
 )
 def test_a_bad_line_is_named(benthicnet, tmp_path, line, cause):
     (tmp_path / "bad.csv").write_text(benthicnet.read_text("utf-8") + line, "utf-8")
@@ -59,7 +59,7 @@ def test_a_mangled_table_gives_a_result_or_our_error(benthicnet, start, length, 
     content, path = benthicnet.read_bytes(), benthicnet.with_name("mangled.csv")
     path.write_bytes(content[:start] + noise + content[start + length :])
     try:
-        assert len(bl.load_dataset(path)) > 50
+        assert all(item.read() for item in bl.load_dataset(path).items)
     except bl.InputError as error:
         assert "mangled.csv" in str(error)
 

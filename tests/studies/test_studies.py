@@ -84,12 +84,13 @@ def test_fidelity(smoke, dataset, idx_folder, class_folders, tiny_hub_model, tmp
 
 
 def test_the_benchmarks_that_need_no_peer(smoke, class_folders, tiny_hub_model, tmp_path):
-    jobs = ["members", "step", "nuts", "refit", "features", "help", "backbones", "scaling"]
+    jobs = ["members", "step", "nuts", "refit", "features", "help", "backbones", "scaling", "commands"]
     flags = ["--backbone", tiny_hub_model, "--small-backbone", tiny_hub_model, "--jobs", *jobs]
     record = smoke("benchmark", "--data", class_folders(tmp_path / "data"), *flags)
     assert len(record["races"]) == 6
     assert [each["fast"] for each in record["backbones"]] == [False, True]
     assert list(record["scaling"]) == ["100"]
+    assert [run["command"] for run in record["commands"]] == ["predict", "inspect"]
 
 
 def test_the_benchmarks_against_the_peers(smoke, class_folders, tiny_hub_model, benthicnet_checkpoint, tmp_path):
@@ -98,6 +99,12 @@ def test_the_benchmarks_against_the_peers(smoke, class_folders, tiny_hub_model, 
     flags = ["--backbone", tiny_hub_model, "--small-backbone", benthicnet_checkpoint, "--jobs", "peers", "dropout"]
     record = smoke("benchmark", "--data", class_folders(tmp_path / "data"), *flags)
     assert (len(record["races"]), len(record["quality"])) == (6, 5)
+
+
+def test_patch_size(smoke, reef, tiny_hub_model):
+    sizes = smoke("patch_size", "--data", reef / "annotations.csv", "--backbone", tiny_hub_model)["sizes"]
+    assert list(sizes) == ["4", "8", "4 + 8"]
+    assert min(row["accuracy"]["value"] for row in sizes.values()) > 0.95
 
 
 def test_posterior_inspection(smoke):

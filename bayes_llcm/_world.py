@@ -1,0 +1,74 @@
+"""The processes that `torchrun` starts. Without it, a world of one."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+T = TypeVar("T")
+
+
+def rank_and_size() -> tuple[int, int]:
+    return (dist.get_rank(), dist.get_world_size()) if dist.is_available() and dist.is_initialized() else (0, 1)
+
+
+def leads() -> bool:
+    """The first process writes the results and shows the progress."""
+    return rank_and_size()[0] == 0
+
+
+@contextmanager
+def joined(device: str) -> Iterator[str]:
+    """Yields the device, with this process's own GPU in place of "cuda"."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield device
+        return
+    on_gpu = device in ("auto", "cuda") and torch.cuda.is_available()
+    if on_gpu:
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+        device = f"cuda:{torch.cuda.current_device()}"
+    # A process whose features are cached may wait hours for one whose are not.
+    dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo", timeout=timedelta(days=7))
+    try:
+        yield device
+    finally:
+        dist.destroy_process_group()
+
+
+def gathered(value: T) -> list[T]:
+    """Every process's value, by rank."""
+    if (size := rank_and_size()[1]) == 1:
+        return [value]
+    values: list[Any] = [None] * size
+    dist.all_gather_object(values, value)
+    return values
+
+
+def in_turns(own: Iterator[T]) -> Iterator[T]:
+    """Merges streams in which process r holds every size-th value, from the r-th."""
+    while turn := [value for value in gathered(next(own, None)) if value is not None]:
+        yield from turn
+
+
+def average_gradients(weights: list[torch.nn.Parameter], share: float) -> None:
+    """Each process's gradient counts by its `share` of the batch, so that the sum is the whole batch's."""
+    gradients = [weight.grad for weight in weights if weight.grad is not None]
+    flat = torch.cat([*(each.reshape(-1) for each in gradients), gradients[0].new_ones(1)]) * share
+    dist.all_reduce(flat)
+    for gradient, total in zip(
+        gradients, (flat[:-1] / flat[-1]).split([each.numel() for each in gradients]), strict=True
+    ):
+        gradient.copy_(total.view(gradient.shape))
+
+
+def average_buffers(module: torch.nn.Module) -> None:
+    """Batch norm's running statistics, which each process keeps of its own items."""
+    for buffer in module.buffers():
+        if buffer.is_floating_point():
+            total = buffer.contiguous().clone()
+            dist.all_reduce(total)
+            buffer.copy_(total / dist.get_world_size())

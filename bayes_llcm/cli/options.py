@@ -1,0 +1,88 @@
+"""Flags that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from bayes_llcm.data.survey import Reading
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+PATH = click.Path(path_type=Path, readable=False)
+_ROLES = {
+    "image": "the image's file",
+    "label": "the label",
+    "split": "train, validation or test",
+    "group": "the dive or site",
+    "x": "a point's column, in pixels",
+    "y": "a point's row, in pixels",
+}
+
+
+def together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+tables = together(
+    click.option("--images", type=PATH, help="The folder of a table's images.  [default: the table's own]"),
+    *(
+        click.option(f"--{role}-column", metavar="NAME", help=f"A table's column for {what}, or none.")
+        for role, what in _ROLES.items()
+    ),
+)
+labels = together(
+    click.option(
+        "--group-pattern", metavar="REGEX", help="Finds the dive or site in an image's name, as in 'site(\\d+)'."
+    ),
+    click.option("--merge", type=PATH, help="A CSV with the header label,class that joins labels."),
+    click.option("--level", type=click.IntRange(1), help="Cuts hierarchical labels at this depth."),
+)
+device = click.option("--device", default="auto", help="cpu, cuda, mps or auto.")
+max_failures = click.option(
+    "--max-failures", type=click.IntRange(1), default=50, help="Stop after this many unreadable photos in a row."
+)
+chance = together(
+    click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="For splits, samples and fits."),
+    click.option("--sample", type=click.IntRange(1), metavar="N", help="Use N photos at random, for a quick trial."),
+)
+fitting = together(
+    click.option(
+        "--backbone",
+        metavar="NAME",
+        help="torchvision/MODEL, timm/MODEL, a Hugging Face name or folder, a BenthicNet checkpoint, or "
+        "two-block-cnn.  [default: facebook/dinov2-small]",
+    ),
+    click.option(
+        "--fast", is_flag=True, help="Half precision and coarser JPEG decoding. It changes predictions slightly."
+    ),
+    click.option("--members", type=click.IntRange(2), default=100, help="Heads, draws or masks."),
+    device,
+    max_failures,
+    chance,
+    tables,
+    labels,
+    click.option(
+        "--patch-size",
+        type=click.IntRange(1),
+        multiple=True,
+        help="The side of a point's patch in pixels. Repeat it to use several.  [default: 224]",
+    ),
+)
+
+
+def take_reading(flags: dict[str, Any]) -> "Reading":
+    """Removes the flags that say how to read the data."""
+    from bayes_llcm.data.survey import Reading
+
+    columns = {role: name for role in _ROLES if (name := flags.pop(f"{role}_column"))}
+    others = {
+        name: flags.pop(name, None) or None for name in ("images", "group_pattern", "merge", "level", "patch_size")
+    }
+    return Reading(columns=columns, **others)

@@ -1,0 +1,159 @@
+"""From a table's names to image files: in a folder, or in BenthicNet's folders and tars."""
+
+import itertools
+import os
+import re
+import tarfile
+import unicodedata
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path, PurePosixPath
+from urllib.parse import unquote, urlsplit
+
+from bayes_llcm.data.folders import list_files
+from bayes_llcm.data.images import EXTENSIONS, ImageFile
+from bayes_llcm.errors import InputError, first_line
+
+
+class Finder:
+    """Matches a name by the longest ending that it shares with a file's path, so paths from another machine work.
+
+    Letter case and the extension count only where they tell two files apart.
+    """
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._by_stem: dict[str, list[tuple[str, ...]]] = defaultdict(list)
+        for name in list_files(root)[0]:
+            parts = tuple(name.split("/"))
+            self._by_stem[_stem(parts[-1])].append(parts)
+
+    def find(self, name: str, group: str = "") -> ImageFile | None:
+        parts = name_parts(name)
+        candidates = self._by_stem.get(_stem(parts[-1]), [])
+        scores = [_likeness(parts, candidate, group) for candidate in candidates]
+        best = [each for each, score in zip(candidates, scores, strict=True) if score == max(scores)]
+        if len(best) > 1:
+            raise InputError(
+                f"The image {name!r} is ambiguous: {self._root} has both {'/'.join(best[0])} and {'/'.join(best[1])}. "
+                "Put its folder in the table, or point --images at one of them."
+            )
+        return ImageFile(self._root.joinpath(*best[0])) if best else None
+
+
+def rightful(file: ImageFile, claims: list[tuple[str, str]]) -> list[bool]:
+    """Which of the (name, group) pairs that found one file it belongs to: not to two folders, nor to two dives."""
+    places = [(_folded("".join(name_parts(name)[-2:-1])), _folded(group)) for name, group in claims]
+    if all(len(set(kind) - {""}) < 2 for kind in zip(*places, strict=True)):
+        return [True] * len(claims)
+    folders = {_folded(part) for part in Path(file.path).parts[:-1]}
+    differing = [len(set(kind) - {""}) > 1 for kind in zip(*places, strict=True)]
+    fits = [
+        all(part in folders or not differs for part, differs in zip(place, differing, strict=True)) for place in places
+    ]
+    if not any(fits):
+        first, second = (f"{name} ({group})" if group else name for name, group in claims[:2])
+        raise InputError(
+            f"{file.path} is ambiguous: it could be {first} or {second}. Put each in a folder of that name."
+        )
+    return fits
+
+
+def name_parts(name: str) -> list[str]:
+    """Of a path of any system, or a URL."""
+    if re.match(r"https?://[^\[\]]*$", name):
+        name = unquote(urlsplit(name).path)
+    return [part for part in re.split(r"[/\\]", name) if part not in ("", ".")] or [name]
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _stem(name: str) -> str:
+    return _folded((_keys(name) or [name])[-1])
+
+
+def _likeness(parts: list[str], candidate: tuple[str, ...], group: str) -> tuple[int, ...]:
+    pairs = zip(reversed(parts[:-1]), reversed(candidate[:-1]), strict=False)
+    shared = len(list(itertools.takewhile(lambda pair: _folded(pair[0]) == _folded(pair[1]), pairs)))
+    whole = shared > 0 and shared == len(candidate) - 1
+    name, file = parts[-1], candidate[-1]
+    return shared, whole, group in candidate[:-1], _folded(name) == _folded(file), name in _keys(file)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TarImage(ImageFile):
+    """Read in place. `path` names it in messages."""
+
+    tar: Path
+    start: int
+    size: int
+
+    def _content(self) -> bytes:
+        with self.tar.open("rb") as file:
+            file.seek(self.start)
+            return file.read(self.size)
+
+
+def as_downloaded(name: str) -> str:
+    """The file name that the authors' downloader makes of a cell."""
+    return re.sub(r'[^\x00-\x7f]|[:*?"<>|]', "", name).strip(" .").replace("/", "-")
+
+
+class BenthicNetFinder:
+    """Matches names against listings, so that no cell of the table is ever opened as a path."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._entries = cache(self._list)
+        self._images_in_folder = cache(self._index_folder)
+        self._images_in_tar = cache(self._index_tar)
+
+    def find(self, dataset: str, site: str, image: str) -> ImageFile | None:
+        datasets, sites, stems = ([name, as_downloaded(name)] for name in (dataset, site, image))
+        top = self._entries(self._root)
+        for folder in (self._root / name for name in datasets if name in top):
+            for name in (name for name in sites if name in self._entries(folder)):
+                if found := _first(self._images_in_folder(folder / name), stems):
+                    return found
+        for tar in (self._root / f"{name}.tar" for name in datasets if f"{name}.tar" in top):
+            if found := _first(self._images_in_tar(tar), [f"{name}/{stem}" for name in sites for stem in stems]):
+                return found
+        return None
+
+    @staticmethod
+    def _list(folder: Path) -> frozenset[str]:
+        try:
+            return frozenset(os.listdir(folder)) if folder.is_dir() else frozenset()  # noqa: PTH208
+        except OSError as error:
+            raise InputError(f"Cannot list {folder}: {error.strerror}. Check its permissions.") from error
+
+    def _index_folder(self, folder: Path) -> dict[str, ImageFile]:
+        return {key: ImageFile(folder / name) for name in sorted(self._entries(folder)) for key in _keys(name)}
+
+    @staticmethod
+    def _index_tar(path: Path) -> dict[str, ImageFile]:
+        try:
+            with tarfile.open(path, "r:") as tar:
+                return {
+                    key: TarImage(Path(f"{path}/{member.name}"), tar=path, start=member.offset_data, size=member.size)
+                    for member in tar
+                    if member.isfile()
+                    for key in _keys("/".join(PurePosixPath(member.name).parts[-2:]))
+                }
+        except (OSError, tarfile.TarError) as error:
+            raise InputError(
+                f"Cannot read {path} as a plain tar ({first_line(error)}). Unpack it, or get it again."
+            ) from error
+
+
+def _keys(name: str) -> list[str]:
+    """An image is known with and without its extension."""
+    stem, dot, extension = name.rpartition(".")
+    return [name, stem] if dot + extension.lower() in EXTENSIONS else []
+
+
+def _first(images: dict[str, ImageFile], keys: list[str]) -> ImageFile | None:
+    return next((images[key] for key in keys if key in images), None)

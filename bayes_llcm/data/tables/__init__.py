@@ -1,0 +1,1 @@
+"""Label tables: from the files of annotation tools to one frame of rows."""

@@ -1,0 +1,106 @@
+"""Predictions as CSV, and in the forms that CoralNet and Label Studio import."""
+
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any
+from urllib.parse import quote
+
+from bayes_llcm._files import replacing, write_csv
+from bayes_llcm._version import __version__
+
+Rows = dict[str, list[Any]]  # By column.
+PREDICTED = (
+    "label",
+    "confidence",
+    "critical_k",
+    "decision",
+    "runner_up",
+    "runner_up_confidence",
+    "spread",
+    "mutual_information",
+)
+_PLACE = ("image", "group", "row", "column", "width", "height", "shape")
+_SUGGESTIONS = [f"Machine {what} {rank}" for rank in (1, 2) for what in ("suggestion", "confidence")]
+_CORALNET_HEADER = ["Name", "Row", "Column", "Label", "Annotator", *_SUGGESTIONS]
+CORALNET_WARNING = (
+    "Importing this file into CoralNet replaces every point of each image in it, and marks its labels as confirmed."
+)
+
+
+def is_replaceable(path: Path) -> bool:
+    """Absent, empty, or written here and not since signed by a person."""
+    if not path.is_file():
+        return True
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        first = file.readline(1000).strip()
+        if first.startswith(",".join(["item", *PREDICTED])):
+            return not any(",human" in line.lower() for line in file)
+        if first == "[":
+            return '{"data": {"image": ' in file.readline(100)
+        return first == ",".join(_CORALNET_HEADER) or not path.stat().st_size
+
+
+def _records(chunks: Iterable[Rows], names: Iterable[str]) -> Iterator[tuple[Any, ...]]:
+    for rows in chunks:
+        yield from zip(*(rows.get(name) or [""] * len(rows["item"]) for name in names), strict=True)
+
+
+def write_table(path: Path, chunks: Iterable[Rows], has_images: bool, ids: list[str]) -> None:
+    header = ["item", *PREDICTED, "problem", "source", *(_PLACE if has_images else ()), *ids]
+    write_csv(path, header, _records(chunks, header))
+
+
+def write_coralnet(path: Path, chunks: Iterable[Rows], machine_labels: str) -> None:
+    """Every point of each image. People's labels are kept; ours are only suggestions unless asked for."""
+    names = (
+        "file",
+        "row",
+        "column",
+        "given_label",
+        "label",
+        "decision",
+        "confidence",
+        "runner_up",
+        "runner_up_confidence",
+    )
+
+    def lines() -> Iterator[list[Any]]:
+        for image, row, column, given, label, decision, *guesses in _records(chunks, names):
+            if row == "":  # A photo that could not be read has no points to replace.
+                continue
+            ours = (
+                label
+                if not given and (machine_labels == "all" or (machine_labels, decision) == ("accepted", "accept"))
+                else ""
+            )
+            first, second = ("" if guess == "" else round(100 * guess) for guess in guesses[::2])
+            yield [
+                PurePosixPath(image).name,
+                row,
+                column,
+                given or ours,
+                "robot" if ours else "",
+                label,
+                first,
+                guesses[1],
+                second,
+            ]
+
+    write_csv(path, _CORALNET_HEADER, lines())
+
+
+def write_label_studio(path: Path, chunks: Iterable[Rows], url_prefix: str, ids: list[str]) -> None:
+    extra = ("item", "row", "column", "decision", "problem", *ids)
+    with replacing(path) as scratch, scratch.open("w", encoding="ascii") as file:
+        file.write("[")
+        for number, (url, name, label, confidence, *more) in enumerate(
+            _records(chunks, ("url", "file", "label", "confidence", *extra))
+        ):
+            data = {"image": url or url_prefix + quote(name, errors="surrogateescape")}
+            data |= {key: value for key, value in zip(extra, more, strict=True) if value != ""}
+            choice = {"type": "choices", "from_name": "choice", "to_name": "image", "value": {"choices": [str(label)]}}
+            prediction = {"model_version": f"bayes_llcm {__version__}", "score": confidence, "result": [choice]}
+            task = json.dumps({"data": data, "predictions": [] if label == "" else [prediction]})
+            file.write(f"{',' * bool(number)}\n{task}")
+        file.write("\n]\n")

@@ -1,0 +1,1 @@
+"""The work behind the commands that take a survey in and give results out."""

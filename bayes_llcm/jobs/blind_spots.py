@@ -1,0 +1,84 @@
+"""What would weaken a result, said before the long work starts."""
+
+import contextlib
+import hashlib
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+
+from bayes_llcm.backbones.base import Backbone
+from bayes_llcm.backbones.preprocessing import Preprocessing
+from bayes_llcm.data.dataset import FEWEST_PHOTOS, LabelledImages
+from bayes_llcm.data.finding import TarImage
+from bayes_llcm.data.images import ImageFile, UnreadableImage
+from bayes_llcm.data.patches import Patches
+from bayes_llcm.errors import warn
+
+_IMAGES_SAMPLED = 5
+
+
+def warn_of_blind_spots(data: LabelledImages, backbone: Backbone) -> list[list[int]]:
+    """Returns the rows of identical images."""
+    if rare := data._rare_classes():
+        warn(
+            f"These classes are in fewer than {FEWEST_PHOTOS} photos, too few to learn or calibrate: {', '.join(rare)}."
+        )
+    if "test" in data.splits and (untested := sorted(set(data.labels) - set(data.labels[data.splits == "test"]))):
+        warn(f"These classes have no test image, so the results say nothing of them: {', '.join(untested)}.")
+    if isinstance(data.items, np.ndarray):
+        return []
+    _warn_of_cropping(data, backbone)
+    return warn_of_copies(data)
+
+
+def warn_of_copies(data: LabelledImages) -> list[list[int]]:
+    """Rows whose files have the same bytes. A file is read whole only if its size and its end match another's."""
+    photos, rows = data.items, np.arange(len(data))
+    if isinstance(photos, Patches):
+        numbers, rows = np.unique(photos.photo_of, return_index=True)
+        photos = [photos.photos[number] for number in numbers]
+    alike = [[(photo, int(row)) for photo, row in zip(photos, rows, strict=True) if isinstance(photo, ImageFile)]]
+    for sign in (_size, _end, lambda photo: hashlib.sha256(photo.read()).digest()):
+        by_sign = defaultdict(list)
+        for number, photo, row in ((number, *each) for number, group in enumerate(alike) for each in group):
+            with contextlib.suppress(OSError, UnreadableImage):
+                if found := sign(photo):
+                    by_sign[number, found].append((photo, row))
+        alike = [group for group in by_sign.values() if len(group) > 1]
+    copies = sorted(([row for _, row in group] for group in alike), key=lambda rows: -len(set(data.splits[rows])))
+    if copies:
+        shown = "; ".join(" = ".join(data.names[rows[:3]]) for rows in copies[:5])
+        parted = sum(len(set(data.splits[rows])) > 1 for rows in copies)
+        harm = f", {parted:,} of them in another split, which flatters the results" if parted else ""
+        warn(f"{len(copies):,} images have identical copies{harm}: {shown}.")
+    return copies
+
+
+def _size(photo: ImageFile) -> int:
+    return photo.size if isinstance(photo, TarImage) else Path(photo.path).stat().st_size
+
+
+def _end(photo: ImageFile) -> bytes:
+    if isinstance(photo, TarImage):
+        return hashlib.sha256(photo.read()[-4096:]).digest()
+    with Path(photo.path).open("rb") as file:
+        file.seek(max(0, _size(photo) - 4096))
+        return hashlib.sha256(file.read()).digest()
+
+
+def _warn_of_cropping(data: LabelledImages, backbone: Backbone) -> None:
+    preprocess = backbone.preprocess
+    if not (isinstance(preprocess, Preprocessing) and preprocess.crop and isinstance(preprocess.resize, int)):
+        return
+    shapes = []
+    for item in () if data.patch_sizes else data.items[:: max(1, len(data) // _IMAGES_SAMPLED)]:
+        with contextlib.suppress(UnreadableImage):
+            size = (item.decode() if isinstance(item, ImageFile) else item).size
+            shapes.append(max(size) / min(size))
+    if shapes and (elongation := float(np.median(shapes))) > 1.3:
+        seen = preprocess.crop[0] * preprocess.crop[1] / (preprocess.resize**2 * elongation)
+        warn(
+            f"The backbone sees a central square, about {seen:.0%} of each of these images. "
+            "If what you label can lie near an edge, crop the images around it."
+        )

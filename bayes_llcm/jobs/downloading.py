@@ -1,0 +1,84 @@
+"""`download`: the images that a table gives as URLs. Nothing else in the package fetches them."""
+
+import http.client
+import re
+import urllib.request
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path, PurePosixPath
+from typing import Any
+from urllib.parse import quote
+
+from bayes_llcm._files import write_bytes
+from bayes_llcm._progress import progress_bar
+from bayes_llcm._version import __version__
+from bayes_llcm.data.finding import as_downloaded, name_parts
+from bayes_llcm.data.images import EXTENSIONS, ImageFile, UnreadableImage
+from bayes_llcm.data.placing import find_files
+from bayes_llcm.data.survey import Reading
+from bayes_llcm.data.tables.reading import read_tables
+from bayes_llcm.errors import InputError, first_line
+
+_MOST_BYTES = 1 << 30
+
+
+def download(paths: Sequence[Path], reading: Reading) -> tuple[str, list[str]]:
+    """A summary, and a line for each failure. Images that are there already are skipped."""
+    rows, images = read_tables(paths, reading.columns, labelled=False).rows, reading.images_of(paths)
+    if not (rows["url"] != "").any():
+        raise InputError(f"{paths[0]} has no URLs. Export it with point.media.path_best, or add a column named url.")
+    rows = rows.sort_values("url", ascending=False).drop_duplicates(["image", "group"]).sort_index()
+    images.mkdir(parents=True, exist_ok=True)
+    photo_of, files = find_files(rows, images)
+    wanted: dict[Path, str] = {}
+    for row, photo in zip(rows.to_dict("records"), photo_of, strict=True):
+        if isinstance(files[photo], str) and wanted.setdefault(target := images / _name(row), row["url"]) != row["url"]:
+            raise InputError(
+                f"Two URLs would both be saved as {target}. Give their images different names in the table."
+            )
+    failures, pool = [], ThreadPoolExecutor(4)
+    try:
+        with progress_bar("Downloading", len(wanted), "images", True) as bar:
+            for failure in pool.map(_fetch, wanted.values(), wanted):
+                failures += [failure] if failure else []
+                bar.update()
+    finally:
+        pool.shutdown(cancel_futures=True)
+    present = sum(not isinstance(file, str) for file in files)
+    return f"Downloaded {len(wanted) - len(failures):,} images to {images}; {present:,} were there already.", failures
+
+
+def _name(row: dict[Any, Any]) -> PurePosixPath:
+    """Where the finder will look. No part of it can lead out of the folder."""
+    if row.get("dataset"):
+        parts = [row["dataset"], row["site"], row["image"][len(row["dataset"] + row["site"]) + 2 :]]
+        parts = [as_downloaded(part) for part in parts]
+    else:
+        parts = [row["group"], *name_parts(row["image"])]
+    safe = [re.sub(r'[\x00-\x1f\\/:*?"<>|]', "", part).strip(" .") for part in parts]
+    name, extension = (
+        PurePosixPath(*filter(None, safe[:-1]), safe[-1] or "image"),
+        PurePosixPath(name_parts(row["url"])[-1]).suffix,
+    )
+    if name.suffix.lower() in EXTENSIONS:
+        return name
+    return name.with_name(name.name + (extension if extension.lower() in EXTENSIONS else ".jpg"))
+
+
+def _fetch(url: str, target: Path) -> str:
+    if not url.lower().startswith(("http://", "https://")):
+        return f"{target.name}: {url!r} is not an http or https address"
+    try:
+        address = quote(url, safe="%/:=&?~#+!$,;'@()*[]")
+        request = urllib.request.Request(address, headers={"User-Agent": f"bayes_llcm/{__version__}"})
+        with urllib.request.urlopen(request, timeout=60) as response:
+            content = response.read(_MOST_BYTES + 1)
+        if len(content) > _MOST_BYTES:
+            return f"{url}: larger than 1 GiB"
+        ImageFile(url).decode(content, least_side=1)  # An error page or half an image must not pass for done.
+    except UnreadableImage as fault:
+        return f"{url}: {fault.cause}"
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        return f"{url}: {first_line(error)}"
+    write_bytes(target, content, tidy=False)
+    return ""

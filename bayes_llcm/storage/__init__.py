@@ -1,0 +1,1 @@
+"""The saved-model format: JSON and safetensors, and no pickle."""

@@ -1,0 +1,80 @@
+"""A model's folder: model.json, which names a weights file by its content.
+
+model.json is replaced last, so a save that fails at any point leaves the previous model whole.
+"""
+
+import hashlib
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+
+from bayes_llcm._files import claim_folder, write_bytes
+from bayes_llcm._version import __version__
+from bayes_llcm.errors import InputError, first_line
+
+FORMAT_VERSION = 1
+_FORMAT = "bayes_llcm.model"
+_MANIFEST = "model.json"
+_WEIGHTS = re.compile(r"weights-[0-9a-f]{64}\.safetensors")
+Tensors = dict[str, torch.Tensor]
+
+
+def check_writable(folder: Path) -> None:
+    if (folder / _MANIFEST).is_file() and any(_WEIGHTS.fullmatch(path.name) for path in folder.iterdir()):
+        return  # A copy may have lost its hidden marker.
+    claim_folder(folder, "model")
+
+
+def write_model(folder: Path, model: dict[str, Any], tensors: Tensors) -> None:
+    check_writable(folder)
+    copies = {
+        name: each.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for name, each in tensors.items()
+    }
+    content = safetensors.torch.save(copies)
+    weights = f"weights-{hashlib.sha256(content).hexdigest()}.safetensors"
+    model = json.loads(json.dumps(model | {"weights": weights}))
+    manifest = {"format": _FORMAT, "version": FORMAT_VERSION, "bayes_llcm": __version__, "checksum": _checksum(model)}
+    write_bytes(folder / weights, content)
+    write_bytes(folder / _MANIFEST, (json.dumps(manifest | {"model": model}, indent=1) + "\n").encode())
+    for path in folder.iterdir():
+        if _WEIGHTS.fullmatch(path.name) and path.name != weights:
+            path.unlink()
+
+
+def read_model(folder: Path) -> tuple[dict[str, Any], Tensors]:
+    if not (folder / _MANIFEST).is_file():
+        raise InputError(f"{folder} is not a model: it has no {_MANIFEST}. Pass the folder that fit or save wrote.")
+    try:
+        manifest = json.loads((folder / _MANIFEST).read_bytes())
+        if manifest["format"] != _FORMAT:
+            raise ValueError(f"its {_MANIFEST} is not ours")
+        if manifest["version"] > FORMAT_VERSION:
+            raise InputError(
+                f"{folder} has format version {manifest['version']}, and this bayes_llcm reads up to "
+                f"{FORMAT_VERSION}. Upgrade to open it."
+            )
+        model = manifest["model"]
+        if manifest["checksum"] != _checksum(model) or not _WEIGHTS.fullmatch(model["weights"]):
+            raise ValueError(f"{_MANIFEST} has changed since it was saved")
+        content = (folder / model["weights"]).read_bytes()
+        if hashlib.sha256(content).hexdigest() not in model["weights"]:
+            raise ValueError("its weights file is cut short or changed")
+        return model, safetensors.torch.load(content)
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, RecursionError, safetensors.SafetensorError) as error:
+        raise damaged(folder, error) from error
+
+
+def damaged(folder: Path, error: Exception) -> InputError:
+    return InputError(f"The model {folder} is damaged ({first_line(error)}). Copy it again, or fit it again.")
+
+
+def _checksum(model: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(model, sort_keys=True).encode()).hexdigest()
