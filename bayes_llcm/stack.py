@@ -104,7 +104,10 @@ class MemberStack:
 
     def mean(self, average: Average | None = None) -> torch.Tensor:
         """The prediction over (items, classes): softmax(log(average of the members) / temperature)."""
-        return self.using(average=average)._prediction().to(self._values.dtype)
+        stack = self.using(average=average)
+        if stack.average == "probs" and stack.temperature == 1:  # No log is taken, so float32 will do.
+            return stack.probs.mean(0)
+        return stack._prediction().to(self._values.dtype)
 
     def std(self) -> torch.Tensor:
         """The spread of the untempered members' probabilities (ddof 1) over (items, classes)."""
