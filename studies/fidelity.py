@@ -42,7 +42,7 @@ class Budget:
 
 BUDGETS = {
     "paper": Budget((300, 1000, None), (100, 500, 2000, 8000), warmup=300, draws=1000),
-    "laptop": Budget((300, 1000, None), (100, 250, 500)),
+    "laptop": Budget((300, 1000, None), (50, 100, 250)),
     "smoke": Budget((30,), (30,), chains=2, warmup=8, draws=8, members=8, resamples=20),
 }
 

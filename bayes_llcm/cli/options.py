@@ -72,7 +72,7 @@ fitting = together(
         "--patch-size",
         type=click.IntRange(1),
         multiple=True,
-        help="The side of a point's patch in pixels. Repeat it to use several.  [default: 224]",
+        help="The side of a point's patch in pixels. Repeat it to use several.  [default: 112]",
     ),
 )
 

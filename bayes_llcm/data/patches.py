@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 from bayes_llcm.data.images import ImageFile
 from bayes_llcm.errors import InputError, check_count
 
-DEFAULT_PATCH_SIZES = (224,)
+DEFAULT_PATCH_SIZES = (112,)
 _LARGEST_PATCH = 8192
 Box = tuple[int, int, int, int]
 
