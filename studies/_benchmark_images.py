@@ -112,6 +112,10 @@ def start_up(setup: Setup) -> dict[str, Any]:
     return {"races": [comparison("`bayes-llcm --help`", ours, "Importing torch", theirs, 5)]}
 
 
+def _through(head: bl.PosteriorPredictive, backbone: bl.Backbone, items: Any) -> bl.MemberStack:
+    return head(bl.extract_features(backbone, items))
+
+
 def backbones(setup: Setup) -> dict[str, Any]:
     """Speed, and one head's validation accuracy, with and without `fast`."""
     train, validation, paths = setup.data.part("train"), setup.data.part("validation"), setup.sample[0]
@@ -123,13 +127,14 @@ def backbones(setup: Setup) -> dict[str, Any]:
                 copy, quality=92
             )
         for name in dict.fromkeys([setup.flags.backbone, setup.flags.small_backbone, *setup.flags.also]):
-            labels = {}
+            labels, plain = {}, bl.load_backbone(name)
+            x, held_out = (bl.extract_features(plain, part.items, progress=True) for part in (train, validation))
+            head = bl.PosteriorPredictive(
+                bl.SingleHead().fit(x, train.labels, validation=(held_out, validation.labels))
+            )
             for fast in (False, True):
                 backbone = bl.load_backbone(name, fast=fast)
-                head = bl.SingleHead(backbone, progress=True).fit(
-                    train.items, train.labels, validation=(validation.items, validation.labels)
-                )
-                predictive = bl.PosteriorPredictive(head)
+                predictive = partial(_through, head, backbone)
                 scores = bl.evaluate(predictive(validation.items), validation.labels)
                 backbone.cache = False
                 measured = setup.race({"small": partial(predictive, paths), "large": partial(predictive, large)}, 0.25)

@@ -1,4 +1,4 @@
-"""The peer libraries, each at its defaults. They come with the `peers` extra."""
+"""The peer libraries, at their defaults where not said otherwise. They come with the `peers` extra."""
 
 import copy
 import math
@@ -76,9 +76,13 @@ def laplace(task: Task) -> dict[str, Predict]:
 
 
 def vbll(task: Task) -> Predict:
+    """With a diagonal covariance. Its default, a dense one, takes many minutes to train on a CPU."""
     from vbll import DiscClassification
 
-    layer, scaled = DiscClassification(*task.shape, 1 / len(task.train[1])), task.standardiser()
+    layer, scaled = (
+        DiscClassification(*task.shape, 1 / len(task.train[1]), parameterization="diagonal"),
+        task.standardiser(),
+    )
 
     def predict(features: torch.Tensor) -> torch.Tensor:
         return torch.cat([layer(batch).predictive.probs for batch in features.split(_BATCH)])
