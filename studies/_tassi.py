@@ -35,7 +35,7 @@ class Budget:
 def budget_for(flags: argparse.Namespace) -> Budget:
     return {
         "paper": Budget(64, 2, 100, decay=False, half_precision=False),
-        "laptop": Budget(16, 1, {"mnist": 3, "fashion-mnist": 5, "cifar10": 12}[flags.dataset]),
+        "laptop": Budget(16, 1, {"mnist": 2, "fashion-mnist": 2, "cifar10": 6}[flags.dataset], networks=3, samples=30),
         "smoke": Budget(2, 1, 1, networks=2, samples=3, half_precision=False, items=200, resamples=20),
     }[flags.budget]
 

@@ -23,7 +23,7 @@ class Budget:
     resamples: int = 1000
 
 
-BUDGETS = {"paper": Budget(32), "laptop": Budget(6), "smoke": Budget(1, 3, items=200, resamples=20)}
+BUDGETS = {"paper": Budget(32), "laptop": Budget(3), "smoke": Budget(1, 3, items=200, resamples=20)}
 
 
 def methods(study: _study.Study, budget: Budget) -> dict[str, Any]:

@@ -48,7 +48,7 @@ class Budget:
 
 BUDGETS = {
     "paper": Budget(32, (1, 2, 4, 8, 16, 32, 64), (1, 4, 16, 64, 256)),
-    "laptop": Budget(6, (1, 3, 6, 12), (1, 4, 16, 64)),
+    "laptop": Budget(3, (1, 3, 6), (1, 4, 16, 64)),
     "smoke": Budget(1, (1, 2), (1, 2), items=200, resamples=20),
 }
 
