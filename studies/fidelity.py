@@ -35,7 +35,7 @@ class Budget:
     mnist_sizes: tuple[int | None, ...]
     chains: int = 4
     warmup: int = 60
-    draws: int = 250
+    draws: int = 150
     members: int = 100
     resamples: int = 1000
 
