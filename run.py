@@ -6,6 +6,7 @@ python run.py test
 
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
 import venv
@@ -36,6 +37,9 @@ def main(arguments: list[str]) -> int:
         sys.exit("bayes_llcm needs Python 3.11 or later.")
     if arguments[:1] == ["test"]:
         set_up("[dev]")
+        if not any(map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))):
+            # If this fails, the browser's tests skip and say why.
+            subprocess.call([PYTHON, "-m", "playwright", "install", "--only-shell", "chromium"])
         return subprocess.call([PYTHON, "-m", "pytest", *arguments[1:]], cwd=PROJECT)
     set_up("")
     return subprocess.call([PYTHON, "-m", "bayes_llcm", *arguments])

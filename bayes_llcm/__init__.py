@@ -38,11 +38,15 @@ if TYPE_CHECKING:
     from bayes_llcm.report.plots import plot_confusion as plot_confusion
     from bayes_llcm.report.plots import plot_reliability as plot_reliability
     from bayes_llcm.report.plots import plot_sigma as plot_sigma
+    from bayes_llcm.scoring.cover import estimate_cover as estimate_cover
     from bayes_llcm.scoring.intervals import bootstrap as bootstrap
     from bayes_llcm.scoring.ksigma import evaluate_at_k as evaluate_at_k
     from bayes_llcm.scoring.ksigma import k_sigma as k_sigma
     from bayes_llcm.scoring.ksigma import sigma_curve as sigma_curve
     from bayes_llcm.scoring.metrics import evaluate as evaluate
+    from bayes_llcm.scoring.priority import label_doubt as label_doubt
+    from bayes_llcm.scoring.priority import review_order as review_order
+    from bayes_llcm.scoring.risk import fit_threshold as fit_threshold
     from bayes_llcm.scoring.selection import auroc as auroc
     from bayes_llcm.scoring.temperature import fit_temperature as fit_temperature
     from bayes_llcm.stack import MemberStack as MemberStack
@@ -83,6 +87,10 @@ _HOMES = {
     "evaluate": "scoring.metrics",
     "auroc": "scoring.selection",
     "fit_temperature": "scoring.temperature",
+    "estimate_cover": "scoring.cover",
+    "label_doubt": "scoring.priority",
+    "review_order": "scoring.priority",
+    "fit_threshold": "scoring.risk",
     "MemberStack": "stack",
 }
 __all__ = sorted(_HOMES)

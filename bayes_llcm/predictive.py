@@ -2,8 +2,9 @@
 
 import copy
 import os
-from collections.abc import Iterator, Mapping
-from dataclasses import KW_ONLY, dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import KW_ONLY, asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,10 @@ from bayes_llcm._runtime import Device, choose_device
 from bayes_llcm.data.source import Source
 from bayes_llcm.errors import InputError, check_choice, check_count, check_positive
 from bayes_llcm.methods.base import Method, check_method
+from bayes_llcm.scoring.risk import Threshold
 from bayes_llcm.scoring.temperature import temperature_of
 from bayes_llcm.stack import AVERAGES, Average, MemberStack, concatenate
-from bayes_llcm.storage.folder import damaged, read_model, write_model
+from bayes_llcm.storage.folder import damaged, read_labels, read_model, write_model
 from bayes_llcm.storage.methods import decode, encode
 
 
@@ -27,7 +29,8 @@ class PosteriorPredictive:
     """Calls any fitted method on tensors, arrays, image files, data sets or loaders.
 
     Its stacks carry `average` and `temperature`. It keeps the fit that it was made with, whatever is
-    fitted later. With `device=None` it runs where the method was fitted.
+    fitted later. With `device=None` it runs where the method was fitted. A `threshold` is saved with it,
+    for `predict` and `review`.
     """
 
     method: Method
@@ -37,7 +40,9 @@ class PosteriorPredictive:
     batch_size: int | None = None
     device: Device = None
     progress: bool = False
+    threshold: Threshold | None = None
     _about: Mapping[str, Any] = field(default_factory=dict, repr=False)  # What `fit` tells `predict`.
+    _labels: Callable[[], bytes | None] | None = field(default=None, repr=False)  # A `LabelSet`, read on demand.
 
     def __post_init__(self) -> None:
         check_method(self.method)
@@ -45,6 +50,8 @@ class PosteriorPredictive:
         check_positive("temperature", self.temperature)
         if self.batch_size is not None:
             check_count("batch_size", self.batch_size)
+        if not isinstance(self.threshold, Threshold | None):
+            raise InputError(f"threshold must be what fit_threshold returns, not {self.threshold!r}.")
         choose_device(self.device)
         object.__setattr__(self, "method", copy.copy(self.method))
 
@@ -74,7 +81,8 @@ class PosteriorPredictive:
         """Writes a folder for `load`. It replaces an earlier model, and refuses a folder that holds anything else."""
         record, tensors = encode(self.method)
         prediction = {"average": self.average, "temperature": float(self.temperature), "about": dict(self._about)}
-        write_model(Path(path), record | prediction, tensors)
+        prediction["threshold"] = self.threshold and asdict(self.threshold)
+        write_model(Path(path), record | prediction, tensors, self._labels and self._labels())
 
     def _stacks(self, source: Source) -> Iterator[tuple[MemberStack, np.ndarray | None]]:
         fit = self.method._fitted
@@ -101,7 +109,13 @@ def load(
     try:
         method = decode(record, tensors, backbone)
         return PosteriorPredictive(
-            method, record["average"], record["temperature"], device=device, _about=record["about"]
+            method,
+            record["average"],
+            record["temperature"],
+            device=device,
+            _about=record["about"],
+            threshold=Threshold(**record["threshold"]) if record.get("threshold") else None,
+            _labels=partial(read_labels, Path(path).absolute(), record.get("labels")),
         )
     except InputError:
         raise

@@ -91,6 +91,8 @@ def compare(data: tuple[Path, ...], out: Path, device: str, **flags: Any) -> Non
 @click.argument("data", nargs=-1, required=True, type=PATH)
 @click.option("--out", type=PATH, required=True, help="The folder for the model.")
 @options.fitting
+@click.option("--max-error", type=float, metavar="SHARE", help="The most error among accepted items, such as 0.05.")
+@click.option("--estimate", is_flag=True, help="Hold nothing out for --max-error, and give no guarantee.")
 @click.option("--train-backbone", is_flag=True, help="Train an LLCM with its backbone. It is slow without a GPU.")
 @click.option("--epochs", type=click.IntRange(1), help="For --train-backbone.  [default: the best of 10]")
 def fit(data: tuple[Path, ...], out: Path, device: str, **flags: Any) -> None:
@@ -108,29 +110,13 @@ def fit(data: tuple[Path, ...], out: Path, device: str, **flags: Any) -> None:
 @click.argument("model", type=PATH)
 @click.argument("data", nargs=-1, required=True, type=PATH)
 @click.option("--out", type=PATH, required=True, help="The file to write.")
-@click.option("--k", type=click.FloatRange(0), default=2.0, help="A larger k sends more to review.")
-@click.option(
-    "--points",
-    type=click.IntRange(1, 100_000),
-    help="Random points in each photo, for a model of points.  [default: 50]",
-)
-@click.option("--grid", type=click.IntRange(1, 300), metavar="N", help="N by N points in each photo instead.")
-@click.option("--format", type=click.Choice(["csv", "coralnet", "label-studio"]), default="csv")
-@click.option(
-    "--machine-labels",
-    type=click.Choice(["none", "accepted", "all"]),
-    default="none",
-    help="Which of our labels CoralNet will import as confirmed.",
-)
-@click.option("--url-prefix", default="/data/local-files/?d=", help="For Label Studio, before each image's path.")
+@options.labelling
+@click.option("--format", type=options.FORMAT, default="csv")
 @options.max_failures
 @click.option(
     "--overwrite", is_flag=True, help="Replace --out even if predict did not write it, or you have edited it."
 )
-@click.option("--backbone", metavar="NAME", help="The model's backbone, if its file or folder has moved.")
-@options.device
-@options.chance
-@options.tables
+@options.running_a_model
 def predict(model: Path, data: tuple[Path, ...], out: Path, device: str, **flags: Any) -> None:
     """Label DATA with MODEL, and say which items to review.
 
@@ -145,6 +131,36 @@ def predict(model: Path, data: tuple[Path, ...], out: Path, device: str, **flags
     sampling = Sampling(*(flags.pop(name) for name in ("points", "grid", "sample", "seed")))
     with joined(device) as device:
         _show(predicting.predict(model, paths, reading, out, sampling, predicting.Settings(device=device, **flags)))
+
+
+@main.command()
+@click.argument("model", type=PATH)
+@click.argument("data", nargs=-1, required=True, type=PATH)
+@click.option("--out", type=PATH, help="The folder for answers, refits and exports.  [default: MODEL-review]")
+@click.option("--order", type=click.Choice(["margin", "k-sigma", "information"]), default="margin")
+@click.option("--audit", type=click.IntRange(0), default=300, help="Items in the random audit.")
+@click.option("--exclude", metavar="CLASS", multiple=True, help="Leave it out of percent cover. Repeat it for several.")
+@click.option("--export", type=options.FORMAT, help="Write the results in this format, and start no server.")
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="On 127.0.0.1. With 0, any that is free.")
+@click.option("--no-browser", is_flag=True, help="Only print the link.")
+@options.labelling
+@options.max_failures
+@options.running_a_model
+@options.labels
+def review(model: Path, data: tuple[Path, ...], export: str | None, port: int, no_browser: bool, **flags: Any) -> None:
+    """Check MODEL's doubtful labels for DATA in a browser, refit, audit and export. DATA is as for predict."""
+    from bayes_llcm.data.loading import as_paths
+    from bayes_llcm.jobs.inputs import Sampling
+    from bayes_llcm.review import command
+    from bayes_llcm.review.session import Settings
+
+    paths, reading = as_paths(data), take_reading(flags)
+    sampling = Sampling(*(flags.pop(name) for name in ("points", "grid", "sample", "seed")))
+    settings = Settings(model, paths, reading, sampling, **flags)
+    if export is None:
+        command.serve(settings, port, not no_browser, _show)
+    else:
+        _show(command.export(settings, export))
 
 
 @main.command()

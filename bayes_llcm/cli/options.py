@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path, readable=False)
+FORMAT = click.Choice(["csv", "coralnet", "label-studio"])
 _ROLES = {
     "image": "the image's file",
     "label": "the label",
@@ -74,6 +75,30 @@ fitting = together(
         multiple=True,
         help="The side of a point's patch in pixels. Repeat it to use several.  [default: 112]",
     ),
+)
+labelling = together(
+    click.option(
+        "--k", type=click.FloatRange(0), help="A larger k sends more to review.  [default: the model's budget, or 2]"
+    ),
+    click.option(
+        "--points",
+        type=click.IntRange(1, 100_000),
+        help="Random points in each photo, for a model of points.  [default: 50]",
+    ),
+    click.option("--grid", type=click.IntRange(1, 300), metavar="N", help="N by N points in each photo instead."),
+    click.option(
+        "--machine-labels",
+        type=click.Choice(["none", "accepted", "all"]),
+        default="none",
+        help="Which of our labels CoralNet will import as confirmed.",
+    ),
+    click.option("--url-prefix", default="/data/local-files/?d=", help="For Label Studio, before each image's path."),
+)
+running_a_model = together(
+    click.option("--backbone", metavar="NAME", help="The model's backbone, if its file or folder has moved."),
+    device,
+    chance,
+    tables,
 )
 
 

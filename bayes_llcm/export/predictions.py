@@ -37,7 +37,8 @@ def is_replaceable(path: Path) -> bool:
         if first.startswith(",".join(["item", *PREDICTED])):
             return not any(",human" in line.lower() for line in file)
         if first == "[":
-            return '{"data": {"image": ' in file.readline(100)
+            tasks = (line for line in file if line.strip() != "]")
+            return all(line.startswith('{"data": {"image": ') and '"source": "human"' not in line for line in tasks)
         return first == ",".join(_CORALNET_HEADER) or not path.stat().st_size
 
 
@@ -91,7 +92,7 @@ def write_coralnet(path: Path, chunks: Iterable[Rows], machine_labels: str) -> N
 
 
 def write_label_studio(path: Path, chunks: Iterable[Rows], url_prefix: str, ids: list[str]) -> None:
-    extra = ("item", "row", "column", "decision", "problem", *ids)
+    extra = ("item", "row", "column", "decision", "problem", "source", *ids)
     with replacing(path) as scratch, scratch.open("w", encoding="ascii") as file:
         file.write("[")
         for number, (url, name, label, confidence, *more) in enumerate(
@@ -101,6 +102,12 @@ def write_label_studio(path: Path, chunks: Iterable[Rows], url_prefix: str, ids:
             data |= {key: value for key, value in zip(extra, more, strict=True) if value != ""}
             choice = {"type": "choices", "from_name": "choice", "to_name": "image", "value": {"choices": [str(label)]}}
             prediction = {"model_version": f"bayes_llcm {__version__}", "score": confidence, "result": [choice]}
-            task = json.dumps({"data": data, "predictions": [] if label == "" else [prediction]})
-            file.write(f"{',' * bool(number)}\n{task}")
+            task: dict[str, Any] = {"data": data, "predictions": []}
+            if label != "":
+                task |= (
+                    {"annotations": [{"result": [choice]}]}
+                    if data["source"] == "human"
+                    else {"predictions": [prediction]}
+                )
+            file.write(f"{',' * bool(number)}\n{json.dumps(task)}")
         file.write("\n]\n")

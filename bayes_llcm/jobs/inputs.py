@@ -14,12 +14,14 @@ import torch
 from bayes_llcm.data.dataset import sampled
 from bayes_llcm.data.folders import list_files
 from bayes_llcm.data.images import EXTENSIONS, ImageFile, UnreadableImage
+from bayes_llcm.data.loading import kind_of
 from bayes_llcm.data.npz import open_npz
 from bayes_llcm.data.patches import patch_at
 from bayes_llcm.data.placing import ABSENT, OUTSIDE, item_names, place
 from bayes_llcm.data.survey import Reading
 from bayes_llcm.data.tables.reading import read_tables
 from bayes_llcm.errors import InputError, warn
+from bayes_llcm.predictive import PosteriorPredictive
 
 DEFAULT_POINTS = 50
 _ITEMS_A_UNIT = 128
@@ -28,10 +30,12 @@ _FEATURE_ROWS_A_UNIT = 1024
 
 @dataclass(frozen=True)
 class Unit:
-    """`columns` has an entry a row. `items` has one for each row whose "problem" is empty."""
+    """`columns` has an entry a row. The rest have one for each row whose "problem" is empty."""
 
     columns: dict[str, list[Any]]
     items: Any
+    photos: Sequence[ImageFile] = ()
+    places: Any = ()
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,7 @@ class Inputs:
     image_names: Sequence[str] = ()
     has_points: bool = False
     not_for_coralnet: str = ""
+    has_images: bool = True
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,24 @@ class Sampling:
     grid: int | None
     sample: int | None
     seed: int
+
+
+def inputs_for(predictive: PosteriorPredictive, paths: Sequence[Path], reading: Reading, sampling: Sampling) -> Inputs:
+    kind, sizes = kind_of(paths, reading), tuple(predictive._about.get("patch_sizes", ()))
+    are_photos = kind == "folder" or (len(paths) == 1 and paths[0].suffix.lower() in EXTENSIONS)
+    if sampling.points and sampling.grid:
+        raise InputError("--points and --grid are two ways to place points. Give one.")
+    if (sampling.points or sampling.grid) and not (are_photos and sizes):
+        raise InputError("--points and --grid are for a folder of photos and a model fitted to points. Leave them out.")
+    takes_features = isinstance(predictive.method._fitted.members.backbone.module, torch.nn.Identity)
+    if are_photos and predictive._about.get("regions_only"):
+        warn("The model was fitted to outlined regions, and these are whole photos. Pass crops, or a table of regions.")
+    if takes_features != (kind == "features"):
+        needs = "features, so pass an .npz file" if takes_features else "images, so pass a folder or a table"
+        raise InputError(f"The model was fitted to {needs}, not {paths[0]}.")
+    if kind == "features":
+        return from_features(paths[0], sampling)
+    return from_photos(paths[0], sizes, sampling) if are_photos else from_tables(paths, reading, sizes, sampling)
 
 
 def from_features(path: Path, sampling: Sampling) -> Inputs:
@@ -71,7 +94,7 @@ def from_features(path: Path, sampling: Sampling) -> Inputs:
                 names = streams["names"].read(len(rows)) if "names" in streams else rows
                 yield partial(unit, features, names, slice(None) if chosen is None else chosen[rows])
 
-    return Inputs(size if chosen is None else int(chosen.sum()), units())
+    return Inputs(size if chosen is None else int(chosen.sum()), units(), has_images=False)
 
 
 def from_photos(path: Path, sizes: tuple[int, ...], sampling: Sampling) -> Inputs:
@@ -90,12 +113,14 @@ def from_photos(path: Path, sizes: tuple[int, ...], sampling: Sampling) -> Input
 
     def unit(names: list[str]) -> Unit:
         columns: dict[str, list[Any]] = defaultdict(list)
-        items = []
+        items, photos, usable = [], [], []
         for name in names:
             photo, problem, places = ImageFile(root / name), "", np.array([[np.nan, np.nan, 0, 0]])
             try:
                 places = _points(name, *photo.stored_size(), each, sampling) if sizes else places
                 items += [patch_at(photo, place, sizes) for place in places.tolist()]
+                photos += [photo] * len(places)
+                usable += places.tolist()
             except UnreadableImage as fault:
                 problem = f"Unreadable ({fault.cause})"
             same = {
@@ -108,7 +133,7 @@ def from_photos(path: Path, sizes: tuple[int, ...], sampling: Sampling) -> Input
                 {key: [value] * len(places) for key, value in same.items()} | _placed([name] * len(places), places)
             ).items():
                 columns[key] += values
-        return Unit(dict(columns), items)
+        return Unit(dict(columns), items, photos, usable)
 
     step = max(1, _ITEMS_A_UNIT // each)
     units = (partial(unit, names[start : start + step]) for start in range(0, len(names), step))
@@ -165,10 +190,8 @@ def from_tables(paths: Sequence[Path], reading: Reading, sizes: tuple[int, ...],
             "file": [files[each] for each in placed.photo_of[chosen]]
         }
         usable = chosen[placed.problems[chosen] == ""]
-        return Unit(
-            columns,
-            [patch_at(placed.photos[placed.photo_of[row]], placed.places[row].tolist(), sizes) for row in usable],
-        )
+        photos, places = [placed.photos[each] for each in placed.photo_of[usable]], placed.places[usable].tolist()
+        return Unit(columns, [patch_at(*each, sizes) for each in zip(photos, places, strict=True)], photos, places)
 
     photo_starts = np.flatnonzero(np.diff(placed.photo_of[order], prepend=-1))
     cuts = photo_starts[np.unique(photo_starts // _ITEMS_A_UNIT, return_index=True)[1]][1:]

@@ -1,4 +1,4 @@
-"""A model's folder: model.json, which names a weights file by its content.
+"""A model's folder: model.json, which names a weights file and a labels file by their content.
 
 model.json is replaced last, so a save that fails at any point leaves the previous model whole.
 """
@@ -21,6 +21,7 @@ FORMAT_VERSION = 1
 _FORMAT = "bayes_llcm.model"
 _MANIFEST = "model.json"
 _WEIGHTS = re.compile(r"weights-[0-9a-f]{64}\.safetensors")
+_OURS = re.compile(r"(weights|labels)-[0-9a-f]{64}\.safetensors")
 Tensors = dict[str, torch.Tensor]
 
 
@@ -30,7 +31,7 @@ def check_writable(folder: Path) -> None:
     claim_folder(folder, "model")
 
 
-def write_model(folder: Path, model: dict[str, Any], tensors: Tensors) -> None:
+def write_model(folder: Path, model: dict[str, Any], tensors: Tensors, labels: bytes | None) -> None:
     check_writable(folder)
     copies = {
         name: each.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
@@ -38,12 +39,15 @@ def write_model(folder: Path, model: dict[str, Any], tensors: Tensors) -> None:
     }
     content = safetensors.torch.save(copies)
     weights = f"weights-{hashlib.sha256(content).hexdigest()}.safetensors"
-    model = json.loads(json.dumps(model | {"weights": weights}))
+    labels_name = labels and _labels_name(labels)
+    model = json.loads(json.dumps(model | {"weights": weights, "labels": labels_name}))
     manifest = {"format": _FORMAT, "version": FORMAT_VERSION, "bayes_llcm": __version__, "checksum": _checksum(model)}
     write_bytes(folder / weights, content)
+    if labels:
+        write_bytes(folder / _labels_name(labels), labels)
     write_bytes(folder / _MANIFEST, (json.dumps(manifest | {"model": model}, indent=1) + "\n").encode())
     for path in folder.iterdir():
-        if _WEIGHTS.fullmatch(path.name) and path.name != weights:
+        if _OURS.fullmatch(path.name) and path.name not in (weights, labels_name):
             path.unlink()
 
 
@@ -70,6 +74,19 @@ def read_model(folder: Path) -> tuple[dict[str, Any], Tensors]:
         raise
     except (OSError, ValueError, KeyError, TypeError, RecursionError, safetensors.SafetensorError) as error:
         raise damaged(folder, error) from error
+
+
+def read_labels(folder: Path, name: object) -> bytes | None:
+    """None if the model has none, or they were deleted: predicting does not need them."""
+    if not isinstance(name, str) or not _OURS.fullmatch(name) or not (folder / name).is_file():
+        return None
+    if _labels_name(content := (folder / name).read_bytes()) != name:
+        raise damaged(folder, ValueError("its labels file is cut short or changed"))
+    return content
+
+
+def _labels_name(content: bytes) -> str:
+    return f"labels-{hashlib.sha256(content).hexdigest()}.safetensors"
 
 
 def damaged(folder: Path, error: Exception) -> InputError:

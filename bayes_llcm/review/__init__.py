@@ -1,0 +1,1 @@
+"""The review: its items, its queues, its store and its page."""

@@ -1,0 +1,33 @@
+"""The catalogue's images, as JPEGs. Nothing else is ever read for the page."""
+
+import io
+import math
+
+from PIL import Image
+
+from bayes_llcm.data.images import ImageFile
+from bayes_llcm.data.patches import patch_at
+
+_THUMBNAIL = 224
+_LONGEST_SIDE = 4096
+
+
+def whole(photo: ImageFile, has_place: bool) -> bytes:
+    """A place is in the stored pixels, so its photo is neither turned nor shrunk."""
+    if has_place:
+        return _jpeg(photo._stored_pixels(photo.read()))
+    image = photo.decode()
+    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    return _jpeg(image)
+
+
+def thumbnail(photo: ImageFile, place: list[float], side: int) -> bytes:
+    image = photo.decode(least_side=_THUMBNAIL) if math.isnan(place[0]) else patch_at(photo, place, (side,)).decode()
+    image.thumbnail((_THUMBNAIL, _THUMBNAIL))
+    return _jpeg(image)
+
+
+def _jpeg(image: Image.Image) -> bytes:
+    content = io.BytesIO()
+    image.save(content, "JPEG", quality=92, subsampling=0)
+    return content.getvalue()

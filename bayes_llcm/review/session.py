@@ -1,0 +1,210 @@
+"""An open review: the items, the answers so far, the newest model, and what to ask next."""
+
+import hashlib
+import json
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from torch.nn import functional as F
+
+from bayes_llcm._files import claim_folder
+from bayes_llcm._runtime import choose_device, digest
+from bayes_llcm.backbones.loading import load_backbone
+from bayes_llcm.data.dataset import numbers
+from bayes_llcm.data.survey import Reading
+from bayes_llcm.errors import InputError, warn
+from bayes_llcm.jobs.decisions import Rule
+from bayes_llcm.jobs.inputs import Sampling, inputs_for
+from bayes_llcm.jobs.loading import check_outside, say
+from bayes_llcm.predictive import PosteriorPredictive, load
+from bayes_llcm.review.catalogue import read_catalogue
+from bayes_llcm.review.features import Extractor
+from bayes_llcm.review.store import Answer, Item, Store
+from bayes_llcm.review.version import Version, labels_of, last_layer
+from bayes_llcm.scoring.novelty import Novelty, novelty
+from bayes_llcm.storage.backbones import describe
+
+QUEUES = ("review", "audit", "doubts")
+_REVIEWS_AN_AUDIT = 4
+_GRID = 24
+_LONGEST_NAME = 200
+
+
+@dataclass(frozen=True)
+class Settings:
+    model: Path
+    paths: Sequence[Path]
+    reading: Reading
+    sampling: Sampling
+    out: Path | None
+    order: str
+    audit: int
+    exclude: Sequence[str]
+    k: float | None
+    machine_labels: str
+    url_prefix: str
+    max_failures: int
+    backbone: str | None
+    device: str
+
+    @property
+    def folder(self) -> Path:
+        return self.out or self.model.resolve().with_name(f"{self.model.resolve().name}-review")
+
+
+class Session:
+    """Hold `lock` around every use once the server runs."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.folder, self.lock = settings, settings.folder, threading.RLock()
+        check_outside(self.folder, settings.paths)
+        device = choose_device(settings.device)
+        predictive = load(settings.model, None if settings.backbone is None else load_backbone(settings.backbone))
+        members, self.labels = last_layer(predictive), labels_of(predictive, settings.model)
+        Rule.of(predictive, settings.k)  # Refuses a wrong k before the wait.
+        inputs = inputs_for(predictive, settings.paths, settings.reading, settings.sampling)
+        if not (self.folder / "answers.sqlite").is_file():  # A copy may have lost its hidden marker.
+            claim_folder(self.folder, "review")
+        self.store = Store(self.folder / "answers.sqlite")
+        backbone = describe(members.backbone, "", {})
+        identity = [backbone[name] for name in ("weights_sha256", "preprocessing", "fast")]
+        self.space = digest(
+            json.dumps([*identity, predictive._about.get("patch_sizes"), members.heads.weight.shape[2]])
+        )
+        self.base_id = digest(members.heads.weight, repr(predictive.threshold))
+        extractor = Extractor(
+            members.backbone, self.space, device, settings.max_failures, self.folder / "features.safetensors"
+        )
+        self.items = read_catalogue(
+            inputs, extractor, settings.reading, self.labels, list(map(str, predictive.classes))
+        )
+        self.keys = self.items.column("key")
+        say(f"Ranking {self.items.surveyed:,} items")
+        self.base = self.version_of(1, settings.model, predictive)
+        self.version = self._newest()
+        self.novelty = self._novelty()
+        self.answers: dict[int, Answer] = {}
+        self.elsewhere: dict[str, Answer] = {}  # For items that this data lacks.
+        self.answered = np.zeros(len(self.items), dtype=bool)
+        self._own_classes = dict.fromkeys([*self.base.classes, *filter(None, self.items.column("label"))])
+        self.refresh()
+        # An export of this review brings the answers back as labels, and they must not leave the audit's population.
+        self.given = self.items.column("label") != ""
+        self.given[[item for item, answer in self.answers.items() if answer.queue != "doubts"]] = False
+        self.given |= self.items.column("split") != ""
+        # By a hash of the key, so that the sample is the same in every run and export of the survey.
+        unlabelled = np.flatnonzero(~self.given)
+        lots = [hashlib.sha256(b"audit" + key.encode()).digest() for key in self.keys[unlabelled]]
+        self.audit = unlabelled[np.argsort(np.array(lots, dtype="S32"))[: settings.audit]]
+        self.blind = np.isin(np.arange(len(self.items)), self.audit)
+        if strange := [name for name in settings.exclude if name not in self.classes()]:
+            raise InputError(f"--exclude {strange[0]!r} is no class. The classes: {', '.join(self.classes())}.")
+        if self.elsewhere:
+            warn(
+                f"{len(self.elsewhere):,} saved answers are for photos or points that this data lacks, or whose files "
+                "have changed. They are kept, and refits still learn from them."
+            )
+
+    def version_of(self, number: int, folder: Path, predictive: PosteriorPredictive) -> Version:
+        return Version.of(number, folder, predictive, self.items, self.settings.k, self.settings.order)
+
+    def version_folder(self, number: int) -> Path:
+        return self.folder / "models" / str(number)
+
+    def _newest(self) -> Version:
+        for number in self.store.versions(self.base_id):
+            folder = self.version_folder(number)
+            try:
+                return self.version_of(number, folder, load(folder, last_layer(self.base.predictive).backbone))
+            except InputError as error:
+                warn(f"Version {number} cannot be opened, so an earlier one is used. Refit to catch up. {error}")
+        return self.base
+
+    def _novelty(self) -> Novelty | None:
+        if self.labels is None:
+            return None
+        new = self.items.features[np.flatnonzero(self.items.column("split") == "")]
+        return novelty(new, self.labels.features, numbers(self.labels.table["group"].to_numpy()))
+
+    def refresh(self) -> None:
+        if self.store.changed_elsewhere():
+            saved = self.store.answers()
+            found = list(zip(self.items.find(list(saved)).tolist(), saved, strict=True))
+            self.answers = {item: saved[key] for item, key in found if item >= 0}
+            self.elsewhere = {key: saved[key] for item, key in found if item < 0}
+            self.answered[:] = False
+            self.answered[list(self.answers)] = True
+
+    def classes(self) -> list[str]:
+        answered = {answer.label for each in (self.answers, self.elsewhere) for answer in each.values()}
+        return list(self._own_classes | dict.fromkeys([*self.version.classes, *sorted(filter(None, answered))]))
+
+    def waiting(self, queue: str) -> np.ndarray:
+        """In order. The review queue here is without the audit."""
+        if queue == "audit":
+            return self.audit[~self.answered[self.audit]]
+        order = self.version.doubts if queue == "doubts" else self.version.queue
+        return order[(~self.answered & ~self.blind & (self.given == (queue == "doubts")))[order]]
+
+    def done(self, queue: str) -> int:
+        members = {"audit": self.blind, "doubts": self.given}.get(queue, ~self.blind & ~self.given)
+        return int((self.answered & members).sum())
+
+    def upcoming(self, queue: str, skipped: Sequence[int], count: int) -> list[int]:
+        """Skipped items come last. The review queue has an audit item after every few of its own."""
+        waiting = self.waiting(queue)
+        later = [item for item in skipped if item in waiting] if queue != "audit" else []
+        own = [*waiting[~np.isin(waiting, later)][:count].tolist(), *later]
+        if queue != "review":
+            return own[:count]
+        audit, found = self.waiting("audit")[:count].tolist(), list[int]()
+        owed = self.done("review") - _REVIEWS_AN_AUDIT * self.done("audit")
+        while len(found) < count and (own or audit):
+            is_audit = bool(audit) and (owed >= _REVIEWS_AN_AUDIT or not own or own[0] in later)
+            found.append((audit if is_audit else own).pop(0))
+            owed += -_REVIEWS_AN_AUDIT if is_audit else 1
+        return found
+
+    def alike(self, item: int) -> list[int]:
+        """The waiting items with its suggested label, nearest first."""
+        waiting = self.waiting("review")
+        if item not in waiting:
+            raise InputError("The grid is for an item that waits in the review queue, with a suggestion.")
+        same = waiting[self.version.predicted[waiting] == self.version.predicted[item]]
+        features, centre = self.items.features, self.items.features.mean(0)
+        nearness = F.cosine_similarity(features[same] - centre, features[item, None] - centre).numpy()
+        return same[np.argsort(np.where(same == item, -2, -nearness), kind="stable")[:_GRID]].tolist()
+
+    def answer(self, seen: dict[int, int | None], label: str | None, is_new: bool) -> int:
+        """`seen` maps each item to the answer that the tab showed for it. Returns the batch, for `undo`."""
+        if label is not None and label not in (classes := self.classes()):
+            label = " ".join(label.split())
+            if not is_new or not label.isprintable() or not 0 < len(label) <= _LONGEST_NAME:
+                raise InputError(f"That is no class. A new one needs 1 to {_LONGEST_NAME} printable characters.")
+            label = next((name for name in classes if name.casefold() == label.casefold()), label)
+        entries = [
+            (self.item(item), "audit" if self.blind[item] else "doubts" if self.given[item] else "review", answer)
+            for item, answer in seen.items()
+        ]
+        batch = self.store.add(entries, label, self.version.number)
+        self._reread(list(seen))
+        return batch
+
+    def undo(self, batch: int) -> list[int]:
+        items = [item for item in self.items.find(self.store.undo(batch)).tolist() if item >= 0]
+        self._reread(items)
+        return items
+
+    def item(self, item: int) -> Item:
+        row, features = self.items.table.iloc[item], self.items.features[item].numpy().astype("<f4").tobytes()
+        return Item(row["key"], self.space, row["digest"], row["name"], row["group"], features)
+
+    def _reread(self, items: list[int]) -> None:
+        for item in items:
+            self.answers.pop(item, None)
+            if (answer := self.store.answer(self.keys[item])) is not None:
+                self.answers[item] = answer
+            self.answered[item] = answer is not None

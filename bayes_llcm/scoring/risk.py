@@ -1,0 +1,190 @@
+"""An error budget: the accept threshold that keeps the error among accepted items within it."""
+
+import numbers
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from bayes_llcm._labels import Label, as_labels, check_length, group_numbers
+from bayes_llcm.errors import InputError, check_seed, warn
+from bayes_llcm.scoring.ksigma import TopTwo
+from bayes_llcm.scoring.risk_search import CONFIDENCE, Search, Tally, candidates, fewest_units
+from bayes_llcm.scoring.selection import Selection
+from bayes_llcm.stack import Average, MemberStack, check_stack
+
+Ranking = Literal["confidence", "critical_k"]
+_LARGEST_SCORE = 1e12  # JSON has no infinity.
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """From `fit_threshold`. It accepts items whose `ranking` is at least `value`, or nothing if that is None.
+
+    `units` is how many independent units it rests on, and `units_needed` about how many a guarantee takes.
+    """
+
+    max_error: float
+    ranking: Ranking
+    value: float | None
+    guaranteed: bool
+    units: int
+    units_needed: int | None
+    never: Sequence[Label]
+    per_class: Sequence[dict[str, Any]] = field(repr=False)
+    _average: Average = field(repr=False)
+    _temperature: float = field(repr=False)
+
+    def accepts(self, stack: MemberStack) -> np.ndarray:
+        """For each item. The stack must come from the model for which the threshold was fitted."""
+        check_stack(stack)
+        if self.value is None:
+            return np.zeros(len(stack), dtype=bool)
+        stack = stack.using(average=self._average, temperature=self._temperature)
+        return _scored(stack, self.never)[1][self.ranking] >= self.value
+
+    def __str__(self) -> str:
+        budget, chance = f"{100 * self.max_error:g}%", f"{CONFIDENCE:.0%}"
+        if self.value is None:
+            return f"Accepts nothing: no threshold was shown to keep the error within {budget}."
+        rule = f"Accepts a {self.ranking.replace('_', ' ')} of at least {self.value:.4g}."
+        if self.guaranteed:
+            return f"{rule} Guaranteed with {chance} confidence: at most {budget} wrong, on data like that calibrated."
+        return f"{rule} NOT GUARANTEED: about {budget} wrong is an estimate."
+
+
+@dataclass(frozen=True)
+class _Items:
+    labels: np.ndarray
+    truth: np.ndarray
+    scores: dict[Ranking, np.ndarray]
+    units: np.ndarray
+
+    @classmethod
+    def of(cls, never: Sequence[Label], stack: MemberStack, y: Any, groups: Any = None) -> "_Items":
+        truth = as_labels(y).astype(object)
+        check_length("y", len(truth), len(stack))
+        if not set(truth) & set(stack.classes):
+            raise InputError(f"No label in y is among the stack's classes, such as {stack.classes[0]!r}. Use those.")
+        labels, scores = _scored(stack, never)
+        units = group_numbers(groups, len(stack))
+        return cls(labels, truth, scores, np.arange(len(stack)) if units is None else units)
+
+    def __getitem__(self, rows: np.ndarray) -> "_Items":
+        scores = {name: each[rows] for name, each in self.scores.items()}
+        return _Items(self.labels[rows], self.truth[rows], scores, np.unique(self.units[rows], return_inverse=True)[1])
+
+    def __add__(self, other: "_Items") -> "_Items":
+        scores = {name: np.append(each, other.scores[name]) for name, each in self.scores.items()}
+        units = np.append(self.units, other.units + self.unit_count)
+        return _Items(np.append(self.labels, other.labels), np.append(self.truth, other.truth), scores, units)
+
+    @property
+    def unit_count(self) -> int:
+        return int(self.units.max()) + 1
+
+    def tally(self, ranking: Ranking, thresholds: np.ndarray) -> Tally:
+        return Tally.of(self.scores[ranking], self.labels != self.truth, self.units, thresholds)
+
+    def selection(self, ranking: Ranking) -> Selection:
+        scores = self.scores[ranking]
+        return Selection.by_score(scores, (self.labels == self.truth) & (scores >= 0))
+
+    def per_class(self, ranking: Ranking, value: float | None) -> list[dict[str, Any]]:
+        accepted = self.scores[ranking] >= (np.inf if value is None else value)
+        wrong = accepted & (self.labels != self.truth)
+        return [
+            {
+                "class": label,
+                "items": int((self.truth == label).sum()),
+                "accepted": int((self.labels[accepted] == label).sum()),
+                "wrong": int((self.labels[wrong] == label).sum()),
+                "lost": int((self.truth[wrong] == label).sum()),
+            }
+            for label in sorted({*self.truth, *self.labels[accepted]})
+        ]
+
+
+def fit_threshold(
+    stack: MemberStack,
+    y: Any,
+    max_error: float = 0.05,
+    *,
+    groups: Any = None,
+    tuning: tuple[Any, ...] | None = None,
+    never: Sequence[Label] = (),
+    guarantee: bool = True,
+    seed: int = 0,
+) -> Threshold:
+    """The laxest threshold shown, with 90% confidence, to keep the error among accepted items within `max_error`.
+
+    The items must be a random sample that has chosen nothing, not even the temperature. Items of one of `groups`
+    may be correlated. A label that is not among the classes counts as an error. `tuning` is (stack, y) or
+    (stack, y, groups) for other items, such as cross-validated ones, and chooses the ranking and the search;
+    without it, a third of the groups is spent on that. The classes in `never` are never accepted.
+
+    With too few groups it warns and, as with `guarantee=False`, gives an estimate whose `guaranteed` is False.
+    """
+    check_stack(stack)
+    check_max_error(max_error)
+    check_seed(seed)
+    max_error, never = float(max_error), as_labels(never, "never").tolist()
+    every = calibration = practice = _Items.of(never, stack, y, groups)
+    if tuning is not None:
+        if not isinstance(tuning, tuple) or len(tuning) not in (2, 3) or not isinstance(tuning[0], MemberStack):
+            raise InputError("tuning must be (stack, y) or (stack, y, groups).")
+        if tuning[0] is stack or (groups is not None and len(tuning) == 2):
+            raise InputError("tuning must hold other items than stack, with their groups if stack's have any.")
+        practice = _Items.of(never, tuning[0].using(average=stack.average, temperature=stack.temperature), *tuning[1:])
+        every = calibration + practice
+    elif guarantee and every.unit_count > 2:
+        spent = (np.random.default_rng(seed).permutation(every.unit_count) % 3 == 0)[every.units]
+        calibration, practice = every[~spent], every[spent]
+
+    units, largest = calibration.unit_count, float(np.bincount(every.units).max())
+    grids = {ranking: candidates(scores) for ranking, scores in practice.scores.items()}
+    searches = {name: Search(practice.tally(name, grid), max_error, units, largest) for name, grid in grids.items()}
+    needed = min(filter(None, (search.units_needed() for search in searches.values())), default=None)
+
+    def result(ranking: Ranking, value: float | None, guaranteed: bool) -> Threshold:
+        per_class = (calibration if guaranteed else every).per_class(ranking, value)
+        found = (ranking, value, guaranteed, units, needed, never, per_class)
+        return Threshold(max_error, *found, stack.average, float(stack.temperature))
+
+    if guarantee and units >= fewest_units(max_error) and calibration is not practice:
+        plans = {ranking: search.plan(seed) for ranking, search in searches.items()}
+        ranking = max(plans, key=lambda name: plans[name][0])
+        passed = searches[ranking].last_passed(calibration.tally(ranking, grids[ranking]), plans[ranking][1])
+        if passed is not None or (needed is not None and units >= needed):
+            return result(ranking, None if passed is None else float(grids[ranking][passed]), True)
+    if guarantee:
+        warn(f"The threshold is an estimate, not a guarantee. {shortfall(units, needed, 'independent units')}")
+    ranking = min(every.scores, key=lambda name: every.selection(name).aurc())
+    selection = every.selection(ranking)
+    reaching = selection.threshold[(selection.wrong <= max_error * selection.kept) & (selection.threshold >= 0)]
+    return result(ranking, float(reaching[-1]) if len(reaching) else None, False)
+
+
+def shortfall(units: int, needed: int | None, kind: str) -> str:
+    if needed is None:
+        return "Even the surest items are wrong too often. Allow more error, or label more."
+    about = needed if needed < 100 else round(needed, 2 - len(str(needed)))
+    return f"A guarantee needs about {about:,} {kind} for calibration alone, and there are {units:,}."
+
+
+def check_max_error(value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) < 1:
+        raise InputError(f"max_error must be a share between 0 and 1, such as 0.05 for 5%, not {value!r}.")
+
+
+def _scored(stack: MemberStack, never: Sequence[Label]) -> tuple[np.ndarray, dict[Ranking, np.ndarray]]:
+    """Each item's label, and its scores. One that must never be accepted scores -1."""
+    prediction, top = stack._prediction().numpy(), TopTwo.of(stack)
+    columns, classes = prediction.argmax(1), np.array(stack.classes, dtype=object)
+    allowed = np.array([label not in never for label in stack.classes])[columns]
+    return classes[columns], {
+        "confidence": np.where(allowed, prediction.max(1), -1),
+        # With averaged logits, the label may not be the one that k-sigma has judged.
+        "critical_k": np.where(allowed & (top.column == columns), np.minimum(top.critical_k, _LARGEST_SCORE), -1),
+    }

@@ -1,0 +1,192 @@
+import io
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.stats import beta
+
+import bayes_llcm as bl
+from bayes_llcm.review import auditing
+from bayes_llcm.review.version import labels_of
+
+
+def test_the_queue_is_the_librarys_order_with_a_blind_item_after_every_four(review, survey):
+    opened, model = review("--order", "k-sigma"), bl.load(survey.root / "model")
+    stack, shown = model(survey.features), []
+    for _ in range(10):
+        shown.append(item := opened.call("state")["items"][0])
+        opened.answer([item["id"]], "sand")
+    assert [item["blind"] for item in shown] == ([False] * 4 + [True]) * 2
+    assert shown[4]["options"] == shown[9]["options"]
+    assert set(shown[4]["options"][0]) == {"label"}
+    waiting = np.flatnonzero(~model.threshold.accepts(stack))
+    order = waiting[bl.review_order(stack[waiting], survey.features[waiting], "k-sigma")]
+    assert sorted(opened.session.version.queue) == sorted(order)
+    assert opened.session.version.queue[0] == order[0]
+    assert shown[0]["options"][0]["mean"] == pytest.approx(float(stack[shown[0]["id"]].mean().max()), abs=1e-5)
+
+
+def test_a_stale_answer_or_undo_saves_nothing_even_from_another_process(review):
+    first, second = review(), review()
+    batch = first.answer([7], "sand")["batch"]
+    assert "“sand” in another tab" in second.answer([8, 7], "rock", status=409)["error"]
+    assert second.call("state", first=8)["items"][0]["answer"] is None
+    seen = second.call("state", first=7)["items"][0]["answer"]["id"]
+    later = second.call("answer", items=[[7, seen]], label="rock")["batch"]
+    first.call("undo", status=409, batch=batch)
+    assert second.call("undo", batch=later)["items"][0]["answer"]["label"] == "sand"
+
+
+def test_the_audit_gives_the_exact_interval_and_warns_over_budget(review, survey):
+    opened, model = review(), bl.load(survey.root / "model")
+    stack, audit = model(survey.features), opened.session.audit
+    accepted = audit[model.threshold.accepts(stack)[audit]]
+    opened.answer_all(audit[1:])
+    assert auditing.audit(opened.session)["error"] is None  # A gap at the start leaves no random sample.
+    opened.answer_all(audit[:1])
+    wrong, count = int((bl.k_sigma(stack).label != survey.truth)[accepted].sum()), len(accepted)
+    found = auditing.audit(opened.session)
+    assert list(found["error"].values()) == pytest.approx(
+        [wrong / count, beta.ppf(0.05, wrong, count - wrong + 1), beta.ppf(0.95, wrong + 1, count - wrong)]
+    )
+    assert not any("is over" in each or "unlike" in each for each in opened.call("state")["warnings"])
+    seen = [[int(item), opened.session.answers[item].id] for item in accepted[:60]]
+    assert "is over the budget of 5%" in opened.call("answer", items=seen, label="kelp", new=True)["warnings"][0]
+
+
+def test_features_unlike_the_training_ones_are_warned_of(review, survey, tmp_path):
+    np.savez(tmp_path / "shifted.npz", features=survey.features + np.array([0, 0, 0, 4, 4, 4]))
+    assert "unlike the training data" in review(data=tmp_path / "shifted.npz").call("state")["warnings"][0]
+
+
+@pytest.mark.filterwarnings("ignore:71 saved answers")
+def test_a_refit_learns_answers_and_corrections_but_never_the_audit_or_calibration(review, survey, tmp_path):
+    opened = review("--audit", 50)
+    session, doubted = opened.session, opened.call("state", queue="doubts")["items"][:3]
+    assert sorted(item["name"] for item in doubted) == ["0", "1", "2"]
+    assert set(session.items.column("split")[session.version.doubts]) == {"train"}
+    opened.answer([item["id"] for item in doubted], "coral")
+    asked, audited = session.waiting("review")[:21], session.audit
+    opened.answer_all([*asked[:19], *audited])
+    opened.answer(asked[19:20], " Kelp  bed", new=True)
+    opened.answer(asked[20:], None, unsure=True)
+    state = opened.refit()
+    assert (state["version"], state["refit"]["message"].count("leaves out 50")) == (2, 1)
+    model = bl.load(folder := tmp_path / "review/models/2")
+    table = labels_of(model, folder).table
+    assert table["label"][:3].tolist() == ["coral"] * 3
+    assert sorted(table["key"][1500:]) == sorted(session.keys[asked[:20]])
+    assert (model.classes[-1], model.threshold.guaranteed, model.threshold.units) == ("Kelp bed", True, 600)
+    assert "Kelp bed" in model.threshold.never
+    assert model.threshold.value != session.base.rule.threshold.value
+
+    # Opened on other data and with no audit, it still has those answers, and still withholds the audit's.
+    np.savez(tmp_path / "other.npz", features=survey.features[:5] + 1)
+    other = review("--audit", 0, data=tmp_path / "other.npz")
+    assert other.call("state")["version"] == 2
+    assert other.refit()["version"] == 3
+    assert sorted(labels_of(other.session.version.predictive, folder).table["key"]) == sorted(table["key"])
+
+
+def test_cover_is_the_librarys_and_narrows_once_the_queue_is_done(review, survey, exported):
+    opened = review("--group-pattern", r"dive\d", "--exclude", "rock")
+    audit, truth = opened.session.audit, np.array(survey.truth)
+
+    def cover():
+        opened.call("export", format="csv")
+        return {(row["group"], row["class"]): row for row in exported("cover.csv")}
+
+    assert cover()["", "sand"]["share"] == ""
+    opened.answer_all([*audit, *opened.session.waiting("review")[:50]])
+    early, stack = cover(), bl.load(survey.root / "model")(survey.features)
+    expected = bl.estimate_cover(stack, audit, truth[audit], exclude=["rock"])["sand"]
+    assert [float(early["", "sand"][name]) for name in ("share", "low", "high")] == pytest.approx(
+        list(vars(expected).values()), abs=1e-4
+    )
+    opened.answer_all(opened.session.waiting("review"))
+    late = cover()
+    assert set(late) == {(group, label) for group in ("", "dive0", "dive1") for label in ("coral", "sand")}
+    for group, labels in (("", truth), ("dive1", truth[1::2])):
+        before, after = ([float(each[group, "sand"][name]) for name in ("low", "high")] for each in (early, late))
+        assert after[0] < (labels[labels != "rock"] == "sand").mean() < after[1]
+        assert np.ptp(after) < np.ptp(before)
+    rows = exported()
+    assert {row["decision"] for row in rows} == {"accept"}
+    assert [row["source"] == "human" for row in rows] == opened.session.answered[:1500].tolist()
+    assert int(late["", "sand"]["count"]) == sum(row["label"] == "sand" for row in rows)
+
+
+@pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
+def test_answers_follow_a_photo_to_a_new_name_and_export_but_not_to_another_photo(
+    review, marked_up, tmp_path, exported
+):
+    photos = shutil.copytree(marked_up.photos, tmp_path / "photos")
+    (table := tmp_path / "points.csv").write_text("Name,Row,Column,Label\n=&amp;0.png,5,6,\n=&amp;1.png,5,6,\n")
+    review(model=marked_up.model, data=table).answer([0, 1], "=1+1")
+    (photos / "=&amp;0.png").rename(photos / "renamed.png")
+    shutil.copy(photos / "=&amp;2.png", photos / "=&amp;1.png")
+    table.write_text(
+        "label,x,y,image\n,6,5,=&amp;1.png\n,7,5,renamed.png\n,6,5,renamed.png\nown,1,1,renamed.png\n,1,1,gone.png"
+    )
+    opened = review("--machine-labels", "accepted", "--k", 1e9, model=marked_up.model, data=table)
+    opened.call("export", format="csv")
+    rows = exported()
+    assert [row["source"] for row in rows] == ["machine", "machine", "human", "human", "machine"]
+    assert [rows[2]["label"], rows[3]["label"], rows[4]["problem"]] == ["'=1+1", "own", "Its image is absent"]
+    opened.call("export", format="coralnet")
+    assert [row["Label"] for row in exported("coralnet.csv")] == ["", "", "'=1+1", "own", ""]
+    opened.call("export", format="label-studio")
+    tasks = json.loads(next((tmp_path / "review/exports").glob("*/label-studio.json")).read_text())
+    assert ["annotations" in task for task in tasks] == [False, False, True, True, False]
+
+
+def test_the_command_exports_with_no_server_and_fit_reads_the_human_labels(cli, review, marked_up, tmp_path):
+    opened = review("--points", 3, model=marked_up.model, data=marked_up.photos)
+    opened.answer([0, 1], marked_up.classes[0])
+    opened.answer([2], None, unsure=True)
+    flags = ["--out", tmp_path / "review", "--points", 3, "--export", "csv"]
+    assert "2 labels by people" in cli("review", marked_up.model, marked_up.photos, *flags).stdout
+    (labels,) = (tmp_path / "review/exports").glob("*/labels.csv")
+    found = json.loads(cli("inspect", labels, "--images", marked_up.photos, "--json").stdout)
+    assert found["classes"] == {marked_up.classes[0]: 2}
+
+
+def test_only_its_own_page_with_the_token_is_served_and_only_the_datas_images(review, marked_up):
+    opened = review(model=marked_up.model, data=marked_up.photos)
+    get, body = opened.client.get, {"queue": "review", "skipped": [], "items": [[0, None]], "label": "=1+1"}
+    assert Image.open(io.BytesIO(get("/token/photo/0").data)).size == (60, 40)
+    assert [get(path).status_code for path in ("/", "/tokem/", "/é/", "/photo/0")] == [403] * 4
+    outside = ("photo/99999", "photo/-1", "photo/../app.py", "..%2Fapp.py", f"photo{marked_up.table}")
+    assert {get(f"/token/{path}", follow_redirects=True).status_code for path in outside} == {404}
+    for headers in ({"Origin": "http://example.org"}, {"Sec-Fetch-Site": "same-site"}, {"Host": "example.org"}):
+        assert get("/token/photo/0", headers=headers).status_code in (400, 403)
+        assert opened.client.post("/token/api/answer", json=body, headers=headers).status_code in (400, 403)
+    assert opened.client.post("/token/api/answer", data=json.dumps(body)).status_code == 415
+    for change in ({"label": "unknown"}, {"label": None}, {"items": [[10**9, None]]}, {"queue": "x"}, {"items": [0]}):
+        opened.call("answer", status=400, **body | change)
+    assert not opened.session.store.answers()
+
+
+def test_a_damaged_or_newer_store_and_a_strangers_folder_are_refused(cli, review, survey, tmp_path):
+    def refusal(folder):
+        return cli("review", survey.root / "model", survey.root / "new.npz", "--out", folder, status=2).output
+
+    review()
+    with closing(sqlite3.connect(tmp_path / "review/answers.sqlite")) as database:
+        database.execute("PRAGMA user_version = 2")
+    assert "Upgrade" in refusal(tmp_path / "review")
+    (tmp_path / "review/answers.sqlite").write_bytes(b"not a database" * 100)
+    assert "restore the file" in refusal(tmp_path / "review")
+    assert "not a review of ours" in refusal(tmp_path)
+
+
+def test_a_model_without_its_labels_reviews_and_says_why_it_cannot_refit(review, survey, tmp_path):
+    bl.load(survey.root / "model").save(tmp_path / "model")
+    next((tmp_path / "model").glob("labels-*")).unlink()
+    opened = review(model=tmp_path / "model")
+    assert opened.answer([0], "sand")["batch"] == 1
+    assert "no labelled items" in opened.call("refit", status=400)["error"]
