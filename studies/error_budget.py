@@ -60,7 +60,7 @@ def mapie(procedure: str, tuning: Scored) -> Callable[[np.ndarray, np.ndarray], 
         lambda x: np.c_[1 - x, x], "precision", 1 - MAX_ERROR, fwer_method=procedure
     )
     if procedure == "split_fixed_sequence":
-        prepared.learn_fixed_sequence_order(tuning[0], tuning[1].astype(int))
+        prepared.learn_fixed_sequence_order(tuning[0], tuning[1].astype(int), binary=True)
     return threshold
 
 

@@ -140,6 +140,7 @@ def predict(model: Path, data: tuple[Path, ...], out: Path, device: str, **flags
 @click.option("--order", type=click.Choice(["margin", "k-sigma", "information"]), default="margin")
 @click.option("--audit", type=click.IntRange(0), default=300, help="Items in the random audit.")
 @click.option("--exclude", metavar="CLASS", multiple=True, help="Leave it out of percent cover. Repeat it for several.")
+@click.option("--model-version", type=int, metavar="N", help="An earlier refit, or 1 for MODEL.  [default: the newest]")
 @click.option("--export", type=options.FORMAT, help="Write the results in this format, and start no server.")
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="On 127.0.0.1. With 0, any that is free.")
 @click.option("--no-browser", is_flag=True, help="Only print the link.")

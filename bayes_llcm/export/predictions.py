@@ -82,7 +82,7 @@ def write_coralnet(path: Path, chunks: Iterable[Rows], machine_labels: str) -> N
                 column,
                 given or ours,
                 "robot" if ours else "",
-                label,
+                "" if first == "" else label,  # A person's label is no suggestion of ours.
                 first,
                 guesses[1],
                 second,

@@ -35,12 +35,17 @@ def units_of(data: LabelledImages) -> np.ndarray:
 
 
 def with_calibration(data: LabelledImages, given: np.ndarray, budget: Budget, seed: int) -> LabelledImages:
-    """Sets aside the training items marked in `given`, or else a random quarter of the units, if those are enough."""
-    trains, units, fewest = data.splits == "train", units_of(data), fewest_units(budget.max_error)
-    if len(set(units[held := trains & given])) < fewest:
-        choices = np.random.default_rng(seed).permutation(np.unique(units[trains]))
-        held = trains & np.isin(units, choices[: round(_SHARE * len(choices))])
-    if not budget.guarantee or len(set(units[held])) < fewest or len(set(data.labels[trains & ~held])) < 2:
+    """Sets aside the units whose training items are all marked in `given`, and others at random up to a quarter."""
+    trains, units = data.splits == "train", units_of(data)
+    others = np.random.default_rng(seed).permutation(np.unique(units[trains & ~given]))
+    own = np.setdiff1d(units[trains], others)
+    chosen = np.append(own, others[: max(0, round(_SHARE * (len(own) + len(others))) - len(own))])
+    held = trains & np.isin(units, chosen)
+    if (
+        not budget.guarantee
+        or len(chosen) < fewest_units(budget.max_error)
+        or len(set(data.labels[trains & ~held])) < 2
+    ):
         return data
     return replace(data, splits=np.where(held, CALIBRATION, data.splits).astype(object))
 
@@ -80,12 +85,13 @@ def described(threshold: Threshold, budget: Budget, data: LabelledImages, test: 
     kind = "photos" if units == photos else "dives, sites or other groups"
     lines = [str(threshold)]
     if budget.guarantee and not threshold.guaranteed:
-        labelled = len(set(units_of(data)[data.splits != "test"]))
-        lines.append(shortfall(round(_SHARE * labelled), threshold.units_needed, kind))
-        if threshold.units_needed is not None:
-            lines[-1] += f" That is a quarter of the {labelled:,} labelled."
-            if 2 * units < photos:
-                lines.append("If new photos come from these same groups, fit without the groups to count photos.")
+        labelled, held = (
+            len(set(units_of(data)[rows])) for rows in (data.splits != "test", data.splits == CALIBRATION)
+        )
+        lines.append(shortfall(held or round(_SHARE * labelled), threshold, kind))
+        lines[-1] += f" Calibration takes a quarter of the {labelled:,} labelled, or the validation split if larger."
+        if 2 * units < photos:
+            lines.append("If new photos come from these same groups, fit without the groups to count photos.")
     elif threshold.value is None and budget.guarantee:
         lines.append("Allow more error, label more, or add --estimate for a threshold that is not guaranteed.")
     if threshold.value is None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from bayes_llcm.errors import InputError, warn
+from bayes_llcm.errors import InputError
 from bayes_llcm.export import predictions
 from bayes_llcm.jobs.inputs import Inputs
 
@@ -19,10 +19,6 @@ class Output:
     def check(self, given: Inputs) -> None:
         if self.format == "label-studio" and not given.has_images:
             raise InputError("Label Studio shows images, and these items are features. Use --format csv.")
-        if self.format == "label-studio" and given.has_points:
-            warn(
-                "Label Studio will show each point's whole photo, unmarked. Its row and column are in the task's data."
-            )
         if self.format != "coralnet":
             if self.machine_labels != "none":
                 raise InputError("--machine-labels is for --format coralnet. Leave it out.")
@@ -37,10 +33,16 @@ class Output:
         if repeated := [name for name, count in names.items() if count > 1]:
             raise InputError(f"CoralNet knows images by name alone, and {repeated[0]} is in two folders. Rename one.")
 
+    def cautions(self, given: Inputs) -> list[str]:
+        if self.format == "label-studio" and given.has_points:
+            return [
+                "Label Studio will show each point's whole photo, unmarked. Its row and column are in the task's data."
+            ]
+        return [predictions.CORALNET_WARNING] if self.format == "coralnet" else []
+
     def write(self, out: Path, chunks: Iterable[predictions.Rows], given: Inputs) -> None:
         if self.format == "coralnet":
             predictions.write_coralnet(out, chunks, self.machine_labels)
-            warn(predictions.CORALNET_WARNING)
         elif self.format == "label-studio":
             predictions.write_label_studio(out, chunks, self.url_prefix, given.ids)
         else:

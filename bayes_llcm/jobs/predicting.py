@@ -55,6 +55,8 @@ def predict(
         rule, given = Rule.of(predictive, settings.k), inputs_for(predictive, paths, reading, sampling)
         output = Output(settings.format, settings.machine_labels, settings.url_prefix)
         output.check(given)
+        for caution in output.cautions(given):
+            warn(caution)
         if predictive.method.members == 1 and rule.threshold is None:
             warn("A model of one member has no spread, so every label is accepted. Judge by the confidence column.")
         rank, size = rank_and_size()

@@ -35,20 +35,32 @@ def audit(session: Session) -> dict[str, Any]:
 
 def audit_in_words(found: dict[str, Any]) -> str:
     if found["error"] is None:
-        return "The audit has not yet reached an accepted item." if found["size"] else "There is no audit."
+        is_done = found["answered"] == found["size"]
+        return "The audit holds no accepted item." if is_done else "The audit has not yet reached an accepted item."
     unsure = f" {found['unsure']:,} more could not be told, and are left out." if found["unsure"] else ""
     rate = "{value:.1%} (90% interval {low:.1%} to {high:.1%})".format(**found["error"])
-    return f"Audit: {found['wrong']:,} of {found['accepted']:,} accepted labels are wrong, {rate}.{unsure}"
+    return (
+        f"Audit: {found['wrong']:,} of {found['accepted']:,} labels that the model accepts are wrong, {rate}.{unsure}"
+    )
 
 
 def warnings(session: Session, found: dict[str, Any]) -> list[str]:
-    threshold, error, notes = session.version.rule.threshold, found["error"], []
+    threshold, error, notes = session.version.predictive.threshold, found["error"], []
     if threshold is not None and error is not None:
         budget = f"{100 * threshold.max_error:g}%"
         if error["low"] > threshold.max_error:
-            notes.append(f"The error is over the budget of {budget}. Refit, or review more with a larger --k.")
+            notes.append(f"The error is over the budget of {budget}. Refit, or accept fewer with a flag such as --k 5.")
         elif error["value"] > threshold.max_error:
             notes.append(f"The error may be over the budget of {budget}. The audit cannot yet tell for sure.")
+    before, now = session.base, session.version
+    shares = [each.accepted[: session.items.surveyed].mean() for each in (before, now)]
+    guarantees = [each.rule.threshold is not None and each.rule.threshold.guaranteed for each in (before, now)]
+    if shares[1] < shares[0] / 2 or guarantees[0] > guarantees[1]:
+        lost = " with no guarantee" * (guarantees[0] > guarantees[1])
+        notes.append(
+            f"Version {now.number} accepts {shares[1]:.0%} of the items{lost}, and version 1 accepted {shares[0]:.0%}. "
+            "To go back, run review again with --model-version 1."
+        )
     if session.novelty is not None and session.novelty.alarming:
         notes.append(
             f"{session.novelty.share:.0%} of these items look unlike the training data, where {EXPECTED:.0%} is usual. "
@@ -93,6 +105,9 @@ def cover(session: Session, by_group: bool = True) -> list[dict[str, Any]]:
         shares, audited = corrected(rows, reviewed, version) if is_done else (None, 0)
         if shares is None:
             shares, audited = corrected(rows, session.given, session.base)
+        said = np.bincount(human[rows][human[rows] >= 0], minlength=len(counted))
+        if shares is not None and (most := said[counted].sum() + (unknown := (human[rows] < 0).sum())):
+            shares = shares.clip(said / most, (said + unknown) / most)  # What people have labelled is certain.
         counts = np.bincount(final[rows], minlength=len(counted))
         for column in np.flatnonzero(counted)[np.argsort(-counts[counted], kind="stable")]:
             raw = round(float(counts[column] / total), 5) if (total := counts[counted].sum()) else None

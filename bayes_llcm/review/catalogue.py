@@ -68,7 +68,7 @@ def read_catalogue(
         digests = texts(feature_digests(features.numpy()))
     for problem, count in Counter(filter(None, rows["problem"])).items():
         example = rows["item"][rows["problem"].index(problem)]
-        warn(f"{count:,} items cannot be reviewed, such as {example}. {problem}. The export lists them.")
+        warn(f"Left out, and listed in the export: {count:,}. {problem}, such as {example}.")
     if not len(usable):
         raise InputError("No item of the data can be read, so there is nothing to review. Check the files.")
 

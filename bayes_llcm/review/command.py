@@ -11,7 +11,6 @@ from contextlib import closing
 import waitress
 
 from bayes_llcm.errors import InputError, noting
-from bayes_llcm.export.predictions import CORALNET_WARNING
 from bayes_llcm.jobs.loading import say
 from bayes_llcm.review import auditing, exporting
 from bayes_llcm.review.app import create_app
@@ -19,7 +18,7 @@ from bayes_llcm.review.session import Session, Settings
 
 
 def export(settings: Settings, form: str) -> str:
-    with noting(lambda line: None if CORALNET_WARNING in line else say(line)):
+    with noting(say):
         session = Session(settings)
         with closing(session.store):
             return "\n".join(exporting.export(session, form))

@@ -10,7 +10,7 @@ from typing import Any
 
 from bayes_llcm._files import write_csv, write_json
 from bayes_llcm._version import __version__
-from bayes_llcm.export.predictions import CORALNET_WARNING, PREDICTED, Rows
+from bayes_llcm.export.predictions import PREDICTED, Rows
 from bayes_llcm.jobs.outputs import Output
 from bayes_llcm.review import auditing
 from bayes_llcm.review.session import Session
@@ -28,7 +28,7 @@ def export(session: Session, form: str) -> list[str]:
     output.check(inputs)
     with session.lock:
         version, rows, cover, audit = session.version, _rows(session), auditing.cover(session), auditing.audit(session)
-        warnings = auditing.warnings(session, audit)
+        warnings, corrections = auditing.warnings(session, audit), _corrections(session)
     kinds = Counter(zip(rows["source"], rows["decision"], strict=True))
     counts = {"human": kinds["human", "accept"], "machine": kinds["machine", "accept"]}
     counts |= {"unsure": kinds["human", "review"], "unreviewed": kinds["machine", "review"]}
@@ -40,6 +40,8 @@ def export(session: Session, form: str) -> list[str]:
         (files := scratch / "export").mkdir()
         output.write(files / _NAMES[form], [rows], inputs)
         write_csv(files / "cover.csv", auditing.COVER_COLUMNS, (list(row.values()) for row in cover))
+        if corrections:
+            write_csv(files / "corrections.csv", ("item", "old_label", "new_label"), corrections)
         write_json(files / "summary.json", summary)
         stamp = time.strftime("%Y-%m-%d-%H%M%S")
         names = (exports / (stamp + f"-{number}" * (number > 1)) for number in itertools.count(1))
@@ -48,7 +50,20 @@ def export(session: Session, form: str) -> list[str]:
         shutil.rmtree(scratch)
     tally = "{human:,} labels by people, {machine:,} accepted, {unsure:,} can't tell, {unreviewed:,} still for review."
     lines = [f"Wrote {_NAMES[form]}, cover.csv and summary.json in {folder}", tally.format(**counts)]
-    return [*lines, auditing.audit_in_words(audit), *warnings, *[CORALNET_WARNING] * (form == "coralnet")]
+    if corrections:
+        lines.append(f"Changes to existing labels, listed in corrections.csv: {len(corrections):,}.")
+    if form == "coralnet" and settings.machine_labels == "none":
+        lines.append(
+            "The model's labels are only suggestions in this file. To fill them in, review with --machine-labels."
+        )
+    return [*lines, auditing.audit_in_words(audit), *warnings, *output.cautions(inputs)]
+
+
+def _corrections(session: Session) -> list[tuple[str, str, str]]:
+    """Most are to the model's training labels, which have no row among the survey's."""
+    names, given = session.items.column("name"), session.items.column("label")
+    answers = sorted((item, answer.label or "") for item, answer in session.answers.items() if given[item])
+    return [(names[item], given[item], label) for item, label in answers if label != given[item]]
 
 
 def _rows(session: Session) -> Rows:

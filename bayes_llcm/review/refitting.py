@@ -33,8 +33,11 @@ class Refitter:
 
     def _run(self, labels: LabelSet, withheld: int, answers: int) -> None:
         try:
+            before = self._accepted()
             number = self._refit(labels, answers)
-            self.message = f"Version {number} is ready."
+            self.message = (
+                f"Version {number} is ready. It accepts {self._accepted()} items, where the last took {before}."
+            )
             if withheld:
                 self.message += f" It leaves out {withheld:,} labels from the audit, or from held-out photos or dives."
         except Exception as error:  # The page must hear of it, and the review go on.
@@ -43,6 +46,9 @@ class Refitter:
                 traceback.print_exc()
         finally:
             self.running = False
+
+    def _accepted(self) -> str:
+        return f"{self._session.version.accepted[: self._session.items.surveyed].sum():,}"
 
     def _refit(self, labels: LabelSet, answers: int) -> int:
         session, base = self._session, self._session.base.predictive

@@ -27,7 +27,7 @@ from bayes_llcm.review.version import Version, labels_of, last_layer
 from bayes_llcm.scoring.novelty import Novelty, novelty
 from bayes_llcm.storage.backbones import describe
 
-QUEUES = ("review", "audit", "doubts")
+QUEUES = ("review", "audit", "doubts", "answered")
 _REVIEWS_AN_AUDIT = 4
 _GRID = 24
 _LONGEST_NAME = 200
@@ -43,6 +43,7 @@ class Settings:
     order: str
     audit: int
     exclude: Sequence[str]
+    model_version: int | None
     k: float | None
     machine_labels: str
     url_prefix: str
@@ -115,7 +116,10 @@ class Session:
         return self.folder / "models" / str(number)
 
     def _newest(self) -> Version:
-        for number in self.store.versions(self.base_id):
+        refits, wanted = self.store.versions(self.base_id), self.settings.model_version
+        if wanted not in (None, 1, *refits):
+            raise InputError(f"--model-version {wanted} is not one of this model's: {sorted([1, *refits])}.")
+        for number in (each for each in refits if wanted is None or each <= wanted):
             folder = self.version_folder(number)
             try:
                 return self.version_of(number, folder, load(folder, last_layer(self.base.predictive).backbone))
@@ -146,11 +150,13 @@ class Session:
         """In order. The review queue here is without the audit."""
         if queue == "audit":
             return self.audit[~self.answered[self.audit]]
+        if queue == "answered":
+            return np.array(sorted(self.answers, key=lambda item: -self.answers[item].id), dtype=np.int64)
         order = self.version.doubts if queue == "doubts" else self.version.queue
         return order[(~self.answered & ~self.blind & (self.given == (queue == "doubts")))[order]]
 
     def done(self, queue: str) -> int:
-        members = {"audit": self.blind, "doubts": self.given}.get(queue, ~self.blind & ~self.given)
+        members = {"audit": self.blind, "doubts": self.given, "answered": False}.get(queue, ~self.blind & ~self.given)
         return int((self.answered & members).sum())
 
     def upcoming(self, queue: str, skipped: Sequence[int], count: int) -> list[int]:

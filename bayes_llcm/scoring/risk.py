@@ -158,17 +158,22 @@ def fit_threshold(
         passed = searches[ranking].last_passed(calibration.tally(ranking, grids[ranking]), plans[ranking][1])
         if passed is not None or (needed is not None and units >= needed):
             return result(ranking, None if passed is None else float(grids[ranking][passed]), True)
-    if guarantee:
-        warn(f"The threshold is an estimate, not a guarantee. {shortfall(units, needed, 'independent units')}")
     ranking = min(every.scores, key=lambda name: every.selection(name).aurc())
-    selection = every.selection(ranking)
-    reaching = selection.threshold[(selection.wrong <= max_error * selection.kept) & (selection.threshold >= 0)]
-    return result(ranking, float(reaching[-1]) if len(reaching) else None, False)
+    curve = every.selection(ranking)
+    # Among fewer items, even one error would break the budget, so their having none says little.
+    within = (curve.wrong <= max_error * curve.kept) & (max_error * curve.kept >= 1) & (curve.threshold >= 0)
+    estimate = result(ranking, float(curve.threshold[within][-1]) if within.any() else None, False)
+    if guarantee:
+        warn(f"The threshold is an estimate, not a guarantee. {shortfall(units, estimate, 'independent units')}")
+    return estimate
 
 
-def shortfall(units: int, needed: int | None, kind: str) -> str:
-    if needed is None:
-        return "Even the surest items are wrong too often. Allow more error, or label more."
+def shortfall(units: int, threshold: Threshold, kind: str) -> str:
+    if (needed := threshold.units_needed) is None:
+        return (
+            f"A guarantee needs at least {fewest_units(threshold.max_error):,} {kind} for calibration alone "
+            f"(there are {units:,}), and a model whose surest labels are wrong less often than these."
+        )
     about = needed if needed < 100 else round(needed, 2 - len(str(needed)))
     return f"A guarantee needs about {about:,} {kind} for calibration alone, and there are {units:,}."
 

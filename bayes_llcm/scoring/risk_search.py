@@ -1,7 +1,7 @@
 """Learn then Test (Angelopoulos et al., arXiv 2110.01052): a search of thresholds that keeps its guarantee.
 
-Thresholds are tested from strict to lax, and the search ends at the first that fails. Any sequence fixed
-beforehand is valid, so the tuning items choose the one that is likely to get furthest.
+Thresholds are tested from strict to lax, and the search ends at the first that fails. Any start fixed
+beforehand is valid, so the tuning items choose one from which it is likely to get far.
 """
 
 import math
@@ -12,7 +12,7 @@ from scipy.special import betainc
 
 CONFIDENCE = 0.9
 _EVIDENCE = -math.log(1 - CONFIDENCE)
-_STEPS = (1, 2, 3, 5, 8)
+_NEARLY = 0.97
 _REHEARSALS = 300
 _STAKES = np.append(0.8 ** np.arange(30, 0, -1), 0.9999)  # As shares of the largest bet that cannot lose all.
 
@@ -92,25 +92,22 @@ class Search:
             leads.append((self.units * mean - _EVIDENCE) / np.sqrt(weights @ (won - mean) ** 2 + 1e-12))
         return _STAKES[np.argmax(leads, 0)]
 
-    def plan(self, seed: int) -> tuple[float, slice]:
-        """The share that the best sequence accepts in rehearsals on resampled tuning units, and that sequence."""
+    def plan(self, seed: int) -> tuple[float, int]:
+        """The share accepted in rehearsals on resampled tuning units, and the threshold at which to start."""
         picker = np.random.default_rng(seed)
         # The tuning units are a sample too, so each rehearsal first redraws the population.
         drawn = picker.multinomial(self.units, picker.dirichlet(self.tuning.count, _REHEARSALS))
-        passed, share, best = self.passes(self.tuning, drawn), self.tuning.share, (-1.0, slice(0))
-        for step in _STEPS:
-            reach = np.zeros((_REHEARSALS, len(share) + step))
-            for start in reversed(range(len(share))):
-                reach[:, start] = passed[:, start] * np.maximum(share[start], reach[:, start + step])
-            gains = reach.mean(0)
-            if gains.max() > best[0]:
-                best = (float(gains.max()), slice(int(gains.argmax()), None, step))
-        return best
+        passed, share = self.passes(self.tuning, drawn), self.tuning.share
+        reach = np.zeros((_REHEARSALS, len(share) + 1))
+        for start in reversed(range(len(share))):
+            reach[:, start] = passed[:, start] * np.maximum(share[start], reach[:, start + 1])
+        gains = reach[:, :-1].mean(0)
+        # A strict start rests on few items, where a few mislabelled ones that tuning lacked would end the search.
+        return float(gains.max()), int(np.flatnonzero(gains >= _NEARLY * gains.max())[-1])
 
-    def last_passed(self, calibration: Tally, sequence: slice) -> int | None:
-        tested = np.arange(calibration.accepted.shape[1])[sequence]
-        passed = tested[np.logical_and.accumulate(self.passes(calibration, calibration.count)[sequence])]
-        return int(passed[-1]) if len(passed) else None
+    def last_passed(self, calibration: Tally, start: int) -> int | None:
+        passed = int(np.logical_and.accumulate(self.passes(calibration, calibration.count)[start:]).sum())
+        return start + passed - 1 if passed else None
 
     def units_needed(self) -> int | None:
         """About how many give an even chance of passing some threshold. None if no number would."""

@@ -46,9 +46,9 @@ def test_predict_keeps_the_budget_on_new_items_unless_given_a_k(cli, fit, tmp_pa
 
 def test_calibration_labels_choose_nothing_but_the_threshold(fit):
     data = clusters(900, 0) | {"splits": np.where(np.arange(900) < 500, "train", "validation")}
-    _, first = fit(data)
+    _, first = fit(data, "--max-error", 0.1)
     data["labels"][500:510] = (data["labels"][500:510] + 1) % 3
-    _, second = fit(data)
+    _, second = fit(data, "--max-error", 0.1)
     assert (first.temperature, first.threshold.ranking) == (second.temperature, second.threshold.ranking)
     assert (first(data["features"]).logits == second(data["features"]).logits).all()
     assert first.threshold.value != second.threshold.value
@@ -61,6 +61,14 @@ def test_without_a_guarantee_every_label_trains_and_the_threshold_is_marked(fit,
     assert ("A guarantee needs about" in said) == ("--estimate" not in flags)
     assert model.threshold.units_needed >= 45
     assert set(labels_of(model, tmp_path / "model").table["split"]) == {"train"}
+
+
+@pytest.mark.parametrize("validation", [np.arange(1600) % 2 == 0, np.arange(1600) < 120])
+def test_calibration_is_a_quarter_of_the_dives_and_shares_none_with_training(fit, tmp_path, validation):
+    arrays = clusters(1600, 0) | {"groups": np.arange(1600) // 2, "splits": np.where(validation, "val", "train")}
+    table = labels_of(fit(arrays, "--max-error", 0.15)[1], tmp_path / "model").table
+    dives = table.groupby("split")["group"].agg(set)
+    assert (len(dives["calibration"]), len(dives["train"]), len(dives["train"] & dives["calibration"])) == (200, 600, 0)
 
 
 def test_a_copy_of_a_training_image_does_not_calibrate(cli, class_folders, tiny_hub_model, tmp_path):

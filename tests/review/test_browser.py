@@ -106,3 +106,5 @@ def test_two_tabs_and_a_killed_server(server, tab):
     assert text(one, "#name") == waiting
     again = tab(server()[1])
     assert (text(again, "#counts")[:6], text(again, "#name")) == ("2 done", waiting)
+    assert text(press(again, "q", "q", "q", "s"), "#name") == name  # Among the answered, the last but one.
+    assert text(press(again, "/", "Enter", "Escape", "c"), "#status") == f"Saved can’t tell for {name}."

@@ -64,7 +64,7 @@ def test_features_unlike_the_training_ones_are_warned_of(review, survey, tmp_pat
 
 
 @pytest.mark.filterwarnings("ignore:71 saved answers")
-def test_a_refit_learns_answers_and_corrections_but_never_the_audit_or_calibration(review, survey, tmp_path):
+def test_a_refit_learns_answers_but_never_the_audit_or_calibration(review, survey, tmp_path, exported):
     opened = review("--audit", 50)
     session, doubted = opened.session, opened.call("state", queue="doubts")["items"][:3]
     assert sorted(item["name"] for item in doubted) == ["0", "1", "2"]
@@ -83,6 +83,11 @@ def test_a_refit_learns_answers_and_corrections_but_never_the_audit_or_calibrati
     assert (model.classes[-1], model.threshold.guaranteed, model.threshold.units) == ("Kelp bed", True, 600)
     assert "Kelp bed" in model.threshold.never
     assert model.threshold.value != session.base.rule.threshold.value
+    opened.call("export", format="csv")
+    assert [list(row.values()) for row in exported("corrections.csv")] == [[name, "rock", "coral"] for name in "012"]
+    kelp = next(row for row in exported("cover.csv") if row["class"] == "Kelp bed")
+    assert float(kelp["low"]) == pytest.approx(1 / 1499, abs=1e-5)  # The audit saw none, but the expert did.
+    assert review("--model-version", 1).call("state")["version"] == 1
 
     # Opened on other data and with no audit, it still has those answers, and still withholds the audit's.
     np.savez(tmp_path / "other.npz", features=survey.features[:5] + 1)
@@ -139,6 +144,7 @@ def test_answers_follow_a_photo_to_a_new_name_and_export_but_not_to_another_phot
     assert [rows[2]["label"], rows[3]["label"], rows[4]["problem"]] == ["'=1+1", "own", "Its image is absent"]
     opened.call("export", format="coralnet")
     assert [row["Label"] for row in exported("coralnet.csv")] == ["", "", "'=1+1", "own", ""]
+    assert [bool(row["Machine suggestion 1"]) for row in exported("coralnet.csv")] == [True, True, False, False, False]
     opened.call("export", format="label-studio")
     tasks = json.loads(next((tmp_path / "review/exports").glob("*/label-studio.json")).read_text())
     assert ["annotations" in task for task in tasks] == [False, False, True, True, False]

@@ -107,6 +107,14 @@ def test_patch_size(smoke, reef, tiny_hub_model):
     assert min(row["accuracy"]["value"] for row in sizes.values()) > 0.95
 
 
+def test_the_studies_of_the_review_loop(smoke, class_folders, tiny_hub_model, tmp_path):
+    flags = ["--data", class_folders(tmp_path / "data", ["a", "b", "c"], 20), "--backbone", tiny_hub_model]
+    assert smoke("error_budget", *flags)["budgets"]["The validation split"]["`fit_threshold`"]["nothing"] == 1
+    curves = smoke("active_learning", *flags)["curves"]
+    assert curves["margin"][0]["test"][0] == curves["random"][0]["test"][0]
+    assert smoke("label_errors", *flags)["precisions"]["`label_doubt`"][0] > 0.5
+
+
 def test_posterior_inspection(smoke):
     assert smoke("posterior_inspection")["checks"]["Parameters"] == 65 * 10
 

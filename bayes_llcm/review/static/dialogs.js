@@ -19,8 +19,8 @@ export function search(classes, choose) {
     const found = classes.filter(({ name }) => words.every((word) => plain(name).includes(word)));
     found.sort((a, b) => rank(a) - rank(b));
     buttons = found.slice(0, MATCHES).map(({ name, examples }) => row(name, examples, name, false));
-    // A slip of the fingers must not make a class, so a new one is never the first choice.
-    at = buttons.length ? 0 : -1;
+    // A slip of the fingers must save nothing, so only a match of typed text is chosen at first.
+    at = typed && buttons.length ? 0 : -1;
     if (typed && !classes.some(({ name }) => name.toLowerCase() === typed.toLowerCase())) {
       buttons.push(row(`New class “${typed}”${at ? ": press ↓, then Enter" : ""}`, [], typed, true));
     }
@@ -41,11 +41,11 @@ export function search(classes, choose) {
   dialog.showModal();
 }
 
-export function grid(items, confirm) {
+export async function grid(items, confirm) {
   const dialog = byId("grid"), label = items[0].options[0].label, save = byId("grid-confirm");
   const ticked = () => items.filter((_, at) => cells[at].ariaPressed === "true");
   const tick = (some, on) => {
-    for (const cell of some) cell.ariaPressed = String(on);
+    for (const cell of some) cell.ariaPressed = String(on && cell.hasChildNodes());
     save.replaceChildren(element("kbd", {}, "Enter"), ` Confirm ${ticked().length}`);
     save.disabled = !ticked().length;
   };
@@ -65,7 +65,8 @@ export function grid(items, confirm) {
   };
   byId("grid-title").textContent = `Untick any that is not ${label}`;
   byId("cells").replaceChildren(...cells);
-  tick(cells, true);
+  await Promise.allSettled(cells.map((cell) => cell.querySelector("img")?.decode()));
+  tick(cells, true); // But for any whose image failed.
   dialog.showModal();
 }
 

@@ -3,10 +3,11 @@ import * as dialogs from "./dialogs.js";
 import { byId, call, element, percent, thumbnail } from "./shared.js";
 import * as viewer from "./viewer.js";
 
-const QUEUES = ["review", "audit", "doubts"];
+const QUEUES = ["review", "audit", "doubts", "answered"];
 const FINISHED = {
   review: "Nothing is left to review. Press R to refit, or E for the results.",
   audit: "The audit is done. Press E for the results.",
+  answered: "Nothing is answered yet.",
   doubts: "The committee doubts no other label.",
 };
 // Each tab has its own, and keeps it through a reload.
@@ -38,11 +39,11 @@ function showSummary(next) {
   state = next;
   for (const button of document.querySelectorAll("[data-queue]")) {
     button.setAttribute("aria-current", button.dataset.queue === tab.queue);
-    button.lastChild.textContent = `${state.progress[button.dataset.queue].left.toLocaleString()} left`;
+    button.lastChild.textContent = state.progress[button.dataset.queue].left.toLocaleString();
   }
   const { done, left } = state.progress[tab.queue];
   Object.assign(byId("progress"), { max: done + left || 1, value: left ? done : done || 1 });
-  byId("counts").textContent = `${done.toLocaleString()} done · ${state.accepted.toLocaleString()} accepted by the model`;
+  byId("counts").textContent = `${tab.queue === "answered" ? "" : `${done.toLocaleString()} done, ${left.toLocaleString()} left · `}${state.accepted.toLocaleString()} accepted by the model`;
   byId("warnings").replaceChildren(...state.warnings.map((text) => element("li", {}, text)));
   byId("model").textContent = `Version ${state.version}. ${state.rule}`;
   byId("refitting").textContent = state.refit.running ? `Refitting. ${state.refit.message}…` : state.refit.message;
@@ -98,9 +99,12 @@ async function show(next) {
   await viewer.show(item, FINISHED[tab.queue]);
 }
 
+const pass = () => (tab.skipped = [...tab.skipped.filter((id) => id !== item.id), item.id]);
+
 const save = (items, label, isNew = false) => alone(async () => {
   const seen = items.map((each) => [each.id, each.answer?.id ?? null]);
   let next;
+  if (tab.queue === "answered") pass(); // Or it would come straight back, as the newest answer.
   try {
     next = await ask("answer", { items: seen, label, unsure: label === null, new: isNew });
   } catch (error) {
@@ -108,7 +112,6 @@ const save = (items, label, isNew = false) => alone(async () => {
     throw new Error(`Not saved. ${error.message}`);
   }
   tab.batches.push(next.batch);
-  tab.skipped = tab.skipped.filter((id) => !items.some((each) => each.id === id));
   remember();
   say(`Saved ${named(label)} for ${items.length > 1 ? `${items.length} items` : items[0].name}.`);
   await show(next);
@@ -128,13 +131,13 @@ const undo = () => alone(async () => {
 });
 
 const skip = () => alone(async () => {
-  if (!item.answer) tab.skipped = [...tab.skipped.filter((id) => id !== item.id), item.id];
+  pass();
   say(item.answer ? "Kept." : "Skipped. It will come last.");
   await show(await ask("state"));
 });
 
 const open = (queue) => alone(async () => {
-  tab.queue = queue;
+  if (queue !== tab.queue) Object.assign(tab, { queue, skipped: [] });
   await show(await ask("state"));
 });
 
