@@ -81,7 +81,7 @@ class PosteriorPredictive:
         """Writes a folder for `load`. It replaces an earlier model, and refuses a folder that holds anything else."""
         record, tensors = encode(self.method)
         prediction = {"average": self.average, "temperature": float(self.temperature), "about": dict(self._about)}
-        prediction["threshold"] = self.threshold and asdict(self.threshold)
+        record["threshold"] = self.threshold and asdict(self.threshold)
         write_model(Path(path), record | prediction, tensors, self._labels and self._labels())
 
     def _stacks(self, source: Source) -> Iterator[tuple[MemberStack, np.ndarray | None]]:

@@ -42,9 +42,9 @@ def scored(stack: bl.MemberStack, y: np.ndarray) -> Scored:
     return stack.mean().amax(1).numpy(), bl.k_sigma(stack).label == y
 
 
-def guaranteed(*data: Any, **options: Any) -> float:
+def guaranteed(stack: bl.MemberStack, y: np.ndarray, **options: Any) -> float:
     """An estimate counts as accepting nothing."""
-    threshold = bl.fit_threshold(*data, max_error=MAX_ERROR, **options)
+    threshold = bl.fit_threshold(stack, y, MAX_ERROR, **options)
     return threshold.value if threshold.guaranteed and threshold.value is not None else np.inf
 
 
@@ -147,7 +147,7 @@ def main(flags: argparse.Namespace) -> None:
     axes.plot(curve.fraction_kept, 1 - curve.accuracy)
     axes.axhline(MAX_ERROR, color="grey")
     study.figure("risk", figure)
-    about = {"calibration_items": size, "ranking": whole.ranking}
+    about: dict[str, Any] = {"calibration_items": size, "ranking": whole.ranking}
     about |= {"mapie": importlib.metadata.version("mapie") if importlib.util.find_spec("mapie") else "not installed"}
     results = {"budgets": budgets, "covers": covers, "hindsight": curve.coverage_at(1 - MAX_ERROR)}
     study.finish(_features.settings(flags, budget) | about, results, tables)

@@ -1,5 +1,6 @@
 """What released versions wrote must open for ever. Never rewrite the samples: add new ones."""
 
+import csv
 import shutil
 
 import pytest
@@ -23,6 +24,19 @@ def test_a_comparison_of_version_1_opens_and_takes_a_method_without_its_images(p
     with pytest.warns(bl.ResultWarning, match="images=NEW_FOLDER"):
         comparison.add("again", validation=comparison.stacks("bnn", "validation"), test=comparison.stacks("bnn"))
     assert "can no longer be read" in (tmp_path / "copy/report.html").read_text("utf-8")
+
+
+def test_a_review_of_version_1_keeps_its_answers_its_refit_and_its_models_labels(cli, project, tmp_path):
+    folder = shutil.copytree(project / "tests/stored/review-1", tmp_path / "copy")
+    model = bl.load(folder / "model")
+    assert (model.threshold.max_error, model.threshold.guaranteed) == (0.25, True)
+    cli("review", folder / "model", folder / "new.npz", "--export", "csv")
+    (export,) = (folder / "model-review/exports").iterdir()
+    rows = list(csv.DictReader((export / "labels.csv").read_text("utf-8-sig").splitlines()))
+    expected = [("human", "kelp"), ("human", ""), ("machine", "coral"), ("machine", "sand")]
+    assert [(row["source"], row["label"]) for row in rows] == expected  # The third's answer was undone.
+    assert '"model_version": 2' in (export / "summary.json").read_text()
+    assert (export / "corrections.csv").read_text("utf-8-sig").split()[1:] == ["0,coral,sand"]
 
 
 def sample_backbone():

@@ -61,7 +61,8 @@ class Learned:
         temperature, threshold = 1.0, None
         if held_out is not None:
             temperature = fit_temperature(held_out.stack, held_out.data.labels)
-            threshold = budget and threshold_for(budget, calibration, held_out, temperature, rare, method.seed)
+            if budget is not None:
+                threshold = threshold_for(budget, calibration, held_out, temperature, rare, method.seed)
         return cls(method, temperature, threshold, rare, held_out, test)
 
     def scores(self) -> dict[str, Any]:

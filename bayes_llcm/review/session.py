@@ -75,7 +75,7 @@ class Session:
         self.space = digest(
             json.dumps([*identity, predictive._about.get("patch_sizes"), members.heads.weight.shape[2]])
         )
-        self.base_id = digest(members.heads.weight, repr(predictive.threshold))
+        self.base_id = digest(members.heads.weight, repr(predictive.threshold and predictive.threshold.value))
         extractor = Extractor(
             members.backbone, self.space, device, settings.max_failures, self.folder / "features.safetensors"
         )

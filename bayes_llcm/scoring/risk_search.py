@@ -24,8 +24,8 @@ def fewest_units(max_error: float) -> int:
 
 def candidates(scores: np.ndarray) -> np.ndarray:
     """From strict to lax, a hundredth of the items apart. A negative score is never accepted."""
-    thresholds = np.quantile(scores, np.linspace(0.99, 0.01, 99), method="higher")
-    return np.unique(np.append(thresholds[thresholds > 0], 0.0))[::-1]
+    allowed = scores[scores >= 0]
+    return np.unique(np.quantile(allowed if len(allowed) else [0.0], np.linspace(0, 0.99, 100), method="lower"))[::-1]
 
 
 @dataclass(frozen=True)

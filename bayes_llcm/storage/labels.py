@@ -41,7 +41,7 @@ class LabelSet:
         numbers: dict[ImageFile | None, int] = {}
         photo_of = [numbers.setdefault(photo, len(numbers)) for photo in self.photos]
         record = {"table": self.table[_TEXTS + _FLAGS].to_dict("list"), "photos": list(map(_encode_photo, numbers))}
-        text = json.dumps(record | {"folder": str(folder.absolute())}).encode()
+        text = json.dumps(record | {"folder": str(folder.absolute()) if any(numbers) else ""}).encode()
         arrays = {"record": np.frombuffer(text, np.uint8), "photo_of": np.array(photo_of, dtype=np.int64)}
         arrays |= {"places": self.places, "probs": self.probs, "spread": self.spread}
         tensors = {name: torch.tensor(each).contiguous() for name, each in arrays.items()}
