@@ -26,7 +26,7 @@ class Budget:
     flipped: float = 0.1
 
 
-BUDGETS = {"paper": Budget(10), "laptop": Budget(3, 32), "smoke": Budget(1, 30)}
+BUDGETS = {"paper": Budget(10), "laptop": Budget(3), "smoke": Budget(1, 30)}
 
 
 def cleanlab(x: np.ndarray, y: np.ndarray, seed: int) -> dict[str, np.ndarray]:
