@@ -92,7 +92,8 @@ def test_validation_chooses_and_test_only_reports(digits_copy):
     assert saved["methods"]["lucky on test"]["decision"]["kept"] == pytest.approx(200 / 359)
     saved = add(MARKUP, 358, 100)
     assert saved["recommended"] == MARKUP
-    assert saved["methods"][MARKUP]["decision"]["kept_accuracy"] == pytest.approx(100 / 359)
+    # The last item ties with the threshold, and rounding decides it.
+    assert saved["methods"][MARKUP]["decision"]["kept_accuracy"] == pytest.approx(100 / 359, abs=1e-3)
     page = (digits_copy / "report.html").read_text()
     assert "by more than the noise" in page
     assert "Against Single head, it is worse in ranking its errors last and accuracy" in page

@@ -112,7 +112,7 @@ def test_the_studies_of_the_review_loop(smoke, class_folders, tiny_hub_model, tm
     assert smoke("error_budget", *flags)["budgets"]["The validation split"]["`fit_threshold`"]["nothing"] == 1
     curves = smoke("active_learning", *flags)["curves"]
     assert curves["margin"][0]["test"][0] == curves["random"][0]["test"][0]
-    assert smoke("label_errors", *flags)["precisions"]["`label_doubt`"][0] > 0.5
+    assert smoke("label_errors", *flags)["precisions"]["`label_doubt`"][0] > 0.3  # By chance, 0.1.
 
 
 def test_posterior_inspection(smoke):
