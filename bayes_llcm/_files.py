@@ -47,7 +47,7 @@ def replacing(path: Path, tidy: bool = True) -> Iterator[Path]:
 
 
 def _remove_abandoned(scratches: Iterable[Path]) -> None:
-    for scratch in scratches if os.name == "posix" else ():  # Elsewhere, signal 0 is no mere question.
+    for scratch in scratches if os.name == "posix" else ():  # On Windows, os.kill(pid, 0) would disturb the process.
         try:
             os.kill(int(scratch.name.split(".")[2]), 0)
         except ProcessLookupError:

@@ -36,9 +36,9 @@ class _Product(torch.autograd.Function):
         return _onednn(inputs, weight, None)
 
     @staticmethod
-    def backward(context: Any, *slopes: torch.Tensor) -> tuple[torch.Tensor | None, torch.Tensor | None]:
-        (inputs, weight), (slope,), needed = context.saved_tensors, slopes, context.needs_input_grad
-        return linear(slope, weight.T) if needed[0] else None, linear(slope.T, inputs.T) if needed[1] else None
+    def backward(context: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, torch.Tensor | None]:
+        (inputs, weight), (gradient,), needed = context.saved_tensors, gradients, context.needs_input_grad
+        return linear(gradient, weight.T) if needed[0] else None, linear(gradient.T, inputs.T) if needed[1] else None
 
 
 def _onednn(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:

@@ -12,9 +12,10 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from bayes_llcm.inference.loss import ClassWeights
+from bayes_llcm.inference.members import LastLayerMembers
 from bayes_llcm.methods.anchored import AnchoredLLCM
-from bayes_llcm.methods.loss import ClassWeights
-from bayes_llcm.methods.members import LastLayerMembers
+from bayes_llcm.methods.base import fit_of
 from bayes_llcm.stack import MemberStack, concatenate
 
 _ROWS_AT_ONCE = 1024
@@ -71,7 +72,7 @@ class LLCMClassifier(ClassifierMixin, BaseEstimator):
         """In float64, since scikit-learn expects an item's result not to depend on its batch to 1e-7."""
         check_is_fitted(self, "committee_")
         X = validate_data(self, X, dtype=[np.float64, np.float32], reset=False)
-        members = self.committee_._fitted.members
+        members = fit_of(self.committee_).members
         assert isinstance(members, LastLayerMembers)
         heads = copy.deepcopy(members.heads).double().requires_grad_(False)
         for start in range(0, len(X), _ROWS_AT_ONCE):

@@ -16,10 +16,10 @@ from bayes_llcm._labels import Label, to_columns
 from bayes_llcm._runtime import Device, choose_device
 from bayes_llcm.data.source import Source
 from bayes_llcm.errors import InputError, check_choice, check_count, check_positive
-from bayes_llcm.methods.base import Method, check_method
+from bayes_llcm.methods.base import Method, fit_of
 from bayes_llcm.scoring.risk import Threshold
 from bayes_llcm.scoring.temperature import temperature_of
-from bayes_llcm.stack import AVERAGES, Average, MemberStack, concatenate
+from bayes_llcm.stack import AVERAGES, Average, MemberStack, concatenate, log_average
 from bayes_llcm.storage.folder import damaged, read_labels, read_model, write_model
 from bayes_llcm.storage.methods import decode, encode
 
@@ -45,7 +45,7 @@ class PosteriorPredictive:
     _labels: Callable[[], bytes | None] | None = field(default=None, repr=False)  # A `LabelSet`, read on demand.
 
     def __post_init__(self) -> None:
-        check_method(self.method)
+        fit_of(self.method)
         check_choice("average", self.average, AVERAGES)
         check_positive("temperature", self.temperature)
         if self.batch_size is not None:
@@ -73,7 +73,7 @@ class PosteriorPredictive:
         source = Source(x, y, labelled=True)
         if source.labels is not None:
             to_columns(source.labels, self.classes)
-        averages, labels = zip(*((stack._log_average(), labels) for stack, labels in self._stacks(source)), strict=True)
+        averages, labels = zip(*((log_average(stack), labels) for stack, labels in self._stacks(source)), strict=True)
         truth = torch.from_numpy(to_columns(np.concatenate(labels), self.classes))
         return replace(self, temperature=temperature_of(torch.cat(averages), truth))
 
@@ -85,7 +85,7 @@ class PosteriorPredictive:
         write_model(Path(path), record | prediction, tensors, self._labels and self._labels())
 
     def _stacks(self, source: Source) -> Iterator[tuple[MemberStack, np.ndarray | None]]:
-        fit = self.method._fitted
+        fit = fit_of(self.method)
         source.require_columns(fit.columns)
         device = fit.device if self.device is None else choose_device(self.device)
         done = 0

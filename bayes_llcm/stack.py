@@ -14,6 +14,7 @@ import torch
 
 from bayes_llcm._files import write_bytes
 from bayes_llcm._labels import Label, as_classes
+from bayes_llcm._runtime import digest
 from bayes_llcm.errors import InputError, check_choice, check_positive, first_line
 
 Average = Literal["probs", "logits"]
@@ -107,11 +108,11 @@ class MemberStack:
         stack = self.using(average=average)
         if stack.average == "probs" and stack.temperature == 1:  # No log is taken, so float32 will do.
             return stack.probs.mean(0)
-        return stack._prediction().to(self._values.dtype)
+        return prediction_of(stack).to(self._values.dtype)
 
     def std(self) -> torch.Tensor:
         """The spread of the untempered members' probabilities (ddof 1) over (items, classes)."""
-        return self._spread().to(self._values.dtype)
+        return mean_and_std(self)[1].to(self._values.dtype)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one safetensors file."""
@@ -140,34 +141,53 @@ class MemberStack:
                 f"Cannot read {path} as a stack ({first_line(error)}). Pass a file from MemberStack.save."
             ) from error
 
-    # The rest serves scoring, in float64.
 
-    def _chunks(self) -> Iterator["MemberStack"]:
-        """A few items at a time, so that float64 never doubles the memory."""
-        step = max(1, _CHUNK_VALUES // (self.members * len(self.classes)))
-        for start in range(0, max(len(self), 1), step):
-            yield replace(self, _values=self._values[:, start : start + step].double())
+# The functions below serve scoring. They work in float64, and give (items, classes).
 
-    def _log_average(self) -> torch.Tensor:
-        """(items, classes), before temperature."""
-        if self.average == "logits":
-            return torch.cat([chunk.logits.mean(0).log_softmax(-1) for chunk in self._chunks()])
-        # Stored logits keep their order far below the floor, and a high temperature can bring that out.
-        floor = FLOOR if self._kind == "probs" else torch.finfo(torch.float64).tiny
-        return self._mean_probs().clamp_min(floor).log()
 
-    def _mean_probs(self) -> torch.Tensor:
-        return torch.cat([chunk.probs.mean(0) for chunk in self._chunks()])
+def chunks_of(stack: MemberStack) -> Iterator[MemberStack]:
+    """A few items at a time, so that float64 never doubles the memory."""
+    step = max(1, _CHUNK_VALUES // (stack.members * len(stack.classes)))
+    for start in range(0, max(len(stack), 1), step):
+        yield replace(stack, _values=stack._values[:, start : start + step].double())
 
-    def _prediction(self) -> torch.Tensor:
-        if self.average == "probs" and self.temperature == 1:
-            return self._mean_probs()
-        return (self._log_average() / self.temperature).softmax(-1)
 
-    def _spread(self) -> torch.Tensor:
-        if self.members == 1 or not len(self):
-            return torch.zeros(self._values.shape[1:], dtype=torch.float64)
-        return torch.cat([chunk.probs.std(0) for chunk in self._chunks()])
+def mean_probs(stack: MemberStack) -> torch.Tensor:
+    return torch.cat([chunk.probs.mean(0) for chunk in chunks_of(stack)])
+
+
+def mean_and_std(stack: MemberStack) -> tuple[torch.Tensor, torch.Tensor]:
+    """Of the untempered members' probabilities, from one softmax."""
+    means, stds = [], []
+    for chunk in chunks_of(stack):
+        probs = chunk.probs
+        means.append(probs.mean(0))
+        stds.append(probs.std(0) if stack.members > 1 and len(stack) else torch.zeros_like(probs[0]))
+    return torch.cat(means), torch.cat(stds)
+
+
+def log_average(stack: MemberStack) -> torch.Tensor:
+    """The log of the prediction before temperature."""
+    if stack.average == "logits":
+        return torch.cat([chunk.logits.mean(0).log_softmax(-1) for chunk in chunks_of(stack)])
+    # Stored logits keep their order far below the floor, and a high temperature can bring that out.
+    floor = FLOOR if stack._kind == "probs" else torch.finfo(torch.float64).tiny
+    return mean_probs(stack).clamp_min(floor).log()
+
+
+def prediction_of(stack: MemberStack) -> torch.Tensor:
+    if stack.average == "probs" and stack.temperature == 1:
+        return mean_probs(stack)
+    return (log_average(stack) / stack.temperature).softmax(-1)
+
+
+def in_class_order(stack: MemberStack, classes: tuple[Label, ...]) -> MemberStack:
+    columns = [stack.classes.index(label) for label in classes]
+    return replace(stack, _values=stack._values[..., columns], classes=classes)
+
+
+def stack_digest(stack: MemberStack) -> str:
+    return digest(stack._values, repr((stack._kind, stack.classes, stack.average)))
 
 
 def concatenate(stacks: Sequence[MemberStack]) -> MemberStack:

@@ -1,19 +1,32 @@
 """`Backbone`: the one interface through which every method sees a network."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from PIL import Image
 from torch import nn
+from torch.nn.parameter import is_lazy
 
+from bayes_llcm._runtime import digest
 from bayes_llcm.backbones.preprocessing import Preprocessing
-from bayes_llcm.data.images import ImageFile, UnreadableImage, to_rgb
-from bayes_llcm.data.patches import Patch, Photos
-from bayes_llcm.data.source import Inputs, Picture
 from bayes_llcm.errors import InputError, first_line
 
 Preprocess = Callable[[Image.Image], torch.Tensor]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How a backbone came to be. The defaults describe a module of the user's own."""
+
+    loaded_as: str | None = None  # The name with which `load_backbone` builds it again.
+    pretrained: bool | None = None  # None where we cannot know.
+    fast: bool = False
+    trained: bool = False  # By one of our methods, so that its weights must be saved with the model.
+
+    def after_training(self) -> "Origin":
+        return replace(self, trained=True, pretrained=self.pretrained or None)
 
 
 class Backbone(nn.Module):
@@ -33,23 +46,24 @@ class Backbone(nn.Module):
         self._preprocess = (Preprocessing() if preprocess is None else preprocess,)
         self.name = name or type(module).__name__
         self.cache = cache
-        self._pretrained: bool | None = None  # Known only for those that we load.
-        self._fast = False
-        self._loaded_as: str | None = None  # The name that builds it again.
-        self._trained = False
+        self.origin = Origin()
 
     @property
     def preprocess(self) -> Preprocess:
         return self._preprocess[0]
 
+    @preprocess.setter
+    def preprocess(self, preprocess: Preprocess) -> None:
+        self._preprocess = (preprocess,)
+
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         """(items, features), in float32."""
-        if inputs.ndim == 5 and self._loaded_as is not None:  # Several views of each item.
+        if inputs.ndim == 5 and self.origin.loaded_as is not None:  # Several views of each item.
             return self.forward(inputs.flatten(0, 1)).reshape(len(inputs), -1)
         if inputs.is_floating_point():
             floats = (weight.dtype for weight in self.module.parameters() if weight.is_floating_point())
             inputs = inputs.to(next(floats, torch.float32))
-        elif self._pretrained is not None:
+        elif self.origin.pretrained is not None:
             raise InputError(
                 f"{self.name} got {inputs.dtype} pixels. Pass image files or PIL images, which it "
                 "preprocesses, or floats that you have preprocessed."
@@ -74,45 +88,6 @@ class Backbone(nn.Module):
     def _run(self, inputs: torch.Tensor) -> Any:
         return self.module(inputs)
 
-    def _tensor(self, inputs: Inputs) -> torch.Tensor:
-        tensor, faults = self._readable(inputs, Photos())
-        if faults:
-            raise faults[min(faults)]
-        return tensor
-
-    def _readable(self, inputs: Inputs, photos: Photos) -> tuple[torch.Tensor, dict[int, UnreadableImage]]:
-        """The batch without its unreadable images, and their faults by row."""
-        if isinstance(inputs, torch.Tensor):
-            return inputs, {}
-        tensors, faults = {}, {}
-        # Photo by photo, so that a shuffled batch decodes each once.
-        for row in sorted(range(len(inputs)), key=lambda row: str(getattr(inputs[row], "path", ""))):
-            try:
-                tensors[row] = self._preprocessed(inputs[row], photos)
-            except UnreadableImage as fault:
-                faults[row] = fault
-        rows = sorted(tensors)
-        return self._stack([tensors[row] for row in rows], [inputs[row] for row in rows]) if rows else torch.empty(
-            0
-        ), faults
-
-    def _preprocessed(self, item: Picture, photos: Photos) -> torch.Tensor:
-        if not isinstance(item, Patch):
-            return self.preprocess(item.decode() if isinstance(item, ImageFile) else to_rgb(item))
-        views = [self.preprocess(view) for view in photos[item].views(item)]
-        if len(views) > 1 and self._loaded_as is None:
-            raise InputError("Several patch sizes need a backbone from load_backbone. Pass one patch_size.")
-        return torch.stack(views) if len(views) > 1 else views[0]
-
-    def _stack(self, tensors: list[torch.Tensor], items: Any) -> torch.Tensor:
-        for tensor, item in zip(tensors, items, strict=True):
-            if tensor.shape != tensors[0].shape:
-                raise InputError(
-                    f"{getattr(item, 'path', 'An image')} gives an input of shape {tuple(tensor.shape)}, and "
-                    f"others {tuple(tensors[0].shape)}. Use a backbone whose preprocessing resizes them."
-                )
-        return torch.stack(tensors)
-
 
 def as_backbone(module: nn.Module | None) -> Backbone:
     """With None, the inputs are the features."""
@@ -124,3 +99,10 @@ def as_backbone(module: nn.Module | None) -> Backbone:
         fix = f" Use load_backbone({module!r})." if isinstance(module, str) else ""
         raise InputError(f"backbone must be an nn.Module or None, not {type(module).__name__}.{fix}")
     return Backbone(module)
+
+
+def weights_digest(backbone: Backbone) -> str:
+    """Of the values alone, since libraries rename their layers between versions."""
+    tensors = filter(torch.is_tensor, backbone.module.state_dict().values())
+    dense = (each for each in tensors if each.layout == torch.strided and not each.is_meta and not is_lazy(each))
+    return digest(*sorted(digest(each) for each in dense if each.is_floating_point()))

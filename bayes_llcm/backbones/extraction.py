@@ -24,6 +24,7 @@ from bayes_llcm._runtime import (
 )
 from bayes_llcm.backbones.base import Backbone, as_backbone
 from bayes_llcm.backbones.cache import FeatureCache
+from bayes_llcm.backbones.inputs import preprocess_item, stack_inputs
 from bayes_llcm.backbones.preprocessing import Preprocessing
 from bayes_llcm.backbones.speed import accelerated
 from bayes_llcm.data.images import ImageFile, UnreadableImage
@@ -34,6 +35,7 @@ from bayes_llcm.errors import InputError, check_count
 # Part of every cache key. Raise it when decoding or preprocessing changes what a network sees.
 _PIPELINE_VERSION = "1"
 _WORTH_ACCELERATING = 8  # Items.
+Forward = Callable[[torch.Tensor], torch.Tensor]  # From a preprocessed batch to a row for each item.
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ def extract_features(
 def default_batch_size(backbone: Backbone, device: torch.device) -> int:
     if isinstance(backbone.module, nn.Identity):
         return 1024
-    return 16 if backbone._pretrained and device.type == "cpu" else 128
+    return 16 if backbone.origin.pretrained and device.type == "cpu" else 128
 
 
 def feature_batches(
@@ -74,17 +76,21 @@ def feature_batches(
     device: torch.device,
     progress: bool = False,
     skip_unreadable: bool = False,
+    forward: Forward | None = None,
 ) -> Iterator[FeatureBatch]:
+    """`forward` takes the place of the backbone's own pass, for members that share only its preprocessing."""
     source.require_every_item()
     batches = source.batches(batch_size or default_batch_size(backbone, device))
     done, width = 0, None
     with ExitStack() as resources:
-        bar = resources.enter_context(progress_bar("Features", source.size, "items", progress))
-        cache = (
-            resources.enter_context(closing(FeatureCache(_fingerprint(backbone, device)))) if backbone.cache else None
+        bar = resources.enter_context(
+            progress_bar("Predicting" if forward else "Features", source.size, "items", progress)
         )
+        cache = None
+        if backbone.cache and forward is None:
+            cache = resources.enter_context(closing(FeatureCache(_fingerprint(backbone, device))))
         pool = resources.enter_context(ThreadPoolExecutor(min(8, os.cpu_count() or 1)))
-        extractor = _Extractor(backbone, device, cache, pool, source.size)
+        extractor = _Extractor(backbone, device, cache, pool, source.size, forward)
         for batch, prepared in extractor.prepare_ahead(batches):
             items = None if prepared is None else list(prepared)
             faults = {row: item for row, item in enumerate(items or ()) if isinstance(item, UnreadableImage)}
@@ -96,7 +102,8 @@ def feature_batches(
                     f"Item {done} of {source.name} has {features.shape[1]} features, and the first {width}. "
                     "All need the same number, above 0."
                 )
-            check_finite(features, f"the features of {source.name}", done)
+            if forward is None:
+                check_finite(features, f"the features of {source.name}", done)
             labels = None if batch.labels is None else np.delete(batch.labels, list(faults))
             yield FeatureBatch(features, labels, {done + row: fault.cause for row, fault in faults.items()})
             done += len(batch.inputs)
@@ -105,7 +112,7 @@ def feature_batches(
 
 def _fingerprint(backbone: Backbone, device: torch.device) -> str:
     """Accelerators and the fast path round differently, so their features are kept apart."""
-    variant = ("" if device.type == "cpu" else device.type) + (" fast" if backbone._fast else "")
+    variant = ("" if device.type == "cpu" else device.type) + (" fast" if backbone.origin.fast else "")
     return digest(_PIPELINE_VERSION + variant, backbone.name, module_digest(backbone.module))
 
 
@@ -126,10 +133,11 @@ class _Extractor:
         cache: FeatureCache | None,
         pool: ThreadPoolExecutor,
         size: int | None,
+        forward: Forward | None,
     ) -> None:
         self._backbone, self._device, self._cache, self._pool = backbone, device, cache, pool
         self._network: Backbone | None = None
-        self._photos = Photos()
+        self._photos, self._forward = Photos(), forward
         self._accelerates = (size or _WORTH_ACCELERATING) >= _WORTH_ACCELERATING
 
     def prepare_ahead(
@@ -162,16 +170,19 @@ class _Extractor:
         if isinstance(item, Patch) and isinstance(preprocess, Preprocessing):
             key = "" if cache is None else digest(self._photos[item].digest(), repr(item.boxes), repr(preprocess))
             features = None if cache is None else cache.get(key)
-            return _Item(key, features, self._backbone._preprocessed(item, self._photos) if features is None else None)
+            return _Item(
+                key, features, preprocess_item(self._backbone, item, self._photos) if features is None else None
+            )
         if isinstance(item, ImageFile) and isinstance(preprocess, Preprocessing):
             content = item.read()
             key = "" if cache is None else digest(content, repr(item.crop), repr(preprocess))
             if cache is not None and (features := cache.get(key)) is not None:
                 return _Item(key, features, None)
-            side = int(np.max(preprocess.resize)) if self._backbone._fast and preprocess.resize else None
+            coarse = self._backbone.origin.fast and self._forward is None
+            side = int(np.max(preprocess.resize)) if coarse and preprocess.resize else None
             return _Item(key, None, preprocess(item.decode(content, side)))
         if not isinstance(item, torch.Tensor):
-            item = self._backbone._preprocessed(item, self._photos)
+            item = preprocess_item(self._backbone, item, self._photos)
         # No description of an arbitrary transform can be trusted, so its output is the key.
         key = "" if cache is None else digest(item)
         return _Item(key, None if cache is None else cache.get(key), item)
@@ -185,13 +196,16 @@ class _Extractor:
         rows: dict[int, Any] = {row: item.features for row, item in items.items()}
         if new := [row for row, features in rows.items() if features is None]:
             inputs = [items[row].inputs for row in new]
-            features = self._run(self._backbone._stack(inputs, [batch.inputs[row] for row in new]))
+            features = self._run(stack_inputs(inputs, [batch.inputs[row] for row in new]))
             if self._cache is not None and features.isfinite().all():
                 self._cache.put([items[row].key for row in new], features)
             rows.update(zip(new, features, strict=True))
         return torch.stack(list(rows.values())) if rows else torch.empty(0)
 
     def _run(self, inputs: torch.Tensor) -> torch.Tensor:
+        if self._forward is not None:
+            with full_precision(self._device), torch.no_grad():
+                return within_memory(self._forward, inputs, self._device)
         if isinstance(self._backbone.module, nn.Identity):
             return inputs.flatten(1).float().cpu()
         with full_precision(self._device):
@@ -199,13 +213,11 @@ class _Extractor:
                 self._network = on_device(self._backbone, self._device)
                 if self._accelerates:
                     self._network = accelerated(self._network, to_device(inputs[:1], self._device))
-            with evaluating(self._network), half_precision(self._device, self._backbone._fast):
+            with evaluating(self._network), half_precision(self._device, self._backbone.origin.fast):
                 return within_memory(self._network, inputs, self._device)
 
 
-def within_memory(
-    network: Callable[[torch.Tensor], torch.Tensor], inputs: torch.Tensor, device: torch.device, items_axis: int = 0
-) -> torch.Tensor:
+def within_memory(network: Forward, inputs: torch.Tensor, device: torch.device) -> torch.Tensor:
     """The result on the CPU. A batch that does not fit is halved."""
     try:
         return network(to_device(inputs, device)).cpu()
@@ -215,7 +227,7 @@ def within_memory(
         if len(inputs) == 1:
             raise InputError(f"One item does not fit in the memory of {device}. Use the device cpu.") from error
     # Outside the handler, whose traceback still holds the failed batch.
-    return torch.cat([within_memory(network, half, device, items_axis) for half in inputs.tensor_split(2)], items_axis)
+    return torch.cat([within_memory(network, half, device) for half in inputs.tensor_split(2)])
 
 
 def to_device(inputs: torch.Tensor, device: torch.device) -> torch.Tensor:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bayes_llcm._runtime import seeded
 from bayes_llcm.backbones import pretrained
-from bayes_llcm.backbones.base import Backbone
+from bayes_llcm.backbones.base import Backbone, Origin
 from bayes_llcm.backbones.benthicnet import from_benthicnet
 from bayes_llcm.backbones.networks import two_block_cnn
 from bayes_llcm.backbones.preprocessing import Preprocessing
@@ -33,7 +33,7 @@ def load_backbone(
     with seeded(seed):  # Building a network draws random weights, even if they are then replaced.
         if name == "two-block-cnn":
             backbone = Backbone(two_block_cnn(), Preprocessing((28, 28), mean=(0.0,), std=(1.0,)), name=name)
-            backbone._pretrained, backbone._loaded_as = False, name
+            backbone.origin = Origin(name, pretrained=False)
             return backbone
         try:
             backbone = _load_pretrained(name)
@@ -46,9 +46,9 @@ def load_backbone(
                 f"Cannot load the weights of the backbone {name!r} ({first_line(error)}). "
                 f"Check the name and the network connection. {_EXAMPLES}"
             ) from error
-    backbone.name, backbone.cache, backbone._pretrained = name, cache, True
+    backbone.name, backbone.cache = name, cache
     is_local = name.partition("/")[0] not in ("timm", "torchvision") and Path(name).exists()
-    backbone._fast, backbone._loaded_as = fast, str(Path(name).resolve()) if is_local else name
+    backbone.origin = Origin(str(Path(name).resolve()) if is_local else name, pretrained=True, fast=fast)
     return backbone.eval()
 
 

@@ -28,7 +28,7 @@ def accelerated(backbone: Backbone, probe: torch.Tensor) -> Backbone:
     Only for the networks that we load: a user's own may count on running as written.
     """
     hooked = any(layer._forward_hooks or layer._forward_pre_hooks for layer in backbone.modules())
-    if not backbone._pretrained or hooked or not probe.is_cpu:
+    if not backbone.origin.pretrained or hooked or not probe.is_cpu:
         return backbone
     fast = twin(backbone, own_convolutions=True).eval()
     expected, pairs = _trace(fast, probe)

@@ -78,7 +78,7 @@ def compare(data: tuple[Path, ...], out: Path, device: str, **flags: Any) -> Non
 
     DATA is as for inspect. Without it, the pixels of scikit-learn's digits are used.
     """
-    from bayes_llcm._world import joined
+    from bayes_llcm._distributed import joined
     from bayes_llcm.comparison import running
     from bayes_llcm.data.loading import as_paths
 
@@ -97,7 +97,7 @@ def compare(data: tuple[Path, ...], out: Path, device: str, **flags: Any) -> Non
 @click.option("--epochs", type=click.IntRange(1), help="For --train-backbone.  [default: the best of 10]")
 def fit(data: tuple[Path, ...], out: Path, device: str, **flags: Any) -> None:
     """Fit, calibrate and save the anchored committee. DATA is as for inspect."""
-    from bayes_llcm._world import joined
+    from bayes_llcm._distributed import joined
     from bayes_llcm.data.loading import as_paths
     from bayes_llcm.jobs import fitting
 
@@ -122,7 +122,7 @@ def predict(model: Path, data: tuple[Path, ...], out: Path, device: str, **flags
 
     DATA is a folder of photos, an .npz of features, or tables of images or points.
     """
-    from bayes_llcm._world import joined
+    from bayes_llcm._distributed import joined
     from bayes_llcm.data.loading import as_paths
     from bayes_llcm.jobs import predicting
     from bayes_llcm.jobs.inputs import Sampling

@@ -4,20 +4,19 @@ import json
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from bayes_llcm._files import write_bytes, write_csv, write_json
 from bayes_llcm._labels import Label
-from bayes_llcm._runtime import digest
 from bayes_llcm._version import __version__
 from bayes_llcm.comparison.items import listed, restored
 from bayes_llcm.data.dataset import SPLITS, LabelledImages
 from bayes_llcm.errors import InputError, check_choice, check_positive, first_line
 from bayes_llcm.report.analysis import BASELINE, Findings, Run, as_record, examine, recommended
 from bayes_llcm.report.page import TITLES, notes_of, render
-from bayes_llcm.stack import MemberStack, check_stack
+from bayes_llcm.stack import MemberStack, check_stack, in_class_order, stack_digest
 
 FORMAT_VERSION = 1
 MANIFEST = "comparison.json"
@@ -125,8 +124,7 @@ class Comparison:
                     f"The {split} stack and the comparison differ in the class {odd!r}. "
                     "Make the stack with classes=comparison.classes, its columns in that order."
                 )
-            columns = [stack.classes.index(label) for label in self.classes]
-            stacks.append(replace(stack, _values=stack._values[..., columns], classes=self.classes, temperature=1.0))
+            stacks.append(in_class_order(stack, self.classes).using(temperature=1.0))
         return Run(stacks[0], stacks[1], run.details)
 
     def _write(self) -> dict[str, Findings]:
@@ -162,7 +160,7 @@ class Comparison:
         record: dict[str, Any] = {"details": run.details}
         for split in _SCORED:
             stack = getattr(run, split)
-            content = digest(stack._values, repr((stack._kind, stack.classes, stack.average)))
+            content = stack_digest(stack)
             record[split] = f"{re.sub('[^a-z0-9]+', '-', method.lower())[:40]}.{split}.{content[:12]}.safetensors"
             stack.save(self.folder / "stacks" / record[split])
         return record

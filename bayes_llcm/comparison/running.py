@@ -9,9 +9,9 @@ from typing import Any, Literal
 import torch
 from torch import nn
 
+from bayes_llcm._distributed import is_main_process
 from bayes_llcm._files import claim_folder
 from bayes_llcm._runtime import choose_device
-from bayes_llcm._world import leads
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.extraction import extract_features
 from bayes_llcm.backbones.preprocessing import Preprocessing
@@ -88,15 +88,15 @@ def compare(paths: Sequence[Path], reading: Reading, out: Path, settings: Settin
             else pixels
         )
         _methods(settings, backbone, settings.seed)  # Bad settings are refused before the feature pass.
-        if leads():
+        if is_main_process():
             if earlier is None:
                 claim_folder(out, "comparison")
             warn_of_blind_spots(listed, backbone)
         start = time.perf_counter()
         data, features = usable(*readable_features(backbone, listed, device, settings.max_failures), SPLITS[1:])
-        if not leads():
+        if not is_main_process():
             return ""
-        if backbone._pretrained is False:
+        if backbone.origin.pretrained is False:
             backbone = _trained(backbone, data, settings)
             features = extract_features(backbone, data.items, device=device, progress=True)
         feature_seconds = time.perf_counter() - start
@@ -117,7 +117,7 @@ def compare(paths: Sequence[Path], reading: Reading, out: Path, settings: Settin
         if paths
         else None,
         "backbone": (Path(backbone.name).name if Path(backbone.name).is_absolute() else backbone.name)
-        + (", fast" if backbone._fast else ""),
+        + (", fast" if backbone.origin.fast else ""),
         "files": files_of(data, reading.images_of(paths)) if paths and kind_of(paths) == "tables" else None,
         "seeds": seeds,
         "feature_seconds": feature_seconds,

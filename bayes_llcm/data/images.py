@@ -64,7 +64,7 @@ class ImageFile:
         with self._naming_faults(), Path(self.path).open("rb") as file:
             return _opened(file).size
 
-    def _stored_pixels(self, content: bytes) -> Image.Image:
+    def stored_pixels(self, content: bytes) -> Image.Image:
         with self._naming_faults():
             image = _opened(io.BytesIO(content))
             image.load()

@@ -29,7 +29,7 @@ class Patch(ImageFile):
 
     def decode(self, content: bytes | None = None, least_side: int | None = None) -> Image.Image:
         """The first view."""
-        return _view(self._stored_pixels(self.read() if content is None else content), self.boxes[0])
+        return _view(self.stored_pixels(self.read() if content is None else content), self.boxes[0])
 
 
 def as_patch_sizes(given: Any) -> tuple[int, ...]:
@@ -105,7 +105,7 @@ class _Photo:
         with self._lock:
             if self._pixels is None:
                 try:
-                    self._pixels = self._file._stored_pixels(self._content)
+                    self._pixels = self._file.stored_pixels(self._content)
                 except InputError as fault:
                     self._pixels = fault
         if isinstance(self._pixels, InputError):

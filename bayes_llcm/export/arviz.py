@@ -12,10 +12,10 @@ from bayes_llcm._labels import to_columns
 from bayes_llcm._version import __version__
 from bayes_llcm.data.source import Source
 from bayes_llcm.errors import check_seed, warn
-from bayes_llcm.methods.base import Method, check_method
+from bayes_llcm.inference.members import LastLayerMembers, Members
+from bayes_llcm.methods.base import Method, fit_of
 from bayes_llcm.methods.bnn import ChainMembers
 from bayes_llcm.methods.full_bnn import DrawnNetworks
-from bayes_llcm.methods.members import LastLayerMembers, Members
 from bayes_llcm.predictive import PosteriorPredictive
 
 _SAMPLE = ("chain", "draw")
@@ -42,8 +42,7 @@ def write_netcdf(path: Path, groups: dict[str, xarray.Dataset]) -> None:
 
 
 def export_groups(method: Method, x: Any, y: Any, seed: int) -> dict[str, xarray.Dataset]:
-    check_method(method)
-    fit = method._fitted
+    fit = fit_of(method)
     source = Source(x, y, labelled=True)
     if source.labels is not None:
         to_columns(source.labels, fit.classes)

@@ -9,7 +9,7 @@ from bayes_llcm.data.dataset import LabelledImages, numbers
 from bayes_llcm.errors import noting
 from bayes_llcm.scoring.risk import Threshold, fit_threshold, shortfall
 from bayes_llcm.scoring.risk_search import fewest_units
-from bayes_llcm.stack import MemberStack
+from bayes_llcm.stack import MemberStack, prediction_of
 
 CALIBRATION = "calibration"
 _SHARE = 0.25
@@ -102,7 +102,7 @@ def described(threshold: Threshold, budget: Budget, data: LabelledImages, test: 
     lines.append(_outcome(f"{items:,} {where}", accepted, items, wrong))
     if test is not None:
         kept = threshold.accepts(test.stack)
-        labels = np.array(test.stack.classes, dtype=object)[test.stack._prediction().argmax(1)]
+        labels = np.array(test.stack.classes, dtype=object)[prediction_of(test.stack).argmax(1)]
         lines.append(
             _outcome(f"{len(kept):,} test items", kept.sum(), len(kept), (labels != test.data.labels)[kept].sum())
         )

@@ -12,7 +12,7 @@ from bayes_llcm.predictive import PosteriorPredictive
 from bayes_llcm.scoring.ksigma import TopTwo
 from bayes_llcm.scoring.priority import mutual_information
 from bayes_llcm.scoring.risk import Threshold
-from bayes_llcm.stack import MemberStack
+from bayes_llcm.stack import MemberStack, prediction_of
 
 DEFAULT_K = 2.0
 
@@ -44,7 +44,7 @@ class Rule:
 
     def decisions(self, stack: MemberStack) -> Rows:
         top, classes, probs = TopTwo.of(stack), np.array(stack.classes, dtype=object), stack.probs
-        confidences, columns = (each.numpy() for each in stack._prediction().sort(dim=1, descending=True, stable=True))
+        confidences, columns = (each.numpy() for each in prediction_of(stack).sort(dim=1, descending=True, stable=True))
         chosen = probs[:, np.arange(len(stack)), columns[:, 0]]
         numbers = {
             "confidence": confidences[:, 0],

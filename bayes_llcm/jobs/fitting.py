@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 import torch
 
+from bayes_llcm._distributed import is_main_process, rank_and_size
 from bayes_llcm._files import cache_folder
 from bayes_llcm._runtime import choose_device
-from bayes_llcm._world import leads, rank_and_size
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.data.dataset import LabelledImages
 from bayes_llcm.data.keys import WHOLE, feature_digests, item_keys, photo_digests
@@ -75,10 +75,10 @@ def fit(paths: Sequence[Path], reading: Reading, out: Path, settings: Settings) 
         say(f"{len(listed):,} labelled items in {len(classes)} classes: {some(classes, 5)}")
         say_left_out(listed)
         backbone = backbone_for(listed, settings.backbone, settings.seed, settings.fast)
-        if backbone._pretrained is False and not settings.train_backbone:
+        if backbone.origin.pretrained is False and not settings.train_backbone:
             raise InputError(f"{backbone.name} has no pretrained weights. Add --train-backbone.")
         copies = []
-        if leads():
+        if is_main_process():
             check_writable(out)
             copies = [listed.names[rows] for rows in warn_of_blind_spots(listed, backbone)]
         data, features = usable(*readable_features(backbone, listed, device, settings.max_failures), needed)
@@ -91,10 +91,10 @@ def fit(paths: Sequence[Path], reading: Reading, out: Path, settings: Settings) 
         data = budgeting.without_leaks(_copies_grouped(data, rows), rows)
         if settings.train_backbone:
             learned = _with_backbone(backbone, data, settings)
-        elif leads():
+        elif is_main_process():
             committee = AnchoredLLCM(None, settings.members, seed=settings.seed, progress=True)
             learned = learn(backbone, _label_set(data, features), committee, budget, say)
-        if not leads() or learned is None:
+        if not is_main_process() or learned is None:
             return ""
     has_regions = isinstance(data.items, Patches) and bool(data.items.places[:, 2:].any())
     about: dict[str, Any] = {"patch_sizes": data.patch_sizes, "regions_only": has_regions and not data.patch_sizes}
@@ -144,9 +144,9 @@ def _with_backbone(backbone: Backbone, data: LabelledImages, settings: Settings)
         distributed=True,
         seed=settings.seed,
         device=settings.device,
-        progress=leads(),
+        progress=is_main_process(),
     ).fit(train.items, train.labels, classes=sorted(set(data.labels)), validation=(validation.items, validation.labels))
-    if not leads():
+    if not is_main_process():
         return None
     predictive = PosteriorPredictive(method, progress=True)
     held_out = HeldOut(predictive(validation.items), validation)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from bayes_llcm._world import gathered, leads, rank_and_size
+from bayes_llcm._distributed import gathered, is_main_process, rank_and_size
 from bayes_llcm.backbones.base import Backbone, as_backbone
 from bayes_llcm.backbones.extraction import feature_batches
 from bayes_llcm.backbones.loading import DEFAULT_BACKBONE, load_backbone
@@ -37,7 +37,7 @@ class Failures:
 
 
 def say(message: str) -> None:
-    if leads():
+    if is_main_process():
         print(message, file=sys.stderr, flush=True)
 
 
@@ -75,7 +75,9 @@ def readable_features(
     own = []
     if stop > start:
         own = list(
-            feature_batches(backbone, Source(data.items[start:stop]), None, device, leads(), skip_unreadable=True)
+            feature_batches(
+                backbone, Source(data.items[start:stop]), None, device, is_main_process(), skip_unreadable=True
+            )
         )
     faults = {start + row: cause for batch in own for row, cause in batch.unreadable.items()}
     shares = gathered((torch.cat([batch.features for batch in own] or [torch.empty(0)]), faults))

@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
+from bayes_llcm._distributed import in_turns, is_main_process, rank_and_size
 from bayes_llcm._progress import progress_bar
 from bayes_llcm._runtime import choose_device
-from bayes_llcm._world import in_turns, leads, rank_and_size
-from bayes_llcm.backbones.extraction import default_batch_size
+from bayes_llcm.backbones.extraction import default_batch_size, feature_batches
 from bayes_llcm.backbones.loading import load_backbone
 from bayes_llcm.data.source import Source
 from bayes_llcm.data.survey import Reading
@@ -65,7 +65,7 @@ def predict(
         chunks = _watched(
             in_turns(_predicted(predictive, own, device, rule)), given.size, counts, settings.max_failures
         )
-        if not leads():
+        if not is_main_process():
             deque(chunks, 0)
             return ""
         output.write(out, chunks, given)
@@ -101,8 +101,14 @@ def _predicted(
 
     stream, done = batches(), 0
     if (first := next(stream, None)) is not None:
-        for batch in members.batches(
-            Source(itertools.chain([first], stream)), step, device, False, skip_unreadable=True
+        for batch in feature_batches(
+            members.backbone,
+            Source(itertools.chain([first], stream)),
+            step,
+            device,
+            False,
+            True,
+            members.forward(device),
         ):
             yield from finished()
             rows, places = waiting[0][0], waiting[0][1].popleft()
@@ -110,7 +116,7 @@ def _predicted(
                 rows["problem"][places[position - done]] = f"Unreadable ({cause})"
             done += len(places)
             if places := [row for row in places if not rows["problem"][row]]:
-                stack = MemberStack.from_logits(batch.logits, predictive.classes).using(
+                stack = MemberStack.from_logits(members.readout(device)(batch.features), predictive.classes).using(
                     average=predictive.average, temperature=predictive.temperature
                 )
                 for name, values in rule.decisions(stack).items():
@@ -121,7 +127,7 @@ def _predicted(
 
 def _watched(chunks: Iterator[Rows], total: int, counts: Counter[str], max_failures: int) -> Iterator[Rows]:
     failures = Failures(max_failures)
-    with progress_bar("Predicting", total, "items", leads()) as bar:
+    with progress_bar("Predicting", total, "items", is_main_process()) as bar:
         for rows in chunks:
             counts.update(
                 problem or decision for problem, decision in zip(rows["problem"], rows["decision"], strict=True)

@@ -8,14 +8,14 @@ import torch
 from bayes_llcm._runtime import digest, seeded
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.errors import check_count, warn
-from bayes_llcm.methods.examples import Examples, FeatureData, Labelled
-from bayes_llcm.methods.heads import Heads
-from bayes_llcm.methods.langevin import settle
-from bayes_llcm.methods.loss import ClassWeights, check_class_weights, class_weight_vector
-from bayes_llcm.methods.members import LastLayerMembers, Members
-from bayes_llcm.methods.mode import Mode, align
-from bayes_llcm.methods.network_training import child_seed
-from bayes_llcm.methods.regression import Basis, Regression
+from bayes_llcm.inference.examples import Examples, FeatureData, Labelled
+from bayes_llcm.inference.heads import Heads
+from bayes_llcm.inference.langevin import run_langevin
+from bayes_llcm.inference.loss import ClassWeights, check_class_weights, class_weight_vector
+from bayes_llcm.inference.members import LastLayerMembers, Members
+from bayes_llcm.inference.mode import Mode, align
+from bayes_llcm.inference.network_training import child_seed
+from bayes_llcm.inference.regression import Basis, Regression
 from bayes_llcm.methods.single_head import PriorMethod
 
 _FEWEST_MOVED = 32  # Fewer members could not tell when they had converged.
@@ -23,10 +23,10 @@ _LEAST_KEPT = 0.98  # Of the items behind the prior, unchanged, for it to be kep
 
 
 @dataclass(frozen=True, eq=False)
-class Committee(LastLayerMembers):
-    """With what a refit starts from."""
+class Committee(LastLayerMembers, kind="committee"):
+    """The heads, and the state of the sampler, from which `refit` goes on."""
 
-    moved: Heads
+    moved: Heads  # All that the sampler moved: `heads`, and more where those are too few to judge convergence.
     behind_prior: torch.Tensor  # A fingerprint of each item on which the prior was chosen; none if it was given.
     prior_scale: float
     fresh_steps: int  # That the last fit from the start took.
@@ -92,12 +92,14 @@ class AnchoredLLCM(PriorMethod):
     def _afresh(self, backbone: Backbone, data: FeatureData, class_weights: torch.Tensor) -> tuple[Committee, bool]:
         mode = Mode.of(data, self.prior_scale, self.seed, self.progress, class_weights).aligned()
         regression, start = mode.regression, mode.weights.repeat(max(self.members, _FEWEST_MOVED), 1, 1)
-        settled = settle(regression, regression.curvature(mode.weights), start, False, self.max_steps, self.progress)
-        self.fitted_steps = (self.fitted_steps or 0) + settled.steps
-        moved = mode.basis.heads(settled.weights, regression.prior_scale)
+        draws = run_langevin(
+            regression, regression.curvature(mode.weights), start, False, self.max_steps, self.progress
+        )
+        self.fitted_steps = (self.fitted_steps or 0) + draws.steps
+        moved = mode.basis.heads(draws.weights, regression.prior_scale)
         behind_prior = _fingerprints(data.train[: 0 if self.prior_scale else None])
-        committee = Committee(backbone, moved, moved, behind_prior, float(regression.prior_scale), settled.steps, "", 0)
-        return committee, settled.converged
+        committee = Committee(backbone, moved, moved, behind_prior, float(regression.prior_scale), draws.steps, "", 0)
+        return committee, draws.converged
 
     def _moved_on(self, last: Committee, data: FeatureData, class_weights: torch.Tensor) -> Heads | None:
         """The last members at the new posterior, if it is near enough to be the quicker way."""
@@ -113,9 +115,9 @@ class AnchoredLLCM(PriorMethod):
         regression = Regression(items, data.classes, prior_scale, class_weights[items.targets])
         basis, start = align(basis, regression, basis.weights(last.moved))
         curvature, steps = regression.curvature(start[:_FEWEST_MOVED]), min(last.fresh_steps, self.max_steps)
-        settled = settle(regression, curvature, start, True, steps, self.progress)
-        self.fitted_steps = settled.steps
-        return basis.heads(settled.weights, prior_scale) if settled.converged else None
+        draws = run_langevin(regression, curvature, start, True, steps, self.progress)
+        self.fitted_steps = draws.steps
+        return basis.heads(draws.weights, prior_scale) if draws.converged else None
 
 
 def _fingerprints(items: Labelled) -> torch.Tensor:

@@ -1,17 +1,18 @@
 """`Method`: the skeleton that every method fills in."""
 
+import copy
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import nn
 
 from bayes_llcm._labels import Label
 from bayes_llcm._runtime import Device, choose_device, full_precision, seeded
-from bayes_llcm.backbones.base import Backbone, as_backbone
+from bayes_llcm.backbones.base import Backbone, as_backbone, weights_digest
 from bayes_llcm.errors import InputError, check_count, check_seed
-from bayes_llcm.methods.examples import Examples
-from bayes_llcm.methods.members import Members
+from bayes_llcm.inference.examples import Examples
+from bayes_llcm.inference.members import Members
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Fit:
     classes: tuple[Label, ...]
     device: torch.device
     columns: tuple[str, ...] | None  # Of a data frame.
+    backbone_digests: tuple[str, ...]  # A frozen backbone is used in place, so its owner could change it later.
 
 
 @dataclass(eq=False)
@@ -54,7 +56,8 @@ class Method:
         device = choose_device(self.device, backbone)
         with seeded(self.seed, device), torch.inference_mode(False), torch.enable_grad(), full_precision(device):
             members = self._fit_members(backbone, examples, device)
-        self._fit = Fit(members, examples.classes, device, examples.train.columns)
+        digests = tuple(map(weights_digest, members.backbones))
+        self._fit = Fit(members, examples.classes, device, examples.train.columns, digests)
         return self
 
     @property
@@ -79,7 +82,17 @@ class Method:
         raise NotImplementedError
 
 
-def check_method(method: object) -> None:
+MethodT = TypeVar("MethodT", bound=Method)
+
+
+def fit_of(method: object) -> Fit:
     if not isinstance(method, Method):
         raise InputError(f"Expected a fitted method, such as LLCM().fit(x, y), not {type(method).__name__}.")
-    method._fitted  # noqa: B018
+    return method._fitted
+
+
+def with_fit(method: MethodT, fit: Fit | None) -> MethodT:
+    """A copy with the same settings and another fit, or none."""
+    method = copy.copy(method)
+    method._fit = fit
+    return method

@@ -1,7 +1,7 @@
 """A Bayesian last layer, in Pyro."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -9,22 +9,31 @@ import torch
 from bayes_llcm._matmul import linear
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.errors import InputError, check_choice, check_count, warn
-from bayes_llcm.methods.examples import Examples
-from bayes_llcm.methods.heads import Heads
-from bayes_llcm.methods.members import LastLayerMembers, Members
-from bayes_llcm.methods.mode import Mode
+from bayes_llcm.inference.examples import Examples
+from bayes_llcm.inference.heads import Heads
+from bayes_llcm.inference.members import LastLayerMembers, Members
+from bayes_llcm.inference.mode import Mode
 from bayes_llcm.methods.single_head import PriorMethod
 
 INFERENCES = ("svi", "nuts")
 
 
 @dataclass(frozen=True, eq=False)
-class ChainMembers(LastLayerMembers):
+class ChainMembers(LastLayerMembers, kind="chains"):
     """`heads` thins `every_draw`, which holds one chain after another."""
 
     every_draw: Heads
     sample_stats: dict[str, np.ndarray]  # Each is (chains, draws).
     log_likelihood: torch.Tensor  # Of the training items, for the first few draws.
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"log_likelihood": self.log_likelihood.tolist()}
+
+    @classmethod
+    def from_state(cls, backbone: Backbone, state: dict[str, Any]) -> Self:
+        stats = {name: np.array(values) for name, values in state["sample_stats"].items()}
+        totals = torch.tensor(state["log_likelihood"], dtype=torch.float64)
+        return super().from_state(backbone, state | {"sample_stats": stats, "log_likelihood": totals})
 
 
 @dataclass(eq=False)
@@ -54,7 +63,7 @@ class LastLayerBNN(PriorMethod):
             )
 
     def _fit_members(self, backbone: Backbone, examples: Examples, device: torch.device) -> Members:
-        from bayes_llcm.methods import pyro_inference  # Importing Pyro changes global settings.
+        from bayes_llcm.inference import pyro_inference  # Importing Pyro changes global settings.
 
         mode = self._mode(backbone, examples, device).aligned()
         if self.inference == "nuts":
@@ -63,7 +72,7 @@ class LastLayerBNN(PriorMethod):
         return LastLayerMembers(backbone, mode.basis.heads(weights, mode.regression.prior_scale))
 
     def _chains(self, backbone: Backbone, mode: Mode) -> ChainMembers:
-        from bayes_llcm.methods import pyro_inference
+        from bayes_llcm.inference import pyro_inference
 
         weights, stats = pyro_inference.by_nuts(mode, self.chains, self.warmup, self.draws, self.progress)
         if diverged := int(stats["diverging"].sum()):

@@ -10,10 +10,10 @@ from torch import nn
 from bayes_llcm._runtime import seeded
 from bayes_llcm.backbones.base import Backbone, as_backbone
 from bayes_llcm.errors import InputError, check_count
-from bayes_llcm.methods.examples import Examples
+from bayes_llcm.inference.examples import Examples
+from bayes_llcm.inference.members import JoinedMembers, LastLayerMembers, Members
+from bayes_llcm.inference.network_training import child_seed
 from bayes_llcm.methods.mc_dropout import DropoutMethod
-from bayes_llcm.methods.members import JoinedMembers, LastLayerMembers, Members
-from bayes_llcm.methods.network_training import child_seed
 from bayes_llcm.methods.trained import TrainedMethod
 
 
@@ -35,7 +35,7 @@ class _Ensemble(TrainedMethod):
         if callable(self.backbone) and not isinstance(self.backbone, nn.Module):
             return as_backbone(self.backbone())
         backbone = as_backbone(self.backbone)
-        if backbone._pretrained is False:
+        if backbone.origin.pretrained is False:
             backbone = copy.deepcopy(backbone)
             for layer in backbone.modules():
                 getattr(layer, "reset_parameters", lambda: None)()

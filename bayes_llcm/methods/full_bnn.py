@@ -1,6 +1,7 @@
 """A small network made Bayesian in all its weights."""
 
 from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Self
 
 import torch
 from torch.func import functional_call
@@ -8,18 +9,26 @@ from torch.func import functional_call
 from bayes_llcm._runtime import on_device
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.errors import InputError, check_count, check_positive
-from bayes_llcm.methods.examples import Examples
-from bayes_llcm.methods.members import Members, Runner
-from bayes_llcm.methods.network_training import Classifier, child_seed, train_network
+from bayes_llcm.inference.examples import Examples
+from bayes_llcm.inference.members import Members, Runner
+from bayes_llcm.inference.network_training import Classifier, child_seed, train_network
 from bayes_llcm.methods.trained import TrainedMethod
 
 _MOST_VALUES = 1 << 30
 
 
 @dataclass(frozen=True, eq=False)
-class DrawnNetworks(Members):
+class DrawnNetworks(Members, kind="drawn"):
     network: Classifier
     draws: dict[str, torch.Tensor]  # For each weight of the network, (members, ...).
+
+    def state(self) -> dict[str, Any]:
+        return {"heads": self.network.heads, "draws": self.draws, "drawn": list(self.draws)}
+
+    @classmethod
+    def from_state(cls, backbone: Backbone, state: dict[str, Any]) -> Self:
+        draws = {name: state["draws"][name] for name in state["drawn"]}
+        return cls(backbone, Classifier(backbone, state["heads"]).eval(), draws)
 
     def runner(self, device: torch.device) -> Runner:
         network = on_device(self.network, device)
@@ -54,7 +63,7 @@ class FullBNN(TrainedMethod):
             )
 
     def _fit_members(self, backbone: Backbone, examples: Examples, device: torch.device) -> Members:
-        from bayes_llcm.methods.pyro_network import MeanField  # Importing Pyro changes global settings.
+        from bayes_llcm.inference.pyro_network import MeanField  # Importing Pyro changes global settings.
 
         network = self._classifier(backbone, examples, device)
         self._train_network(network, examples, self.seed)

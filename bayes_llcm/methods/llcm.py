@@ -8,9 +8,9 @@ from bayes_llcm._runtime import evaluating
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.extraction import to_device
 from bayes_llcm.errors import CollapseWarning, check_choice, warn
-from bayes_llcm.methods.examples import Examples
-from bayes_llcm.methods.heads import INITS, Init
-from bayes_llcm.methods.members import LastLayerMembers, Members
+from bayes_llcm.inference.examples import Examples
+from bayes_llcm.inference.heads import INITS, Init
+from bayes_llcm.inference.members import LastLayerMembers, Members
 from bayes_llcm.methods.trained import TrainedMethod
 
 _COLLAPSED_BELOW = 0.025

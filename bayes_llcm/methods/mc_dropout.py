@@ -7,15 +7,16 @@ import torch
 from bayes_llcm._runtime import on_device
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.extraction import to_device
+from bayes_llcm.backbones.inputs import preprocess_batch
 from bayes_llcm.backbones.speed import twin
 from bayes_llcm.errors import CollapseWarning, InputError, check_choice, check_rate, warn
-from bayes_llcm.methods.dropout_sampling import DropoutMembers
-from bayes_llcm.methods.dropout_sites import Sites, dropping, find_sites
-from bayes_llcm.methods.examples import Examples, FeatureData
-from bayes_llcm.methods.heads import Heads, Scaling
-from bayes_llcm.methods.members import LastLayerMembers, Members
-from bayes_llcm.methods.network_training import Classifier
-from bayes_llcm.methods.noise import NOISE_KINDS, Noise, NoiseKind
+from bayes_llcm.inference.dropout_sampling import DropoutMembers
+from bayes_llcm.inference.dropout_sites import Sites, dropping, find_sites
+from bayes_llcm.inference.examples import Examples, FeatureData
+from bayes_llcm.inference.heads import Heads, Scaling
+from bayes_llcm.inference.members import LastLayerMembers, Members
+from bayes_llcm.inference.network_training import Classifier
+from bayes_llcm.inference.noise import NOISE_KINDS, Noise, NoiseKind
 from bayes_llcm.methods.trained import TrainedMethod
 
 _NOISY_PASSES = 3
@@ -64,7 +65,7 @@ class DropoutMethod(TrainedMethod):
     @staticmethod
     @torch.no_grad()
     def _probe(members: Members, examples: Examples, device: torch.device) -> torch.Tensor:
-        inputs = members.backbone._tensor(next(examples.train.batches(2)).inputs)[:2]
+        inputs = preprocess_batch(members.backbone, next(examples.train.batches(2)).inputs)[:2]
         return members.runner(device)(to_device(inputs, device))
 
 

@@ -6,10 +6,10 @@ import torch
 
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.errors import check_positive
+from bayes_llcm.inference.examples import Examples
+from bayes_llcm.inference.members import LastLayerMembers, Members
+from bayes_llcm.inference.mode import Mode
 from bayes_llcm.methods.base import Method
-from bayes_llcm.methods.examples import Examples
-from bayes_llcm.methods.members import LastLayerMembers, Members
-from bayes_llcm.methods.mode import Mode
 
 
 @dataclass(eq=False)

@@ -15,7 +15,7 @@ _LONGEST_SIDE = 4096
 def whole(photo: ImageFile, has_place: bool) -> bytes:
     """A place is in the stored pixels, so its photo is neither turned nor shrunk."""
     if has_place:
-        return _jpeg(photo._stored_pixels(photo.read()))
+        return _jpeg(photo.stored_pixels(photo.read()))
     image = photo.decode()
     image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
     return _jpeg(image)

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 
 from bayes_llcm.errors import InputError
+from bayes_llcm.inference.members import LastLayerMembers
 from bayes_llcm.jobs.decisions import Rule
-from bayes_llcm.methods.members import LastLayerMembers
 from bayes_llcm.predictive import PosteriorPredictive
 from bayes_llcm.review.catalogue import Catalogue
 from bayes_llcm.scoring.ksigma import TopTwo
 from bayes_llcm.scoring.priority import doubt_of, spread_out, sureness
-from bayes_llcm.stack import MemberStack
+from bayes_llcm.stack import MemberStack, prediction_of
 from bayes_llcm.storage.folder import damaged
 from bayes_llcm.storage.labels import LabelSet
 
@@ -70,7 +70,7 @@ class Version:
     ) -> "Version":
         rule, classes, parts = Rule.of(predictive, k), list(map(str, predictive.classes)), []
         for stack in stacks(predictive, items.features):
-            mean = stack._prediction().numpy()
+            mean = prediction_of(stack).numpy()
             accepts = rule.accepts(stack, TopTwo.of(stack), mean.argmax(1))
             parts.append((mean.astype(np.float32), stack.std().numpy(), accepts, sureness(stack, order)))
         probs, spread, accepted, sure = map(np.concatenate, zip(*parts, strict=True))

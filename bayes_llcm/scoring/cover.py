@@ -10,7 +10,7 @@ from bayes_llcm._labels import Label, as_labels, check_length
 from bayes_llcm.errors import InputError
 from bayes_llcm.scoring.intervals import Interval
 from bayes_llcm.scoring.risk_search import CONFIDENCE
-from bayes_llcm.stack import MemberStack, check_stack
+from bayes_llcm.stack import MemberStack, check_stack, prediction_of
 
 FEWEST_AUDITED = 10
 
@@ -33,7 +33,7 @@ def estimate_cover(stack: MemberStack, audited: Any, y: Any, *, exclude: Sequenc
     classes = list(dict.fromkeys([*stack.classes, *truth]))
     if unknown := [label for label in as_labels(exclude, "exclude").tolist() if label not in classes]:
         raise InputError(f"exclude names {unknown[0]!r}, which is no class. Check its spelling.")
-    probs = np.pad(stack._prediction().numpy(), [(0, 0), (0, len(classes) - len(stack.classes))])
+    probs = np.pad(prediction_of(stack).numpy(), [(0, 0), (0, len(classes) - len(stack.classes))])
     counted = np.array([label not in exclude for label in classes])
     found = corrected_shares(np.zeros(len(classes)), probs, rows, np.array(list(map(classes.index, truth))), counted)
     if found is None:

@@ -12,7 +12,7 @@ from bayes_llcm.errors import InputError
 from bayes_llcm.scoring.confusion import confusion_matrix, macro_f1
 from bayes_llcm.scoring.selection import Selection
 from bayes_llcm.scoring.truth import true_columns
-from bayes_llcm.stack import MemberStack, check_stack
+from bayes_llcm.stack import MemberStack, check_stack, mean_and_std
 
 
 @dataclass(frozen=True)
@@ -36,10 +36,10 @@ class TopTwo:
 
     @classmethod
     def of(cls, stack: MemberStack) -> "TopTwo":
-        mean = stack._mean_probs().numpy()
+        mean, std = (each.numpy() for each in mean_and_std(stack))
         columns = np.argsort(-mean, axis=1, kind="stable")[:, :2]
         first, second = np.take_along_axis(mean, columns, axis=1).T
-        spread = np.take_along_axis(stack._spread().numpy(), columns, axis=1).sum(1)
+        spread = np.take_along_axis(std, columns, axis=1).sum(1)
         return cls(columns[:, 0], first, first - second, spread)
 
     @property

@@ -14,7 +14,7 @@ from bayes_llcm.scoring.confusion import confusion_matrix, macro_f1
 from bayes_llcm.scoring.ksigma import TopTwo
 from bayes_llcm.scoring.selection import Selection
 from bayes_llcm.scoring.truth import true_columns
-from bayes_llcm.stack import FLOOR, MemberStack
+from bayes_llcm.stack import FLOOR, MemberStack, chunks_of, mean_probs, prediction_of
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class ItemScores:
     @classmethod
     def of(cls, stack: MemberStack, y: Any) -> "ItemScores":
         truth = true_columns(stack, y)
-        prediction = stack._prediction().numpy()
+        prediction = prediction_of(stack).numpy()
         second, first = np.partition(prediction, -2, axis=1)[:, -2:].T
         of_truth = prediction[np.arange(len(truth)), truth]
         error = prediction.copy()
@@ -42,13 +42,13 @@ class ItemScores:
         return cls(
             truth=truth,
             # Before temperature, whose rounding could make a tie.
-            predicted=stack.using(temperature=1.0)._prediction().numpy().argmax(1),
+            predicted=prediction_of(stack.using(temperature=1.0)).numpy().argmax(1),
             confidence=first,
             top2_gap=first - second,
             nll=0.0 - np.log(np.maximum(of_truth, FLOOR)),
             brier=np.square(error).sum(1),
-            entropy=_entropy(stack._mean_probs()).numpy(),
-            expected_entropy=torch.cat([_entropy(chunk.probs).mean(0) for chunk in stack._chunks()]).numpy(),
+            entropy=_entropy(mean_probs(stack)).numpy(),
+            expected_entropy=torch.cat([_entropy(chunk.probs).mean(0) for chunk in chunks_of(stack)]).numpy(),
             critical_k=TopTwo.of(stack).ranking,
         )
 

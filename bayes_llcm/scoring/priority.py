@@ -10,7 +10,7 @@ from bayes_llcm._labels import check_length
 from bayes_llcm.errors import InputError, check_choice
 from bayes_llcm.scoring.ksigma import TopTwo
 from bayes_llcm.scoring.truth import true_columns
-from bayes_llcm.stack import FLOOR, MemberStack, check_stack
+from bayes_llcm.stack import FLOOR, MemberStack, check_stack, prediction_of
 
 ORDERS = ("margin", "k-sigma", "information")
 _ALIKE = 0.9  # The cosine of centred features above which two items are near-duplicates.
@@ -62,7 +62,7 @@ def label_doubt(stack: MemberStack, y: Any) -> np.ndarray:
     The stack must come from models that were not trained on these items, as in cross-validation.
     """
     columns = true_columns(stack, y)
-    return doubt_of(stack._prediction().numpy(), columns)
+    return doubt_of(prediction_of(stack).numpy(), columns)
 
 
 def doubt_of(probs: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from bayes_llcm.errors import InputError, check_seed, warn
 from bayes_llcm.scoring.ksigma import TopTwo
 from bayes_llcm.scoring.risk_search import CONFIDENCE, Search, Tally, candidates, fewest_units
 from bayes_llcm.scoring.selection import Selection
-from bayes_llcm.stack import Average, MemberStack, check_stack
+from bayes_llcm.stack import Average, MemberStack, check_stack, prediction_of
 
 Ranking = Literal["confidence", "critical_k"]
 _LARGEST_SCORE = 1e12  # JSON has no infinity.
@@ -185,7 +185,7 @@ def check_max_error(value: object) -> None:
 
 def _scored(stack: MemberStack, never: Sequence[Label]) -> tuple[np.ndarray, dict[Ranking, np.ndarray]]:
     """Each item's label, and its scores. One that must never be accepted scores -1."""
-    prediction, top = stack._prediction().numpy(), TopTwo.of(stack)
+    prediction, top = prediction_of(stack).numpy(), TopTwo.of(stack)
     columns, classes = prediction.argmax(1), np.array(stack.classes, dtype=object)
     allowed = np.array([label not in never for label in stack.classes])[columns]
     return classes[columns], {

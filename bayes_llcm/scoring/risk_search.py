@@ -40,7 +40,7 @@ class Tally:
     @classmethod
     def of(cls, scores: np.ndarray, wrong: np.ndarray, units: np.ndarray, thresholds: np.ndarray) -> "Tally":
         first = np.searchsorted(-thresholds, -scores)  # The strictest threshold that accepts the item.
-        if units.max() + 1 == len(units):  # Lone items are of few kinds, however many there are.
+        if units.max() + 1 == len(units):  # Units of one item that behave alike share a row, to save memory.
             _, rows, count = np.unique(2 * first + wrong, return_index=True, return_counts=True)
             first, wrong, units = first[rows], wrong[rows], np.arange(len(rows))
         else:
@@ -85,12 +85,12 @@ class Search:
 
     def _stakes(self) -> np.ndarray:
         """For each threshold, the stake most likely to win enough."""
-        weights, leads = self.tuning.count / self.tuning.count.sum(), []
+        weights, margins = self.tuning.count / self.tuning.count.sum(), []
         for stake in _STAKES:
             won = self._winnings(self.tuning, stake)
             mean = weights @ won
-            leads.append((self.units * mean - _EVIDENCE) / np.sqrt(weights @ (won - mean) ** 2 + 1e-12))
-        return _STAKES[np.argmax(leads, 0)]
+            margins.append((self.units * mean - _EVIDENCE) / np.sqrt(weights @ (won - mean) ** 2 + 1e-12))
+        return _STAKES[np.argmax(margins, 0)]
 
     def plan(self, seed: int) -> tuple[float, int]:
         """The share accepted in rehearsals on resampled tuning units, and the threshold at which to start."""

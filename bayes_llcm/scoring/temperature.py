@@ -7,7 +7,7 @@ from scipy.optimize import brentq
 
 from bayes_llcm.errors import warn
 from bayes_llcm.scoring.truth import true_columns
-from bayes_llcm.stack import MemberStack
+from bayes_llcm.stack import MemberStack, log_average
 
 LOWEST, HIGHEST = 0.01, 100.0
 
@@ -18,13 +18,13 @@ def fit_temperature(stack: MemberStack, y: Any) -> float:
     The stack's own temperature is ignored. Where no T inside the bounds is best, it warns.
     """
     truth = true_columns(stack, y)
-    return temperature_of(stack._log_average(), torch.from_numpy(truth))
+    return temperature_of(log_average(stack), torch.from_numpy(truth))
 
 
-def temperature_of(log_average: torch.Tensor, truth: torch.Tensor) -> float:
-    margin = log_average - log_average.gather(1, truth[:, None])
+def temperature_of(log_probs: torch.Tensor, truth: torch.Tensor) -> float:
+    margin = log_probs - log_probs.gather(1, truth[:, None])
 
-    def slope(inverse: float) -> float:
+    def derivative(inverse: float) -> float:
         """Of the NLL, which is convex in 1 / T."""
         return float(((inverse * margin).softmax(1) * margin).sum(1).mean())
 
@@ -34,8 +34,8 @@ def temperature_of(log_average: torch.Tensor, truth: torch.Tensor) -> float:
             "Keeping a temperature of 1. Calibrate on more items."
         )
         return 1.0
-    if slope(1 / HIGHEST) < 0 < slope(1 / LOWEST):
-        return 1 / brentq(slope, 1 / HIGHEST, 1 / LOWEST)
-    bound = HIGHEST if slope(1 / HIGHEST) >= 0 else LOWEST
+    if derivative(1 / HIGHEST) < 0 < derivative(1 / LOWEST):
+        return 1 / brentq(derivative, 1 / HIGHEST, 1 / LOWEST)
+    bound = HIGHEST if derivative(1 / HIGHEST) >= 0 else LOWEST
     warn(f"The best temperature is beyond the bound {bound:g}, which is used. Check the held-out labels.")
     return bound

@@ -1,13 +1,13 @@
 """A backbone in a saved model: by its identity, and with its weights too if we trained it."""
 
 import copy
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from torch import nn
 
 from bayes_llcm._runtime import digest
-from bayes_llcm.backbones.base import Backbone, as_backbone
+from bayes_llcm.backbones.base import Backbone, as_backbone, weights_digest
 from bayes_llcm.backbones.loading import load_backbone
 from bayes_llcm.backbones.preprocessing import Preprocessing
 from bayes_llcm.errors import InputError, first_line
@@ -16,18 +16,18 @@ from bayes_llcm.storage.folder import Tensors
 
 def describe(backbone: Backbone, prefix: str, tensors: Tensors) -> dict[str, Any]:
     # Those that we cannot build with the same weights again.
-    stored = backbone._trained or backbone._pretrained is False
+    stored = backbone.origin.trained or backbone.origin.pretrained is False
     if stored:
         tensors |= {f"{prefix}/{name}": weight for name, weight in backbone.module.state_dict().items()}
     plain = isinstance(backbone.preprocess, Preprocessing)
     return {
         "name": backbone.name,
-        "loaded_as": backbone._loaded_as,
+        "loaded_as": backbone.origin.loaded_as,
         "identity": type(backbone.module) is nn.Identity and plain,
-        "fast": backbone._fast,
-        "trained": backbone._trained,
+        "fast": backbone.origin.fast,
+        "trained": backbone.origin.trained,
         "stored_as": prefix if stored else None,
-        "weights_sha256": _weights_digest(backbone),
+        "weights_sha256": weights_digest(backbone),
         "layers_sha256": _layers_digest(backbone),
         "preprocessing": asdict(backbone.preprocess) if isinstance(backbone.preprocess, Preprocessing) else None,
     }
@@ -62,7 +62,7 @@ def rebuild(saved: dict[str, Any], given: nn.Module | None, tensors: Tensors) ->
                 f"The model's weights do not fit this backbone ({first_line(error)}). Pass {name}."
             ) from error
         backbone.eval()
-    elif _weights_digest(backbone) != saved["weights_sha256"]:
+    elif weights_digest(backbone) != saved["weights_sha256"]:
         raise InputError(
             f"This backbone's weights are not those of the {name} on which the model was fitted. Pass those."
         )
@@ -70,21 +70,14 @@ def rebuild(saved: dict[str, Any], given: nn.Module | None, tensors: Tensors) ->
         settings: dict[str, Any] = {
             key: tuple(value) if isinstance(value, list) else value for key, value in saved["preprocessing"].items()
         }
-        backbone._preprocess = (Preprocessing(**settings),)
+        backbone.preprocess = Preprocessing(**settings)
     elif not is_ours and isinstance(backbone.preprocess, Preprocessing):
         raise InputError(
             "The model was fitted with a transform of your own. Pass backbone=bl.Backbone(module, transform)."
         )
-    backbone._fast, backbone._trained = saved["fast"], saved["trained"]
-    if backbone._trained:
-        backbone._pretrained = backbone._pretrained or None
+    origin = replace(backbone.origin, fast=saved["fast"], trained=False)
+    backbone.origin = origin.after_training() if saved["trained"] else origin
     return backbone
-
-
-def _weights_digest(backbone: Backbone) -> str:
-    """Of the values alone, since libraries rename their layers between versions."""
-    weights = backbone.module.state_dict().values()
-    return digest(*sorted(digest(each) for each in weights if getattr(each, "is_floating_point", bool)()))
 
 
 def _layers_digest(backbone: Backbone) -> str:

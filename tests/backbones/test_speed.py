@@ -7,6 +7,7 @@ from torchvision.models.resnet import BasicBlock
 
 import bayes_llcm as bl
 from bayes_llcm._matmul import linear
+from bayes_llcm.backbones.base import Origin
 from bayes_llcm.backbones.speed import accelerated
 
 
@@ -16,7 +17,7 @@ def as_if_loaded(network):
             layer.running_mean.normal_()
             layer.running_var.uniform_(0.5, 2)
     backbone = bl.Backbone(network).eval()
-    backbone._pretrained = True
+    backbone.origin = Origin(pretrained=True)
     return backbone
 
 

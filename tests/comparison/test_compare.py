@@ -13,7 +13,7 @@ from sklearn import metrics
 import bayes_llcm as bl
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.cli import main
-from bayes_llcm.methods import pyro_inference
+from bayes_llcm.inference import pyro_inference
 from bayes_llcm.report import analysis
 
 METHODS = ["llcm", "llcm-anchored", "bnn", "mc-dropout", "single-head"]

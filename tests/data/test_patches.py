@@ -8,7 +8,7 @@ from PIL import Image
 import bayes_llcm as bl
 
 
-def test_a_patch_is_cut_from_the_stored_pixels_and_mirrored_at_the_edge(tmp_path):
+def test_a_patch_is_cut_from_thestored_pixels_and_mirrored_at_the_edge(tmp_path):
     pixels, exif = np.random.default_rng(0).integers(0, 256, (10, 20, 3), dtype=np.uint8), Image.Exif()
     exif[0x0112] = 6
     Image.fromarray(pixels).save(tmp_path / "a.jpg", exif=exif)
@@ -22,9 +22,9 @@ def test_a_patch_is_cut_from_the_stored_pixels_and_mirrored_at_the_edge(tmp_path
 
 
 def test_each_photo_is_decoded_once_and_two_sizes_join_their_features(reef, tiny_hub_model, monkeypatch, cache):
-    decoded, decode = [], bl.ImageFile._stored_pixels
+    decoded, decode = [], bl.ImageFile.stored_pixels
     monkeypatch.setattr(
-        bl.ImageFile, "_stored_pixels", lambda file, content: decoded.append(file) or decode(file, content)
+        bl.ImageFile, "stored_pixels", lambda file, content: decoded.append(file) or decode(file, content)
     )
     backbone = bl.load_backbone(tiny_hub_model)
     both, again, small, large = (

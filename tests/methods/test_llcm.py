@@ -5,8 +5,8 @@ from sklearn.utils.class_weight import compute_class_weight
 from torch import nn
 
 import bayes_llcm as bl
-from bayes_llcm.methods.heads import Heads
-from bayes_llcm.methods.loss import Loss, class_weight_vector
+from bayes_llcm.inference.heads import Heads
+from bayes_llcm.inference.loss import Loss, class_weight_vector
 
 
 @pytest.mark.parametrize(("tau", "weights", "smoothing"), [(None, None, 0.0), (0.3, torch.tensor([1.0, 3, 0.5]), 0.1)])

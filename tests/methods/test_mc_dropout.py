@@ -5,8 +5,8 @@ from torchvision.models.resnet import BasicBlock
 
 import bayes_llcm as bl
 from bayes_llcm.backbones.base import as_backbone
-from bayes_llcm.methods.dropout_sites import find_sites
-from bayes_llcm.methods.noise import Noise
+from bayes_llcm.inference.dropout_sites import find_sites
+from bayes_llcm.inference.noise import Noise
 
 
 def resnet():
@@ -45,7 +45,7 @@ def test_each_call_of_a_shared_relu_has_its_own_mask(pictures):
         maps = network[:2](pictures[0])
         for block, inner, outer in ((network[2], first, second), (network[3], third, fourth)):
             maps = (block.bn2(block.conv2(block.bn1(block.conv1(maps)).relu() * inner)) + maps).relu() * outer
-        expected = method._fitted.members.head(maps.flatten(1))[0]
+        expected = method._fitted.members.heads(maps.flatten(1))[0]
         torch.testing.assert_close(stack.logits[member], expected, atol=1e-5, rtol=1e-5)
 
 

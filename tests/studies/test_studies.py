@@ -7,7 +7,7 @@ import pytest
 import update_docs
 from _tables import verdict
 
-from bayes_llcm.methods.network_training import Classifier
+from bayes_llcm.inference.network_training import Classifier
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -10,9 +10,9 @@ from pyro.infer import NUTS, Trace_ELBO
 from torch.distributions import Transform, constraints
 
 from bayes_llcm._progress import progress_bar
-from bayes_llcm.methods.mode import Mode
-from bayes_llcm.methods.regression import Regression
-from bayes_llcm.methods.schedule import cosine
+from bayes_llcm.inference.mode import Mode
+from bayes_llcm.inference.regression import Regression
+from bayes_llcm.inference.schedule import cosine
 
 _ITEMS_A_STEP = 4096
 

@@ -2,9 +2,9 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import nn
@@ -13,24 +13,31 @@ from bayes_llcm._runtime import on_device
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.speed import twin
 from bayes_llcm.errors import InputError
-from bayes_llcm.methods.dropout_sites import dropping
-from bayes_llcm.methods.heads import Heads
-from bayes_llcm.methods.members import Members, Runner
-from bayes_llcm.methods.noise import Noise
+from bayes_llcm.inference.dropout_sites import dropping
+from bayes_llcm.inference.heads import Heads
+from bayes_llcm.inference.members import Members, Runner
+from bayes_llcm.inference.noise import Noise
 
 _MASK_VALUES_KEPT = 1 << 27  # 512 MiB. Beyond it, masks are drawn again for each batch.
 
 
 @dataclass(frozen=True, eq=False)
-class DropoutMembers(Members):
-    head: Heads
+class DropoutMembers(Members, kind="dropout"):
+    heads: Heads  # One head, which all the members share.
     sites: list[str]
     noise: Noise
     count: int
     seed: int
 
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"noise": asdict(self.noise)}
+
+    @classmethod
+    def from_state(cls, backbone: Backbone, state: dict[str, Any]) -> Self:
+        return super().from_state(backbone, state | {"noise": Noise(**state["noise"])})
+
     def runner(self, device: torch.device) -> Runner:
-        backbone, head = twin(on_device(self.backbone, device)).eval(), on_device(self.head, device)
+        backbone, head = twin(on_device(self.backbone, device)).eval(), on_device(self.heads, device)
         prefix, masks = _Prefix(backbone, self.sites), _Masks(self.noise, self.seed)
 
         def run_member(member: int, inputs: torch.Tensor) -> torch.Tensor:

@@ -12,8 +12,8 @@ import torch
 from torch.nn import functional as F
 
 from bayes_llcm._matmul import linear
-from bayes_llcm.methods.examples import Labelled
-from bayes_llcm.methods.heads import Heads, Scaling
+from bayes_llcm.inference.examples import Labelled
+from bayes_llcm.inference.heads import Heads, Scaling
 
 ITEMS_AT_ONCE = 4096
 _LOGITS_AT_ONCE = 1 << 21
@@ -80,8 +80,8 @@ class Curvature:
     def whiten(self, offset: torch.Tensor) -> torch.Tensor:
         return self.rotation.T @ offset / self.deviation
 
-    def whiten_slope(self, slope: torch.Tensor) -> torch.Tensor:
-        return (self.rotation.T @ slope).mul_(self.deviation)
+    def whiten_gradient(self, gradient: torch.Tensor) -> torch.Tensor:
+        return (self.rotation.T @ gradient).mul_(self.deviation)
 
 
 @dataclass(frozen=True)
@@ -104,17 +104,17 @@ class Regression:
         """(classes, items)"""
         return torch.cat([probs.mean(0) for _, _, probs in self._chunks(weights)], dim=1)
 
-    def energy_and_slope(self, weights: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def energy_and_gradient(self, weights: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Each member's negative log posterior, up to a constant, and its gradient."""
-        slope = weights / self.prior_scale**2
-        energy = (slope * weights).sum(2).sum(1, dtype=torch.float64) / 2
+        gradient = weights / self.prior_scale**2
+        energy = (gradient * weights).sum(2).sum(1, dtype=torch.float64) / 2
         for items, importance, probs in self._chunks(weights):
             truth = items.targets.expand(len(weights), 1, -1)
             of_truth = probs.gather(1, truth)
             energy -= (of_truth[:, 0].clamp_min(1e-37).log() * importance).sum(1, dtype=torch.float64)
             errors = probs.scatter_(1, truth, of_truth - 1)
-            slope += linear(errors.mul_(importance), items.features.T)
-        return energy, slope
+            gradient += linear(errors.mul_(importance), items.features.T)
+        return energy, gradient
 
     def curvature(self, weights: torch.Tensor) -> Curvature:
         """At the members' mean prediction."""
@@ -129,7 +129,7 @@ class Regression:
         return Curvature(rotation, precision.rsqrt())
 
     def most_probable(self, start: torch.Tensor | None = None, tolerance: float = 1e-3) -> torch.Tensor:
-        """One member, by L-BFGS, until no whitened slope exceeds `tolerance`: about that many deviations."""
+        """One member, by L-BFGS, until no whitened gradient exceeds `tolerance`: about that many deviations."""
         features = self.items.features
         weights = features.new_zeros(1, self.classes, features.shape[1]) if start is None else start
         for iterations in (10, 30, 300):  # The curvature is measured again as the weights settle.
@@ -146,8 +146,8 @@ class Regression:
         )
 
         def energy() -> torch.Tensor:
-            value, slope = self.energy_and_slope(start + curvature.colour(white))
-            white.grad = curvature.whiten_slope(slope)
+            value, gradient = self.energy_and_gradient(start + curvature.colour(white))
+            white.grad = curvature.whiten_gradient(gradient)
             return value[0]
 
         optimizer.step(energy)

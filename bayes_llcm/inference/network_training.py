@@ -8,17 +8,17 @@ import numpy as np
 import torch
 from torch import nn
 
+from bayes_llcm._distributed import average_buffers, average_gradients, gathered, rank_and_size
 from bayes_llcm._progress import progress_bar
 from bayes_llcm._runtime import device_of, digest, evaluating, half_precision, module_digest, seeded
-from bayes_llcm._world import average_buffers, average_gradients, gathered, rank_and_size
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.extraction import to_device
 from bayes_llcm.errors import InputError
-from bayes_llcm.methods.checkpoint import Checkpoint, Progress
-from bayes_llcm.methods.examples import Examples
-from bayes_llcm.methods.heads import Heads, Init
-from bayes_llcm.methods.loss import Loss, held_out_nll
-from bayes_llcm.methods.schedule import Schedule, check_not_diverged, cosine, make_optimizer
+from bayes_llcm.inference.checkpoint import Checkpoint, TrainingState
+from bayes_llcm.inference.examples import Examples
+from bayes_llcm.inference.heads import Heads, Init
+from bayes_llcm.inference.loss import Loss, held_out_nll
+from bayes_llcm.inference.schedule import Schedule, check_not_diverged, cosine, make_optimizer
 
 DEFAULT_EPOCHS = 10
 
@@ -63,7 +63,7 @@ class Classifier(nn.Module):
     def parameter_groups(self, schedule: Schedule) -> list[dict[str, Any]]:
         rate = schedule.learning_rate or (1e-3 if schedule.optimizer == "adam" else 0.02)
         # Steps that suit a new network would wipe out what a pretrained one knows.
-        backbone_rate = schedule.backbone_learning_rate or (rate / 30 if self.backbone._pretrained else rate)
+        backbone_rate = schedule.backbone_learning_rate or (rate / 30 if self.backbone.origin.pretrained else rate)
         return [
             {"params": list(self.heads.parameters()), "lr": rate},
             {"params": list(self.backbone.parameters()), "lr": backbone_rate},
@@ -90,7 +90,7 @@ def train_network(
     if schedule.checkpoint is not None:
         identity = _identity(network, examples, loss, schedule, rates, seed)
         checkpoint = Checkpoint(schedule.checkpoint, digest(identity, str(processes)) if processes > 1 else identity)
-    state = Progress() if checkpoint is None else checkpoint.restore(network, optimizer)
+    state = TrainingState() if checkpoint is None else checkpoint.restore(network, optimizer)
     if processes > 1 and len(set(gathered(state.epochs))) > 1:
         raise InputError(
             f"The processes find different checkpoints in {schedule.checkpoint}. Share that folder, or empty it."
@@ -134,8 +134,7 @@ def train_network(
     if state.best_weights:
         network.load_state_dict(state.best_weights)
     network.eval().zero_grad()
-    network.backbone._trained = True
-    network.backbone._pretrained = network.backbone._pretrained or None
+    network.backbone.origin = network.backbone.origin.after_training()
     return state.best_epoch or epochs
 
 

@@ -12,7 +12,7 @@ import torch
 
 from bayes_llcm._matmul import linear
 from bayes_llcm._progress import progress_bar
-from bayes_llcm.methods.regression import Curvature, Regression
+from bayes_llcm.inference.regression import Curvature, Regression
 
 _FIRST_STEP, _LONGEST_STEP = 0.35, 0.6
 _ERROR_A_DIRECTION, _LARGEST_ERROR = 2e-3, 4.0  # Variances of one step's error in energy.
@@ -23,7 +23,7 @@ _ITEMS_WATCHED = 256
 
 
 @dataclass(frozen=True)
-class Settled:
+class Draws:
     weights: torch.Tensor  # (members, classes, directions)
     steps: int
     converged: bool
@@ -32,22 +32,22 @@ class Settled:
 @dataclass(frozen=True)
 class _State:
     weights: torch.Tensor
-    velocity: torch.Tensor  # This and the slope are in whitened coordinates.
-    slope: torch.Tensor
+    velocity: torch.Tensor  # This and the gradient are in whitened coordinates.
+    gradient: torch.Tensor
     energy: torch.Tensor  # (members,)
 
 
-def settle(
+def run_langevin(
     regression: Regression, curvature: Curvature, start: torch.Tensor, spread_out: bool, max_steps: int, progress: bool
-) -> Settled:
+) -> Draws:
     """Steps until the committee's logits keep their mean and spread from one check to the next.
 
     `spread_out` says that `start` holds independent draws already, which need not forget where they were.
     """
 
     def state_at(weights: torch.Tensor, velocity: torch.Tensor) -> _State:
-        energy, slope = regression.energy_and_slope(weights)
-        return _State(weights, velocity, curvature.whiten_slope(slope), energy)
+        energy, gradient = regression.energy_and_gradient(weights)
+        return _State(weights, velocity, curvature.whiten_gradient(gradient), energy)
 
     features = regression.items.features
     watched = features[torch.randperm(len(features))[:_ITEMS_WATCHED]]
@@ -59,12 +59,12 @@ def settle(
     usual_excess = 1.0
     with progress_bar("Committee", None, "steps", progress) as bar:
         for steps in range(1, max_steps + 1):
-            kicked = state.velocity.add(state.slope, alpha=-step / 2)
+            kicked = state.velocity.add(state.gradient, alpha=-step / 2)
             kept = math.exp(-friction * step)
             velocity = torch.randn_like(kicked).mul_(math.sqrt(1 - kept**2)).add_(kicked, alpha=kept)
             move = kicked.add_(velocity).mul_(step / 2)
             moved = state_at(curvature.colour(move).add_(state.weights), velocity)
-            velocity.add_(moved.slope, alpha=-step / 2)
+            velocity.add_(moved.gradient, alpha=-step / 2)
             excess = _energy_error(state, moved, move, step) / allowed
             bar.update()
             if excess < _UNSTABLE:
@@ -79,16 +79,16 @@ def settle(
             if time >= next_check:
                 now = _logits(state.weights, watched)
                 if _steady(before, now, spread_out):
-                    return Settled(state.weights, steps, True)
+                    return Draws(state.weights, steps, True)
                 # Where the posterior is wider than its curvature says, members need longer runs to cross it.
                 friction = min(1.0, math.sqrt(whitened_variance / float(now.var(0).mean())))
                 before, next_check = now, time + max(_TIME_BETWEEN_CHECKS / friction, time / 2)
-    return Settled(state.weights, max_steps, False)
+    return Draws(state.weights, max_steps, False)
 
 
 def _energy_error(old: _State, new: _State, move: torch.Tensor, step: float) -> float:
     """The variance over members of the leapfrog's error in energy. Its mean only reflects their common drift."""
-    work = (old.slope + new.slope).mul_((new.slope - old.slope).mul_(step**2 / 8).sub_(move, alpha=0.5))
+    work = (old.gradient + new.gradient).mul_((new.gradient - old.gradient).mul_(step**2 / 8).sub_(move, alpha=0.5))
     return float((new.energy - old.energy + work.sum((1, 2))).var())
 
 

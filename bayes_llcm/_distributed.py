@@ -16,7 +16,7 @@ def rank_and_size() -> tuple[int, int]:
     return (dist.get_rank(), dist.get_world_size()) if dist.is_available() and dist.is_initialized() else (0, 1)
 
 
-def leads() -> bool:
+def is_main_process() -> bool:
     """The first process writes the results and shows the progress."""
     return rank_and_size()[0] == 0
 

@@ -8,8 +8,8 @@ from torch.nn import functional as F
 
 from bayes_llcm._matmul import linear
 from bayes_llcm._progress import progress_bar
-from bayes_llcm.methods.examples import FeatureData, Labelled
-from bayes_llcm.methods.regression import ITEMS_AT_ONCE, Basis, Regression, principal_axes
+from bayes_llcm.inference.examples import FeatureData, Labelled
+from bayes_llcm.inference.regression import ITEMS_AT_ONCE, Basis, Regression, principal_axes
 
 _PRIOR_SCALES = [2 ** (step / 2) for step in range(-2, 15)]
 _SCALE_WITHOUT_DATA = 4.0

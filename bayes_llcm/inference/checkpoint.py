@@ -16,7 +16,7 @@ from bayes_llcm.errors import first_line, warn
 
 
 @dataclass
-class Progress:
+class TrainingState:
     epochs: int = 0
     best_epoch: int = 0
     best_nll: float = math.inf
@@ -29,7 +29,7 @@ class Checkpoint:
     def __init__(self, folder: str | os.PathLike[str], identity: str) -> None:
         self._path = Path(folder) / f"{identity[:32]}.safetensors"
 
-    def store(self, network: nn.Module, optimizer: torch.optim.Optimizer, progress: Progress) -> None:
+    def store(self, network: nn.Module, optimizer: torch.optim.Optimizer, progress: TrainingState) -> None:
         parts = {"network": network.state_dict(), "best": progress.best_weights}
         parts |= {str(number): state for number, state in optimizer.state_dict()["state"].items()}
         tensors = {
@@ -40,9 +40,9 @@ class Checkpoint:
         header = json.dumps([progress.epochs, progress.best_epoch, progress.best_nll])
         write_bytes(self._path, safetensors.torch.save(tensors, {"progress": header}))
 
-    def restore(self, network: nn.Module, optimizer: torch.optim.Optimizer) -> Progress:
+    def restore(self, network: nn.Module, optimizer: torch.optim.Optimizer) -> TrainingState:
         if not self._path.is_file():
-            return Progress()
+            return TrainingState()
         parts: dict[str, dict[str, torch.Tensor]] = {"best": {}}
         try:
             with safetensors.safe_open(self._path, "pt") as file:
@@ -53,7 +53,7 @@ class Checkpoint:
             weights, best = parts.pop("network"), parts.pop("best")
         except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
             warn(f"The checkpoint {self._path} is damaged ({first_line(error)}), so training starts again.")
-            return Progress()
+            return TrainingState()
         network.load_state_dict(weights)
         parameters = [weight for group in optimizer.param_groups for weight in group["params"]]
         # Fused optimisers need each moment laid out in memory as its weight is.
@@ -65,4 +65,4 @@ class Checkpoint:
             for number, named in parts.items()
         }
         optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
-        return Progress(epochs, best_epoch, best_nll, best)
+        return TrainingState(epochs, best_epoch, best_nll, best)

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 
 from bayes_llcm._progress import progress_bar
-from bayes_llcm.methods.examples import FeatureData, Labelled
-from bayes_llcm.methods.heads import Heads, Scaling
-from bayes_llcm.methods.loss import Loss, held_out_nll
-from bayes_llcm.methods.noise import Noise
-from bayes_llcm.methods.schedule import Schedule, check_not_diverged, make_optimizer
+from bayes_llcm.inference.examples import FeatureData, Labelled
+from bayes_llcm.inference.heads import Heads, Scaling
+from bayes_llcm.inference.loss import Loss, held_out_nll
+from bayes_llcm.inference.noise import Noise
+from bayes_llcm.inference.schedule import Schedule, check_not_diverged, make_optimizer
 
 _STEPS_BETWEEN_CHECKS = 20
 _MOST_CHECKS = 150

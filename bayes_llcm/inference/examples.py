@@ -12,6 +12,7 @@ from bayes_llcm._labels import Label, as_classes, as_labels, group_numbers, to_c
 from bayes_llcm._runtime import digest
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.extraction import feature_batches
+from bayes_llcm.backbones.inputs import preprocess_batch
 from bayes_llcm.data.source import Source
 from bayes_llcm.data.splits import held_out_folds
 from bayes_llcm.errors import InputError, warn
@@ -102,7 +103,7 @@ class Examples:
 
     def features(self, backbone: Backbone, device: torch.device, progress: bool) -> FeatureData:
         """One pass of the frozen backbone."""
-        if backbone._pretrained is False:
+        if backbone.origin.pretrained is False:
             warn(
                 f"The backbone {backbone.name} is untrained and frozen, so its features are random. "
                 "Train it with LLCM(backbone, train_backbone=True) and use that fit's trained_backbone."
@@ -141,7 +142,7 @@ class Examples:
     ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         """Preprocessed inputs and their columns."""
         for batch in source.batches(batch_size, shuffle=shuffle, share=share):
-            yield backbone._tensor(batch.inputs), self.columns(batch.labels, f"the labels of {source.name}")
+            yield preprocess_batch(backbone, batch.inputs), self.columns(batch.labels, f"the labels of {source.name}")
 
     def digest(self, backbone: Backbone) -> str:
         sources = filter(None, (self.train, self.validation))

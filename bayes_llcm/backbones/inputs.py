@@ -1,0 +1,41 @@
+"""From images and patches to the tensor that a backbone takes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from bayes_llcm.backbones.base import Backbone
+from bayes_llcm.data.images import ImageFile, to_rgb
+from bayes_llcm.data.patches import Patch, Photos
+from bayes_llcm.data.source import Inputs, Picture
+from bayes_llcm.errors import InputError
+
+
+def preprocess_batch(backbone: Backbone, inputs: Inputs) -> torch.Tensor:
+    if isinstance(inputs, torch.Tensor):
+        return inputs
+    # Photo by photo, so that a shuffled batch decodes each once.
+    by_photo, photos = sorted(range(len(inputs)), key=lambda row: str(getattr(inputs[row], "path", ""))), Photos()
+    tensors = {row: preprocess_item(backbone, inputs[row], photos) for row in by_photo}
+    return stack_inputs([tensors[row] for row in range(len(inputs))], inputs)
+
+
+def preprocess_item(backbone: Backbone, item: Picture, photos: Photos) -> torch.Tensor:
+    if not isinstance(item, Patch):
+        return backbone.preprocess(item.decode() if isinstance(item, ImageFile) else to_rgb(item))
+    views = [backbone.preprocess(view) for view in photos[item].views(item)]
+    if len(views) > 1 and backbone.origin.loaded_as is None:
+        raise InputError("Several patch sizes need a backbone from load_backbone. Pass one patch_size.")
+    return torch.stack(views) if len(views) > 1 else views[0]
+
+
+def stack_inputs(tensors: list[torch.Tensor], items: Sequence[Any]) -> torch.Tensor:
+    """`items` name the tensors in an error."""
+    for tensor, item in zip(tensors, items, strict=True):
+        if tensor.shape != tensors[0].shape:
+            raise InputError(
+                f"{getattr(item, 'path', 'An image')} gives an input of shape {tuple(tensor.shape)}, and "
+                f"others {tuple(tensors[0].shape)}. Use a backbone whose preprocessing resizes them."
+            )
+    return torch.stack(tensors)

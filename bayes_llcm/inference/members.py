@@ -1,0 +1,109 @@
+"""What a fit leaves: fixed functions from inputs to logits over (members, items, classes)."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+
+from bayes_llcm._runtime import evaluating, on_device
+from bayes_llcm.backbones.base import Backbone
+from bayes_llcm.backbones.extraction import Forward, feature_batches
+from bayes_llcm.data.source import Source
+from bayes_llcm.inference.heads import Heads
+
+Runner = Callable[[torch.Tensor], torch.Tensor]
+KINDS: dict[str, type["Members"]] = {}
+
+
+@dataclass(frozen=True)
+class LogitBatch:
+    logits: torch.Tensor  # (members, items, classes), on the CPU
+    labels: np.ndarray | None
+
+
+@dataclass(frozen=True, eq=False)
+class Members:
+    """Prediction has two stages: `forward` sees the item and gives its features, and `readout` turns those into logits.
+
+    Members that share a frozen backbone leave the first stage to it, so that it can be cached. All others do their
+    whole work in the first. A subclass that names its `kind` can be saved, through `state` and `from_state`.
+    """
+
+    kind: ClassVar[str] = ""
+    backbone: Backbone
+
+    def __init_subclass__(cls, kind: str = "") -> None:
+        cls.kind = kind
+        if kind:
+            KINDS[kind] = cls
+
+    @property
+    def backbones(self) -> list[Backbone]:
+        return [self.backbone]
+
+    def runner(self, device: torch.device) -> Runner:
+        """Both stages. It takes a preprocessed batch that it may alter, on `device`."""
+        raise NotImplementedError
+
+    def forward(self, device: torch.device) -> Forward | None:
+        """None stands for the backbone's own pass."""
+        run = self.runner(device)
+        return lambda inputs: run(inputs).transpose(0, 1)
+
+    def readout(self, device: torch.device) -> Runner:
+        return lambda features: features.transpose(0, 1)
+
+    def batches(
+        self, source: Source, batch_size: int | None, device: torch.device, progress: bool
+    ) -> Iterator[LogitBatch]:
+        readout = self.readout(device)
+        for batch in feature_batches(self.backbone, source, batch_size, device, progress, forward=self.forward(device)):
+            with torch.no_grad():
+                logits = readout(batch.features)
+            yield LogitBatch(logits, batch.labels)
+
+    def state(self) -> dict[str, Any]:
+        """What is saved besides the backbone: `Heads`, tensors, dicts of tensors, and whatever JSON can hold."""
+        return {each.name: getattr(self, each.name) for each in fields(self)[1:]}
+
+    @classmethod
+    def from_state(cls, backbone: Backbone, state: dict[str, Any]) -> Self:
+        return cls(backbone, *(state[each.name] for each in fields(cls)[1:]))
+
+
+@dataclass(frozen=True, eq=False)
+class LastLayerMembers(Members, kind="last layer"):
+    heads: Heads
+
+    def runner(self, device: torch.device) -> Runner:
+        backbone, heads = on_device(self.backbone, device), on_device(self.heads, device)
+
+        def run(inputs: torch.Tensor) -> torch.Tensor:
+            with evaluating(backbone):
+                return heads(backbone(inputs))
+
+        return run
+
+    def forward(self, device: torch.device) -> None:
+        return None
+
+    def readout(self, device: torch.device) -> Runner:
+        heads = on_device(self.heads, device)
+        return lambda features: heads(features.to(device)).cpu()
+
+
+@dataclass(frozen=True, eq=False)
+class JoinedMembers(Members, kind="joined"):
+    """The members of several networks, one network after another."""
+
+    parts: Sequence[Members]
+
+    @property
+    def backbones(self) -> list[Backbone]:
+        return [part.backbone for part in self.parts]
+
+    def runner(self, device: torch.device) -> Runner:
+        runners = [part.runner(device) for part in self.parts]
+        return lambda inputs: torch.cat([run(inputs.clone()) for run in runners])
