@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import _features
-import _study
 import numpy as np
-from _tables import interval, number, provenance, table
+from common import features, harness
+from common.tables import interval, number, provenance, table
 from matplotlib.figure import Figure
 from scipy import stats
 
@@ -29,7 +28,7 @@ class Budget:
 BUDGETS = {"paper": Budget(50), "laptop": Budget(150, members=32), "smoke": Budget(6, 12, 2, 3)}
 
 
-def learning_curve(splits: list[_features.Pair], order: str, budget: Budget, seed: int) -> dict[str, list[float]]:
+def learning_curve(splits: list[features.Pair], order: str, budget: Budget, seed: int) -> dict[str, list[float]]:
     """Every order starts from the same random labels. The prior is chosen on the labels spent, as they double."""
     (x, y), *held_out = splits
     waiting, chosen = np.random.default_rng(seed).permutation(len(y)), np.empty(0, dtype=np.int64)
@@ -42,8 +41,8 @@ def learning_curve(splits: list[_features.Pair], order: str, budget: Budget, see
         committee = bl.AnchoredLLCM(members=budget.members, prior_scale=prior, seed=seed).fit(x[chosen], y[chosen])
         predictive, prior = bl.PosteriorPredictive(committee), committee.fitted_prior_scale
         curve["labels"].append(len(chosen))
-        for name, (features, truth) in zip(("validation", "test"), held_out, strict=True):
-            curve[name].append(float(np.mean(bl.k_sigma(predictive(features)).label == truth)))
+        for name, (inputs, truth) in zip(("validation", "test"), held_out, strict=True):
+            curve[name].append(float(np.mean(bl.k_sigma(predictive(inputs)).label == truth)))
         if order != "random" and len(waiting):
             waiting = waiting[bl.review_order(predictive(x[waiting]), x[waiting], order)]
     return curve
@@ -60,11 +59,11 @@ def labels_to_reach(target: float, labels: np.ndarray, accuracy: np.ndarray) -> 
 
 def main(flags: argparse.Namespace) -> None:
     warnings.simplefilter("ignore", bl.ResultWarning)
-    study, budget, splits = _study.Study("active_learning", flags), BUDGETS[flags.budget], _features.splits(flags)
+    study, budget, splits = harness.Study("active_learning", flags), BUDGETS[flags.budget], features.splits(flags)
     curves: dict[str, list[Any]] = {order: [] for order in ORDERS}
     for seed in range(flags.seed, flags.seed + budget.seeds):
         for order in ORDERS:
-            _study.say(f"Seed {seed}, {order}")
+            harness.say(f"Seed {seed}, {order}")
             work = partial(learning_curve, splits, order, budget, seed)
             curves[order].append(study.remembered("curve", (order, budget, seed), splits, work))
     figure = Figure(figsize=(6, 3.5), layout="constrained")
@@ -73,10 +72,10 @@ def main(flags: argparse.Namespace) -> None:
         axes.plot(runs[0]["labels"], np.mean([run["test"] for run in runs], 0), ".-", label=order)
     axes.legend()
     study.figure("accuracy", figure)
-    study.finish(_features.settings(flags, budget), {"curves": curves}, tables)
+    study.finish(features.settings(flags, budget), {"curves": curves}, tables)
 
 
-def tables(record: _study.Result) -> dict[str, str]:
+def tables(record: harness.Result) -> dict[str, str]:
     def scores(order: str, split: str) -> np.ndarray:
         return np.array([run[split] for run in record["curves"][order]])
 
@@ -95,4 +94,4 @@ def tables(record: _study.Result) -> dict[str, str]:
 
 
 if __name__ == "__main__":
-    _study.run(main, _features.parser(__doc__))
+    harness.run(main, features.parser(__doc__))

@@ -6,13 +6,12 @@ import importlib.util
 import warnings
 from typing import Any
 
-import _benchmark_commands as commands
-import _benchmark_heads as heads
-import _benchmark_images as images
-import _peers
-import _study
-from _benchmark_setup import BUDGETS, RESNET, Setup
-from _tables import interval, number, provenance, table
+from common import benchmark_commands as commands
+from common import benchmark_heads as heads
+from common import benchmark_images as images
+from common import harness, peers
+from common.benchmark_setup import BUDGETS, RESNET, Setup
+from common.tables import interval, number, provenance, table
 from matplotlib.figure import Figure
 
 import bayes_llcm as bl
@@ -36,17 +35,17 @@ def main(flags: argparse.Namespace) -> None:
     warnings.simplefilter("ignore", bl.CollapseWarning)
     flags.device, results = "cpu", dict[str, Any](races=[])
     if {"peers", "dropout"} & set(flags.jobs):
-        if missing := [name for name, module in _peers.PACKAGES.items() if not importlib.util.find_spec(module)]:
+        if missing := [name for name, module in peers.PACKAGES.items() if not importlib.util.find_spec(module)]:
             raise bl.InputError(
                 f'{", ".join(missing)} not installed. Run pip install ".[peers]", or choose other --jobs.'
             )
-        for module in _peers.IMPORTS:  # So that no timing pays for them.
+        for module in peers.IMPORTS:  # So that no timing pays for them.
             importlib.import_module(module)
-        results["peers"] = {name: importlib.metadata.version(name) for name in _peers.PACKAGES}
+        results["peers"] = {name: importlib.metadata.version(name) for name in peers.PACKAGES}
     bl.LastLayerBNN(members=2, steps=1, prior_scale=1).fit([[0.0], [1.0]], [0, 1])  # Imports Pyro and the optimisers.
-    study, setup = _study.Study("benchmark", flags), Setup(flags, BUDGETS[flags.budget])
+    study, setup = harness.Study("benchmark", flags), Setup(flags, BUDGETS[flags.budget])
     for job in flags.jobs:
-        _study.say(job)
+        harness.say(job)
         found = JOBS[job](setup)
         results |= found | {"races": results["races"] + found.get("races", [])}
     study.figure("ratios", figure_of(results["races"]))
@@ -67,7 +66,7 @@ def figure_of(races: list[dict[str, Any]]) -> Figure:
     return figure
 
 
-def tables(record: _study.Result) -> dict[str, str]:
+def tables(record: harness.Result) -> dict[str, str]:
     def both(race: dict[str, Any], key: str, form: str) -> str:
         return " / ".join(number(race[side][key], form) for side in ("ours", "theirs"))
 
@@ -86,9 +85,9 @@ def tables(record: _study.Result) -> dict[str, str]:
         ]
         for race in record["races"]
     ]
-    peers = "".join(f" {name} {version}." for name, version in record.get("peers", {}).items())
+    versions = "".join(f" {name} {version}." for name, version in record.get("peers", {}).items())
     header = ["Job", "Beside", "Seconds, ours / theirs", "Extra MiB at the peak", "Their time ÷ ours", "Target"]
-    found = {"Settings": provenance(record) + peers, "Speed": table(header, races)}
+    found = {"Settings": provenance(record) + versions, "Speed": table(header, races)}
     if "quality" in record:
         rows = [
             [name, number(each["accuracy"])]
@@ -139,9 +138,9 @@ def tables(record: _study.Result) -> dict[str, str]:
 
 
 if __name__ == "__main__":
-    parser = _study.parser(__doc__, "Class folders of images.")
+    parser = harness.parser(__doc__, "Class folders of images.")
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     parser.add_argument("--backbone", default="facebook/dinov2-small", help="Its features feed the last layers.")
     parser.add_argument("--small-backbone", default=RESNET, help="For the jobs that run a backbone many times.")
     parser.add_argument("--also", nargs="*", default=[], help="More backbones for the table of backbones.")
-    _study.run(main, parser)
+    harness.run(main, parser)

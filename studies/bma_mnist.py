@@ -5,10 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import _mnist
-import _sigma
-import _study
 import numpy as np
+from common import harness, mnist, sigma
 
 import bayes_llcm as bl
 
@@ -26,9 +24,9 @@ class Budget:
 BUDGETS = {"paper": Budget(32), "laptop": Budget(3), "smoke": Budget(1, 3, items=200, resamples=20)}
 
 
-def methods(study: _study.Study, budget: Budget) -> dict[str, Any]:
-    network, training = _mnist.network(study.flags), _mnist.training(study, budget.epochs)
-    paper: dict[str, Any] = training | {"train_backbone": True, "class_weights": "balanced", "logit_norm": _mnist.TAU}
+def methods(study: harness.Study, budget: Budget) -> dict[str, Any]:
+    network, training = mnist.network(study.flags), mnist.training(study, budget.epochs)
+    paper: dict[str, Any] = training | {"train_backbone": True, "class_weights": "balanced", "logit_norm": mnist.TAU}
     return {
         "BNN": bl.FullBNN(network, budget.members, svi_epochs=budget.epochs, **training),
         # The paper adds its dropout layers "before sampling", so the network trains without them.
@@ -37,18 +35,18 @@ def methods(study: _study.Study, budget: Budget) -> dict[str, Any]:
     }
 
 
-def costs(study: _study.Study, budget: Budget, train: _mnist.Pair) -> dict[str, dict[str, float]]:
+def costs(study: harness.Study, budget: Budget, train: mnist.Pair) -> dict[str, dict[str, float]]:
     """Timed apart, on a sample, because the full fits may come from checkpoints."""
     rows = np.random.default_rng(0).permutation(len(train[1]))[:TIMED_ITEMS]
     x, y = train[0][rows], train[1][rows]
-    backbone, head = _sigma.parameters(_mnist.network(study.flags), x, len(set(y)))
+    backbone, head = sigma.parameters(mnist.network(study.flags), x, len(set(y)))
     counts = {"BNN": 2 * (backbone + head), "MC dropout": backbone + head, "LLCM": backbone + budget.members * head}
     measured = {}
     for name, method in methods(study, replace(budget, epochs=1)).items():
         method.checkpoint, method.progress = None, False
         method.fit(x[:256], y[:256])  # Imports and first calls are not the method's cost.
-        fit = _study.seconds(partial(method.fit, x, y))
-        predict = _study.seconds(partial(bl.PosteriorPredictive(method), x[:512]))
+        fit = harness.seconds(partial(method.fit, x, y))
+        predict = harness.seconds(partial(bl.PosteriorPredictive(method), x[:512]))
         whole_fit = fit * budget.epochs * len(train[1]) / len(y)
         measured[name] = {
             "parameters": counts[name],
@@ -59,21 +57,21 @@ def costs(study: _study.Study, budget: Budget, train: _mnist.Pair) -> dict[str, 
 
 
 def main(flags: argparse.Namespace) -> None:
-    study, budget = _study.Study("bma_mnist", flags), BUDGETS[flags.budget]
-    train, test = _mnist.load(flags, budget.items)
-    _study.say("Timing")
+    study, budget = harness.Study("bma_mnist", flags), BUDGETS[flags.budget]
+    train, test = mnist.load(flags, budget.items)
+    harness.say("Timing")
     measured = costs(study, budget, train)
     stacks = {}
     for name, method in methods(study, budget).items():
-        _study.say(name)
+        harness.say(name)
         stacks[name] = bl.PosteriorPredictive(method.fit(*train), progress=True)(test[0])
-    scores = _sigma.score(study, stacks, test[1], None, budget.resamples)
+    scores = sigma.score(study, stacks, test[1], None, budget.resamples)
     study.finish(budget, {"methods": scores, "costs": measured}, tables)
 
 
-def tables(record: _study.Result) -> dict[str, str]:
-    return _sigma.tables(record, f"Fit, s (scaled up from an epoch of {TIMED_ITEMS:,} items)")
+def tables(record: harness.Result) -> dict[str, str]:
+    return sigma.tables(record, f"Fit, s (scaled up from an epoch of {TIMED_ITEMS:,} items)")
 
 
 if __name__ == "__main__":
-    _study.run(main, _mnist.parser(__doc__))
+    harness.run(main, mnist.parser(__doc__))

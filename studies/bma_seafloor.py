@@ -6,8 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import _sigma
-import _study
+from common import harness, sigma
 
 import bayes_llcm as bl
 
@@ -30,7 +29,7 @@ BUDGETS = {
 }
 
 
-def methods(study: _study.Study, budget: Budget, backbone: bl.Backbone) -> dict[str, Any]:
+def methods(study: harness.Study, budget: Budget, backbone: bl.Backbone) -> dict[str, Any]:
     paper: dict[str, Any] = study.fitting | {
         "class_weights": "balanced",
         "logit_norm": budget.logit_norm,
@@ -46,39 +45,41 @@ def methods(study: _study.Study, budget: Budget, backbone: bl.Backbone) -> dict[
 def main(flags: argparse.Namespace) -> None:
     if flags.data is None:
         raise bl.InputError("This study needs --data: class folders, or a BenthicNet table.")
-    study, budget = _study.Study("bma_seafloor", flags), BUDGETS[flags.budget]
+    study, budget = harness.Study("bma_seafloor", flags), BUDGETS[flags.budget]
     if flags.budget == "paper" and flags.backbone is None:
-        _study.say("Warning: using an ImageNet ResNet-50. For the paper's setting, pass BenthicNet's as --backbone.")
-    data = _study.dataset(flags)
+        harness.say("Warning: using an ImageNet ResNet-50. For the paper's setting, pass BenthicNet's as --backbone.")
+    data = harness.dataset(flags)
     train, validation, test = (data.part(split) for split in ("train", "validation", "test"))
     backbone = bl.load_backbone(flags.backbone or budget.backbone, seed=flags.seed)
     budget = replace(budget, backbone=Path(backbone.name).name)
     if backbone.cache:  # So that no method's fit pays for the features of all.
         bl.extract_features(backbone, data.items, device=flags.device, progress=True)
-    weights, head = _sigma.parameters(backbone, train.items, len(set(train.labels)))
+    weights, head = sigma.parameters(backbone, train.items, len(set(train.labels)))
     counts = {"BNN": weights + 2 * head, "MC dropout": weights + head, "LLCM": weights + budget.members * head}
     fitted, costs = methods(study, budget, backbone), {}
     for name, method in fitted.items():
-        _study.say(name)
+        harness.say(name)
         fit = partial(method.fit, train.items, train.labels, validation=(validation.items, validation.labels))
-        costs[name] = {"parameters": counts[name], "fit_seconds": _study.seconds(fit)}
+        costs[name] = {"parameters": counts[name], "fit_seconds": harness.seconds(fit)}
     cache, backbone.cache, sample = backbone.cache, False, test.items[:16]
     for name, method in fitted.items():
-        costs[name]["predict_ms"] = 1000 * _study.seconds(partial(bl.PosteriorPredictive(method), sample)) / len(sample)
+        costs[name]["predict_ms"] = (
+            1000 * harness.seconds(partial(bl.PosteriorPredictive(method), sample)) / len(sample)
+        )
     backbone.cache = cache
-    _study.say("Predicting")
+    harness.say("Predicting")
     stacks = {name: bl.PosteriorPredictive(method, progress=True)(test.items) for name, method in fitted.items()}
     groups = test.groups if test.groups is not None and len(set(test.groups)) > 1 else None
-    scores = _sigma.score(study, stacks, test.labels, groups, budget.resamples)
+    scores = sigma.score(study, stacks, test.labels, groups, budget.resamples)
     study.finish(budget, {"methods": scores, "costs": costs, "left_out": data.left_out}, tables)
 
 
-def tables(record: _study.Result) -> dict[str, str]:
-    return _sigma.tables(record, "Fit on cached features, s")
+def tables(record: harness.Result) -> dict[str, str]:
+    return sigma.tables(record, "Fit on cached features, s")
 
 
 if __name__ == "__main__":
-    parser = _study.parser(__doc__, "Class folders, or BenthicNet's German Bank 2010 or Substrate table.")
+    parser = harness.parser(__doc__, "Class folders, or BenthicNet's German Bank 2010 or Substrate table.")
     parser.add_argument("--images", type=Path, help="The folder of the table's images or tars. Default: its own.")
     parser.add_argument("--backbone", help="A name, or BenthicNet's ResNet-50 checkpoint. Default: by the budget.")
-    _study.run(main, parser)
+    harness.run(main, parser)

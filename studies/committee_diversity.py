@@ -5,16 +5,15 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
-import _mnist
-import _study
 import numpy as np
-from _tables import interval, number, provenance, sign, table, verdict
+from common import harness, mnist
+from common.tables import interval, number, provenance, sign, table, verdict
 from matplotlib.figure import Figure
 
 import bayes_llcm as bl
 
 MEMBERS = 10
-BALANCED, NORMALISED, SMOOTHED = {"class_weights": "balanced"}, {"logit_norm": _mnist.TAU}, {"label_smoothing": 0.1}
+BALANCED, NORMALISED, SMOOTHED = {"class_weights": "balanced"}, {"logit_norm": mnist.TAU}, {"label_smoothing": 0.1}
 ROWS: dict[str, dict[str, Any]] = {
     "A: –/–/–": {},
     "B: –/+/–": NORMALISED,
@@ -53,7 +52,7 @@ BUDGETS = {
 }
 
 
-def cv_sigma(committee: bl.LLCM, test: _mnist.Pair) -> float:
+def cv_sigma(committee: bl.LLCM, test: mnist.Pair) -> float:
     """The deviation, over members, of each one's coefficient of variation of its weights."""
     weights = bl.to_arviz(committee, test[0][:1], test[1][:1]).posterior["weight"].values
     weights = weights.reshape(MEMBERS, -1).astype(np.float64)
@@ -73,16 +72,16 @@ def spread(stack: bl.MemberStack, labels: np.ndarray) -> dict[str, float]:
 
 def main(flags: argparse.Namespace) -> None:
     warnings.simplefilter("ignore", bl.ResultWarning)  # Collapse is what this study measures.
-    study, budget = _study.Study("committee_diversity", flags), BUDGETS[flags.budget]
-    train, test = _mnist.load(flags, budget.items)
+    study, budget = harness.Study("committee_diversity", flags), BUDGETS[flags.budget]
+    train, test = mnist.load(flags, budget.items)
 
     def trained(epochs: int, options: dict[str, Any]) -> bl.LLCM:
-        settings = _mnist.training(study, epochs) | options
-        return bl.LLCM(_mnist.network(flags), MEMBERS, train_backbone=True, **settings).fit(*train)
+        settings = mnist.training(study, epochs) | options
+        return bl.LLCM(mnist.network(flags), MEMBERS, train_backbone=True, **settings).fit(*train)
 
     rows, stacks, committees = {}, {}, {}
     for name, options in ROWS.items():
-        _study.say(f"Row {name}")
+        harness.say(f"Row {name}")
         committees[name] = trained(budget.epochs, options)
         stacks[name] = stack = bl.PosteriorPredictive(committees[name])(test[0])
         gaps = bl.bootstrap(
@@ -90,7 +89,7 @@ def main(flags: argparse.Namespace) -> None:
         )
         measured = {"cv_sigma": cv_sigma(committees[name], test), "minus_plain": gaps}
         rows[name] = bl.evaluate(stack, test[1]) | spread(stack, test[1]) | measured
-    _study.say("Spread against the length of training")
+    harness.say("Spread against the length of training")
     lengths: dict[str, dict[int, dict[str, float]]] = {"end to end": {}, "frozen": {}}
     for epochs in budget.end_to_end_lengths:
         lengths["end to end"][epochs] = spread(bl.PosteriorPredictive(trained(epochs, {}))(test[0]), test[1])
@@ -113,7 +112,7 @@ def spread_figure(lengths: dict[str, dict[int, dict[str, float]]]) -> Figure:
     return figure
 
 
-def tables(record: _study.Result) -> dict[str, str]:
+def tables(record: harness.Result) -> dict[str, str]:
     rows = record["rows"]
     beside = [
         [name, *(f"{number(row[key])} / {paper:.3f}" for key, paper in zip(COLUMNS, published, strict=True))]
@@ -146,7 +145,7 @@ def tables(record: _study.Result) -> dict[str, str]:
     }
 
 
-def claims(record: _study.Result) -> list[tuple[str, str]]:
+def claims(record: harness.Result) -> list[tuple[str, str]]:
     rows = record["rows"]
     plain, ones = rows[PLAIN], rows[ONES]
     softened = [rows[name] for name, options in ROWS.items() if options.keys() & {**NORMALISED, **SMOOTHED}.keys()]
@@ -180,4 +179,4 @@ def claims(record: _study.Result) -> list[tuple[str, str]]:
 
 
 if __name__ == "__main__":
-    _study.run(main, _mnist.parser(__doc__))
+    harness.run(main, mnist.parser(__doc__))

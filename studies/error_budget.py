@@ -9,11 +9,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import _features
-import _study
 import numpy as np
-from _simulated_photos import photos
-from _tables import number, provenance, table
+from common import features, harness
+from common.simulated_photos import photos
+from common.tables import number, provenance, table
 from matplotlib.figure import Figure
 from scipy.stats import norm
 
@@ -117,9 +116,9 @@ def cover(survey: Callable[[], tuple[bl.MemberStack, np.ndarray]], budget: Budge
 
 def main(flags: argparse.Namespace) -> None:
     warnings.simplefilter("ignore")
-    study, budget, seed = _study.Study("error_budget", flags), BUDGETS[flags.budget], flags.seed
-    train, validation, test = _features.splits(flags)
-    crossed = _features.cross_validated(*train, budget.members, seed)
+    study, budget, seed = harness.Study("error_budget", flags), BUDGETS[flags.budget], flags.seed
+    train, validation, test = features.splits(flags)
+    crossed = features.cross_validated(*train, budget.members, seed)
     committee = bl.AnchoredLLCM(members=budget.members, seed=seed).fit(*train)
     predictive = bl.PosteriorPredictive(committee, temperature=crossed.temperature)
     whole = bl.fit_threshold(predictive(validation[0]), validation[1], MAX_ERROR, tuning=(crossed, train[1]))
@@ -128,7 +127,7 @@ def main(flags: argparse.Namespace) -> None:
     both = bl.MemberStack.from_probs(predictive(np.r_[validation[0], test[0]]).mean(), crossed.classes)
     y, size = np.r_[validation[1], test[1]], len(validation[1])
     tested = scored(both[size:], test[1])
-    _study.say("Resampling")
+    harness.say("Resampling")
     budgets = {
         "The validation split": on_real(both[:size], y[:size], size, tuning, tested, budget.resamples, seed),
         "Validation and test together": on_real(both, y, size, tuning, tested, budget.resamples, seed),
@@ -150,10 +149,10 @@ def main(flags: argparse.Namespace) -> None:
     about: dict[str, Any] = {"calibration_items": size, "ranking": whole.ranking}
     about |= {"mapie": importlib.metadata.version("mapie") if importlib.util.find_spec("mapie") else "not installed"}
     results = {"budgets": budgets, "covers": covers, "hindsight": curve.coverage_at(1 - MAX_ERROR)}
-    study.finish(_features.settings(flags, budget) | about, results, tables)
+    study.finish(features.settings(flags, budget) | about, results, tables)
 
 
-def tables(record: _study.Result) -> dict[str, str]:
+def tables(record: harness.Result) -> dict[str, str]:
     budgets = [
         [source, name, *(number(row[key], ".1%") for key in ("broken", "nothing", "median", "mean"))]
         for source, rows in record["budgets"].items()
@@ -176,4 +175,4 @@ def tables(record: _study.Result) -> dict[str, str]:
 
 
 if __name__ == "__main__":
-    _study.run(main, _features.parser(__doc__))
+    harness.run(main, features.parser(__doc__))

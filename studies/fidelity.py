@@ -7,13 +7,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import _mnist
-import _study
 import arviz as az
 import numpy as np
 import torch
 import xarray
-from _tables import interval, number, provenance, table
+from common import harness, mnist
+from common.tables import interval, number, provenance, table
 from matplotlib.figure import Figure
 from scipy.stats import spearmanr
 
@@ -48,19 +47,19 @@ BUDGETS = {
 
 
 def image_features(flags: argparse.Namespace) -> list[Pair]:
-    data, backbone = _study.dataset(flags), bl.load_backbone(flags.backbone)
+    data, backbone = harness.dataset(flags), bl.load_backbone(flags.backbone)
     parts = (data.part(split) for split in ("train", "validation", "test"))
     return [
         (bl.extract_features(backbone, part.items, device=flags.device, progress=True), part.labels) for part in parts
     ]
 
 
-def mnist_features(study: _study.Study) -> list[Pair]:
+def mnist_features(study: harness.Study) -> list[Pair]:
     """From the paper's CNN, trained for one epoch on images that the last layers never see."""
-    (images, labels), (test_images, test_labels) = _mnist.load(study.flags, None)
+    (images, labels), (test_images, test_labels) = mnist.load(study.flags, None)
     rows = np.random.default_rng(study.flags.seed).permutation(len(labels))
     validation, pool, rest = np.split(rows, [len(rows) // 60 + 10, len(rows) // 6 + 10])
-    trainer = bl.LLCM(_mnist.network(study.flags), 1, train_backbone=True, **_mnist.training(study, 1))
+    trainer = bl.LLCM(mnist.network(study.flags), 1, train_backbone=True, **mnist.training(study, 1))
     backbone = trainer.fit(images[rest], labels[rest]).trained_backbone
     parts = [
         (images[pool], labels[pool]),
@@ -78,13 +77,13 @@ def sample(train: Pair, size: int | None, seed: int) -> Pair:
     return train[0][rows], train[1][rows]
 
 
-def nuts(study: _study.Study, budget: Budget, prior: float | None, chains: int, draws: int, seed: int) -> Any:
+def nuts(study: harness.Study, budget: Budget, prior: float | None, chains: int, draws: int, seed: int) -> Any:
     settings: dict[str, Any] = study.fitting | {"seed": seed, "chains": chains, "warmup": budget.warmup, "draws": draws}
     return bl.LastLayerBNN(None, chains * draws, inference="nuts", prior_scale=prior, **settings)
 
 
 def fitted_stacks(
-    study: _study.Study, budget: Budget, train: Pair, validation: Pair, x: torch.Tensor, chains: int
+    study: harness.Study, budget: Budget, train: Pair, validation: Pair, x: torch.Tensor, chains: int
 ) -> tuple[float | None, dict[str, bl.MemberStack]]:
     """The prior's scale, and each method's untempered stack. The LLCM and dropout have no prior."""
     single = bl.SingleHead(**study.fitting).fit(*train, validation=validation)
@@ -110,7 +109,7 @@ def diagnostics(probs: torch.Tensor, chains: int) -> dict[str, float]:
     return r_hat | {"ess_median": np.nanmedian(size), "ess_smallest": np.nanmin(size)}
 
 
-def against_nuts(study: _study.Study, budget: Budget, train: Pair, validation: Pair, test: Pair) -> dict[str, Any]:
+def against_nuts(study: harness.Study, budget: Budget, train: Pair, validation: Pair, test: Pair) -> dict[str, Any]:
     prior, stacks = fitted_stacks(study, budget, train, validation, test[0], budget.chains)
     reference = stacks.pop("NUTS")
     # Every third draw of a chain that shares nothing with the reference: what perfect members would score.
@@ -138,7 +137,7 @@ def against_nuts(study: _study.Study, budget: Budget, train: Pair, validation: P
     }
 
 
-def unseen_classes(study: _study.Study, budget: Budget, train: Pair, validation: Pair, test: Pair) -> dict[str, Any]:
+def unseen_classes(study: harness.Study, budget: Budget, train: Pair, validation: Pair, test: Pair) -> dict[str, Any]:
     """AUROC of known against unseen classes, with a random fifth of the classes left out of training."""
     classes, picker = np.unique(train[1]), np.random.default_rng(study.flags.seed)
     unseen = picker.permutation(classes)[: max(1, len(classes) // 5)]
@@ -164,24 +163,24 @@ def unseen_classes(study: _study.Study, budget: Budget, train: Pair, validation:
             auroc = bl.auroc(score, known)
             methods[name][key] = {
                 "auroc": auroc,
-                "minus_single_head": _study.interval(auroc - bl.auroc(baseline, known), gaps),
+                "minus_single_head": harness.interval(auroc - bl.auroc(baseline, known), gaps),
             }
     return {"classes": unseen, "test_items": int((~known).sum()), "methods": methods}
 
 
 def main(flags: argparse.Namespace) -> None:
     warnings.simplefilter("ignore", bl.CollapseWarning)  # The tables show it.
-    study, budget = _study.Study("fidelity", flags, flags.dataset), BUDGETS[flags.budget]
+    study, budget = harness.Study("fidelity", flags, flags.dataset), BUDGETS[flags.budget]
     if flags.dataset == "images" and flags.data is None:
         raise bl.InputError("Pass class folders as --data, or use --dataset mnist.")
     pool, validation, test = image_features(flags) if flags.dataset == "images" else mnist_features(study)
     cases = []
     for size in budget.image_sizes if flags.dataset == "images" else budget.mnist_sizes:
         train = sample(pool, size, flags.seed)
-        _study.say(f"{len(train[1]):,} training items")
+        harness.say(f"{len(train[1]):,} training items")
         parts = (train, validation, test)
         cases.append(study.remembered("fidelity", budget, parts, partial(against_nuts, study, budget, *parts)))
-    _study.say("Unseen classes")
+    harness.say("Unseen classes")
     unseen = study.remembered("unseen", budget, parts, partial(unseen_classes, study, budget, *parts))
     study.figure("measures", figure_of(cases))
     features = Path(flags.backbone).name if flags.dataset == "images" else "two-block-cnn"
@@ -200,7 +199,7 @@ def figure_of(cases: list[dict[str, Any]]) -> Figure:
     return figure
 
 
-def tables(record: _study.Result) -> dict[str, str]:
+def tables(record: harness.Result) -> dict[str, str]:
     columns = MEASURES | {"accuracy": "Accuracy", "nll": "NLL"}
     measures = [
         [f"{case['items']:,}", name, *(number(method[key]) for key in columns)]
@@ -249,7 +248,7 @@ def tables(record: _study.Result) -> dict[str, str]:
 
 
 if __name__ == "__main__":
-    parser = _study.parser(__doc__, "Class folders; or for --dataset mnist, idx files (default: download them).")
+    parser = harness.parser(__doc__, "Class folders; or for --dataset mnist, idx files (default: download them).")
     parser.add_argument("--dataset", choices=["images", "mnist"], default="images")
     parser.add_argument("--backbone", default="facebook/dinov2-small", help="For --dataset images.")
-    _study.run(main, parser)
+    harness.run(main, parser)

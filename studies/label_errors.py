@@ -6,10 +6,9 @@ import importlib.util
 import warnings
 from dataclasses import dataclass
 
-import _features
-import _study
 import numpy as np
-from _tables import number, provenance, table
+from common import features, harness
+from common.tables import number, provenance, table
 from matplotlib.figure import Figure
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 from sklearn.metrics import average_precision_score
@@ -33,7 +32,7 @@ def cleanlab(x: np.ndarray, y: np.ndarray, seed: int) -> dict[str, np.ndarray]:
     """Its own default classifier, and the same with a penalty chosen on the first fold, as our prior is."""
     from cleanlab.rank import get_label_quality_scores
 
-    folds, found = _features.folds(len(y), seed), {}
+    folds, found = features.folds(len(y), seed), {}
     search = LogisticRegressionCV(Cs=np.logspace(-3, 0, 7), cv=folds[:1], scoring="accuracy", refit=False).fit(x, y)
     for name, penalty in (("default", 1.0), ("tuned", float(np.mean(search.C_)))):
         probs = np.zeros((len(y), y.max() + 1))
@@ -47,26 +46,26 @@ def cleanlab(x: np.ndarray, y: np.ndarray, seed: int) -> dict[str, np.ndarray]:
 
 def main(flags: argparse.Namespace) -> None:
     warnings.simplefilter("ignore")
-    study, budget = _study.Study("label_errors", flags), BUDGETS[flags.budget]
-    x, names = _features.splits(flags)[0]
+    study, budget = harness.Study("label_errors", flags), BUDGETS[flags.budget]
+    x, names = features.splits(flags)[0]
     truth, has_peer = np.unique(names, return_inverse=True)[1], importlib.util.find_spec("cleanlab") is not None
     precisions: dict[str, list[float]] = {}
     for seed in range(flags.seed, flags.seed + budget.seeds):
-        _study.say(f"Seed {seed}")
+        harness.say(f"Seed {seed}")
         picker, classes = np.random.default_rng(seed), truth.max() + 1
         flipped = picker.permutation(len(truth)) < budget.flipped * len(truth)
         y = (truth + flipped * picker.integers(1, classes, len(truth))) % classes
-        doubts = {OURS: bl.label_doubt(_features.cross_validated(x, y, budget.members, seed), y)}
+        doubts = {OURS: bl.label_doubt(features.cross_validated(x, y, budget.members, seed), y)}
         for name, doubt in (doubts | (cleanlab(x.numpy(), y, seed) if has_peer else {})).items():
             precisions.setdefault(name, []).append(average_precision_score(flipped, doubt))
     figure = Figure(figsize=(8, 3), layout="constrained")
     figure.add_subplot(xlabel="Average precision").plot(list(precisions.values()), list(precisions), "o")
     study.figure("precision", figure)
     peer = {"cleanlab": importlib.metadata.version("cleanlab") if has_peer else "not installed"}
-    study.finish(_features.settings(flags, budget) | peer, {"precisions": precisions}, tables)
+    study.finish(features.settings(flags, budget) | peer, {"precisions": precisions}, tables)
 
 
-def tables(record: _study.Result) -> dict[str, str]:
+def tables(record: harness.Result) -> dict[str, str]:
     ours = np.array(record["precisions"][OURS])
     rows = [
         [name, number(float(np.mean(each))), "–" if name == OURS else ", ".join(f"{gap:+.3f}" for gap in ours - each)]
@@ -79,4 +78,4 @@ def tables(record: _study.Result) -> dict[str, str]:
 
 
 if __name__ == "__main__":
-    _study.run(main, _features.parser(__doc__))
+    harness.run(main, features.parser(__doc__))

@@ -4,11 +4,10 @@ import argparse
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import _study
-import _tassi
-from _tables import above, below, interval, opposite, pair, provenance, sign, table, together, verdict
-from _tassi_published import CALIBRATION, CONFIDENCE
-from _tassi_scores import CORRUPTED, each_case, scores, settings_of
+from common import harness, tassi
+from common.tables import above, below, interval, opposite, pair, provenance, sign, table, together, verdict
+from common.tassi_published import CALIBRATION, CONFIDENCE
+from common.tassi_scores import CORRUPTED, each_case, scores, settings_of
 from matplotlib.figure import Figure
 
 COLUMNS = {"accuracy": "Accuracy", "confidence": "Confidence", "nll": "NLL", "ece": "ECE", "brier": "Brier"}
@@ -17,15 +16,15 @@ ERRORS = ("nll", "ece", "brier")
 
 
 def main(flags: argparse.Namespace) -> None:
-    study, budget = _study.Study("logits_against_probabilities", flags, flags.dataset), _tassi.budget_for(flags)
+    study, budget = harness.Study("logits_against_probabilities", flags, flags.dataset), tassi.budget_for(flags)
     results = {"scores": scores(study, budget)}
     study.figure("confidence", confidence_figure(results))
     study.finish(settings_of(study, budget), results, tables)
 
 
-def confidence_figure(record: _study.Result) -> Figure:
+def confidence_figure(record: harness.Result) -> Figure:
     figure = Figure(figsize=(11, 5.5), layout="constrained")
-    panels = figure.subplots(2, len(_tassi.METHODS), sharex=True, sharey=True).flat
+    panels = figure.subplots(2, len(tassi.METHODS), sharex=True, sharey=True).flat
     for axes, (regularisation, name, method) in zip(panels, each_case(record), strict=True):
         for key, shift in (("AP", -0.2), ("AL", 0.2)):
             heights = [method["raw"]["sets"][each]["confidence"][key] for each in SETS]
@@ -44,13 +43,13 @@ def beside(name: str, ours: Iterable[str], published: Sequence[tuple[float, floa
     return [[name, *ours], *theirs]
 
 
-def tables(record: _study.Result) -> dict[str, str]:
+def tables(record: harness.Result) -> dict[str, str]:
     dataset, cases = record["settings"]["dataset"], each_case(record)
     calibration: dict[str, list[list[str]]] = {"strong": [], "weak": []}
     confidence, gaps, separation, others = [], [], [], []
     for regularisation, name, method in cases:
         raw, case = method["raw"], f"{name}, {regularisation}"
-        ours = (pair({key: raw[key][metric] for key in _tassi.AVERAGES}) for metric in COLUMNS)
+        ours = (pair({key: raw[key][metric] for key in tassi.AVERAGES}) for metric in COLUMNS)
         calibration[regularisation] += beside(name, ours, CALIBRATION.get((dataset, regularisation, name)))
         if regularisation == "strong":
             ours = (pair(raw["sets"][each]["confidence"]) for each in SETS)
@@ -64,7 +63,7 @@ def tables(record: _study.Result) -> dict[str, str]:
         others.append([case, interval(method["overconfidence"], "+.2f", 100), *minus])
     studied, new = (
         dict(claims([case for case in cases if case[1] in names], record["budget"]))
-        for names in (_tassi.METHODS[:3], _tassi.METHODS[3:])
+        for names in (tassi.METHODS[:3], tassi.METHODS[3:])
     )
     return {
         "Settings": provenance(record),
@@ -123,4 +122,4 @@ def claims(cases: list[tuple[str, str, dict[str, Any]]], budget: str) -> list[tu
 
 
 if __name__ == "__main__":
-    _study.run(main, _tassi.parser(__doc__))
+    harness.run(main, tassi.parser(__doc__))

@@ -5,10 +5,10 @@ import itertools
 import warnings
 from pathlib import Path
 
-import _study
 import numpy as np
 import torch
-from _tables import interval, number, provenance, table
+from common import harness
+from common.tables import interval, number, provenance, table
 from matplotlib.figure import Figure
 from sklearn.model_selection import GroupKFold
 
@@ -31,7 +31,11 @@ def main(flags: argparse.Namespace) -> None:
     warnings.simplefilter("ignore", bl.ResultWarning)
     if flags.data is None:
         raise bl.InputError("This study needs --data: a table of labelled points.")
-    study, backbone, features = _study.Study("patch_size", flags), bl.load_backbone(flags.backbone, fast=flags.fast), {}
+    study, backbone, features = (
+        harness.Study("patch_size", flags),
+        bl.load_backbone(flags.backbone, fast=flags.fast),
+        {},
+    )
     for size in SIZES[flags.budget]:
         data = bl.load_dataset(flags.data, images=flags.images, patch_size=size)
         if not data.patch_sizes or data.groups is None or len(set(data.groups)) < 5:
@@ -60,7 +64,7 @@ def main(flags: argparse.Namespace) -> None:
     )
 
 
-def tables(record: _study.Result) -> dict[str, str]:
+def tables(record: harness.Result) -> dict[str, str]:
     rows = [
         [name, interval(row["accuracy"], ".3f"), interval(row["gap"]), number(row["nll"]["value"])]
         for name, row in record["sizes"].items()
@@ -72,8 +76,8 @@ def tables(record: _study.Result) -> dict[str, str]:
 
 
 if __name__ == "__main__":
-    parser = _study.parser(__doc__, "A table of labelled points.")
+    parser = harness.parser(__doc__, "A table of labelled points.")
     parser.add_argument("--images", type=Path, help="The folder of the table's images. Default: its own.")
     parser.add_argument("--backbone", default="facebook/dinov2-small")
     parser.add_argument("--fast", action="store_true", help="Half precision, where the hardware has it.")
-    _study.run(main, parser)
+    harness.run(main, parser)

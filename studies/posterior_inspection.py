@@ -5,11 +5,11 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
-import _study
 import arviz as az
 import matplotlib
 import numpy as np
-from _tables import number, provenance, table
+from common import harness
+from common.tables import number, provenance, table
 from matplotlib import pyplot
 from sklearn.datasets import load_digits
 
@@ -29,11 +29,11 @@ BUDGETS = {"paper": Budget(4, 500, 1000), "laptop": Budget(4, 100, 250), "smoke"
 
 def main(flags: argparse.Namespace) -> None:
     matplotlib.use("Agg")
-    study, budget = _study.Study("posterior_inspection", flags), BUDGETS[flags.budget]
+    study, budget = harness.Study("posterior_inspection", flags), BUDGETS[flags.budget]
     if flags.data is None:
         x, y = load_digits(return_X_y=True)
     else:
-        train = _study.dataset(flags).part("train")
+        train = harness.dataset(flags).part("train")
         backbone = bl.load_backbone(flags.backbone)
         x, y = bl.extract_features(backbone, train.items, device=flags.device, progress=True), train.labels
     rows = np.sort(np.random.default_rng(flags.seed).permutation(len(y))[: budget.items])
@@ -80,7 +80,7 @@ def main(flags: argparse.Namespace) -> None:
     study.finish(budget, {"summary": summary.to_dict("index"), "checks": checks}, tables)
 
 
-def tables(record: _study.Result) -> dict[str, str]:
+def tables(record: harness.Result) -> dict[str, str]:
     summary = record["summary"]
     rows = [[name, *(number(value, ".4g") for value in row.values())] for name, row in summary.items()]
     return {
@@ -93,6 +93,6 @@ def tables(record: _study.Result) -> dict[str, str]:
 
 
 if __name__ == "__main__":
-    parser = _study.parser(__doc__, "Class folders. Default: scikit-learn's digits.")
+    parser = harness.parser(__doc__, "Class folders. Default: scikit-learn's digits.")
     parser.add_argument("--backbone", default="facebook/dinov2-small", help="For --data.")
-    _study.run(main, parser)
+    harness.run(main, parser)

@@ -8,7 +8,7 @@ import json
 import re
 from pathlib import Path
 
-import _study
+from common import harness
 
 STUDIES = Path(__file__).resolve().parent
 _BLOCK = re.compile(r"(<!-- result: (\S+) \| (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -24,4 +24,4 @@ def updated(page: str) -> str:
 
 if __name__ == "__main__":
     for path in (STUDIES.parent / "docs").glob("*.md"):
-        _study.write(path, updated(path.read_text(encoding="utf-8")).encode())
+        harness.write(path, updated(path.read_text(encoding="utf-8")).encode())

@@ -3,10 +3,9 @@
 import argparse
 from typing import Any
 
-import _study
-import _tassi
-from _tables import above, below, interval, opposite, pair, provenance, sign, table, verdict
-from _tassi_scores import CORRUPTED, each_case, scores, settings_of
+from common import harness, tassi
+from common.tables import above, below, interval, opposite, pair, provenance, sign, table, verdict
+from common.tassi_scores import CORRUPTED, each_case, scores, settings_of
 from matplotlib.figure import Figure
 
 COLUMNS = {"nll": "NLL", "ece": "ECE", "brier": "Brier", "auroc": "AUROC of right against wrong"}
@@ -19,13 +18,13 @@ STAGES = {"raw": "Before temperature", "tempered": "After temperature"}
 
 
 def main(flags: argparse.Namespace) -> None:
-    study, budget = _study.Study("what_temperature_changes", flags, flags.dataset), _tassi.budget_for(flags)
+    study, budget = harness.Study("what_temperature_changes", flags, flags.dataset), tassi.budget_for(flags)
     results = {"scores": scores(study, budget)}
     study.figure("differences", differences_figure(results))
     study.finish(settings_of(study, budget), results, tables)
 
 
-def differences_figure(record: _study.Result) -> Figure:
+def differences_figure(record: harness.Result) -> Figure:
     figure, cases = Figure(figsize=(11, 4.2), layout="constrained"), each_case(record)
     for axes, (metric, title) in zip(figure.subplots(1, len(COLUMNS), sharey=True), COLUMNS.items(), strict=True):
         for (stage, label), shift, colour in zip(STAGES.items(), (-0.15, 0.15), ("C0", "C1"), strict=True):
@@ -55,12 +54,12 @@ def tally(cases: list[tuple[str, str, dict[str, Any]]], stage: str, key: str) ->
     return f"{better} / {len(cases) - better - worse} / {worse}"
 
 
-def tables(record: _study.Result) -> dict[str, str]:
+def tables(record: harness.Result) -> dict[str, str]:
     cases = each_case(record)
     values, gaps = [], []
     for regularisation, name, method in cases:
         tempered, case = method["tempered"], f"{name}, {regularisation}"
-        both = {metric: {key: tempered[key][metric] for key in _tassi.AVERAGES} for metric in ("temperature", *COLUMNS)}
+        both = {metric: {key: tempered[key][metric] for key in tassi.AVERAGES} for metric in ("temperature", *COLUMNS)}
         values.append([case, pair(both["temperature"], 1), *(pair(both[metric]) for metric in COLUMNS)])
         differences = [tempered["logits_minus_probs"][metric] for metric in COLUMNS]
         differences += [tempered["sets"][each]["logits_minus_probs"] for each in CORRUPTED]
@@ -76,7 +75,7 @@ def tables(record: _study.Result) -> dict[str, str]:
                 for _, name, method in cases
                 if name in names
             )
-            for names in (_tassi.METHODS[:3], _tassi.METHODS[3:])
+            for names in (tassi.METHODS[:3], tassi.METHODS[3:])
         ]
         for key, claim in QUESTIONS.items()
     ]
@@ -90,4 +89,4 @@ def tables(record: _study.Result) -> dict[str, str]:
 
 
 if __name__ == "__main__":
-    _study.run(main, _tassi.parser(__doc__))
+    harness.run(main, tassi.parser(__doc__))

@@ -2,10 +2,10 @@ import json
 import runpy
 import sys
 
-import _peers
 import pytest
 import update_docs
-from _tables import verdict
+from common import peers
+from common.tables import verdict
 
 from bayes_llcm.inference.network_training import Classifier
 
@@ -94,7 +94,7 @@ def test_the_benchmarks_that_need_no_peer(smoke, class_folders, tiny_hub_model, 
 
 
 def test_the_benchmarks_against_the_peers(smoke, class_folders, tiny_hub_model, benthicnet_checkpoint, tmp_path):
-    for module in _peers.PACKAGES.values():
+    for module in peers.PACKAGES.values():
         pytest.importorskip(module, reason='It needs the "peers" extra.')
     flags = ["--backbone", tiny_hub_model, "--small-backbone", benthicnet_checkpoint, "--jobs", "peers", "dropout"]
     record = smoke("benchmark", "--data", class_folders(tmp_path / "data"), *flags)

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import _measure
-import _study
 import numpy as np
 import torch
 
 import bayes_llcm as bl
+from common import harness, measure
 
 RESNET = "timm/resnet18.a1_in1k"
 
@@ -63,7 +62,7 @@ class Setup:
     def data(self) -> Any:
         if self.flags.data is None:
             raise bl.InputError("These benchmarks need --data: class folders of images.")
-        return _study.dataset(self.flags)
+        return harness.dataset(self.flags)
 
     @cached_property
     def features(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
@@ -84,12 +83,12 @@ class Setup:
         rows = np.random.default_rng(self.seed).permutation(len(part))[: self.budget.images]
         return [part.items[row].path for row in rows], part.labels[rows]
 
-    def race(self, works: Mapping[str, Callable[[], Any]], longer: float = 1) -> dict[str, _measure.Measured]:
-        return _measure.race(works, longer * self.budget.seconds_each)
+    def race(self, works: Mapping[str, Callable[[], Any]], longer: float = 1) -> dict[str, measure.Measured]:
+        return measure.race(works, longer * self.budget.seconds_each)
 
 
 def comparison(
-    job: str, ours: _measure.Measured, beside: str, theirs: _measure.Measured, target: float | None
+    job: str, ours: measure.Measured, beside: str, theirs: measure.Measured, target: float | None
 ) -> dict[str, Any]:
     """`target` is the least ratio of their time to ours that we aim for."""
     sides = {"ours": ours, "theirs": theirs}

@@ -3,8 +3,11 @@
 import contextlib
 import ctypes
 import gc
+import json
 import re
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -38,6 +41,13 @@ def once(work: Callable[[], Any]) -> Measured:
     result = work()
     seconds, peak = time.perf_counter() - start, resident_mib("VmHWM")
     return Measured(seconds, None if before is None or peak is None else peak - before, result)
+
+
+def in_own_process(module: str, *arguments: object) -> dict[str, Any]:
+    """Runs a module of this package as a program, and returns the JSON on the last line that it prints."""
+    command = [sys.executable, "-m", module, *map(str, arguments)]
+    done = subprocess.run(command, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE, check=True)
+    return json.loads(done.stdout.splitlines()[-1])
 
 
 def race(works: Mapping[str, Callable[[], Any]], seconds: float) -> dict[str, Measured]:

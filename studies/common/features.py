@@ -4,18 +4,18 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-import _study
 import numpy as np
 import torch
 from sklearn.model_selection import KFold
 
 import bayes_llcm as bl
+from common import harness
 
 Pair = tuple[torch.Tensor, np.ndarray]
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
-    flags = _study.parser(description, "Class folders of independent images.")
+    flags = harness.parser(description, "Class folders of independent images.")
     flags.add_argument("--backbone", default="facebook/dinov2-small")
     return flags
 
@@ -24,7 +24,7 @@ def splits(flags: argparse.Namespace) -> list[Pair]:
     """Train, validation and test."""
     if flags.data is None:
         raise bl.InputError("This study needs --data: class folders of images.")
-    data, backbone = _study.dataset(flags), bl.load_backbone(flags.backbone)
+    data, backbone = harness.dataset(flags), bl.load_backbone(flags.backbone)
     return [
         (bl.extract_features(backbone, part.items, device=flags.device, progress=True), part.labels)
         for part in map(data.part, ("train", "validation", "test"))

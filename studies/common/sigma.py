@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-import _study
 import numpy as np
 import torch
-from _tables import interval, number, opposite, provenance, sign, table, verdict
 
 import bayes_llcm as bl
+from common import harness
+from common.tables import interval, number, opposite, provenance, sign, table, verdict
 
 KS = (0, 1, 2, 3, 5, 10)
 _MARGIN = 0.005
@@ -22,7 +22,7 @@ def parameters(backbone: torch.nn.Module, x: Any, classes: int) -> tuple[int, in
 
 
 def score(
-    study: _study.Study, stacks: Mapping[str, bl.MemberStack], labels: np.ndarray, groups: Any, resamples: int
+    study: harness.Study, stacks: Mapping[str, bl.MemberStack], labels: np.ndarray, groups: Any, resamples: int
 ) -> dict[str, Any]:
     study.figure("sigma", bl.plot_sigma(stacks, labels))
     resampling = {"groups": groups, "resamples": resamples}
@@ -39,7 +39,7 @@ def score(
     return methods
 
 
-def tables(record: _study.Result, fit_title: str) -> dict[str, str]:
+def tables(record: harness.Result, fit_title: str) -> dict[str, str]:
     methods, costs = record["methods"], record["costs"]
     others = {name: method for name, method in methods.items() if name != "LLCM"}
     titles = _COMPARED | {"f1": "F1", "auroc_critical_k": "AUROC by critical k"}

@@ -9,14 +9,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import _peers
 import torch
-from _benchmark_setup import Setup, comparison
 from PIL import Image
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
 import bayes_llcm as bl
+from common import peers
+from common.benchmark_setup import Setup, comparison
 
 _LARGE_SIDE = 2000
 
@@ -91,13 +91,13 @@ def dropout(setup: Setup) -> dict[str, Any]:
     images = torch.stack([backbone.preprocess(item.decode()) for item in train.items[: setup.budget.dropout_images]])
     head = nn.Linear(bl.extract_features(backbone, images[:1]).shape[1], len(method.classes))
     network = nn.Sequential(backbone, nn.Dropout(0.1), head).eval()
-    peers = {"baal, with its cache": (_peers.baal, 10), "torch-uncertainty": (_peers.torch_uncertainty, 50)}
-    works = {name: partial(make(network, samples), images) for name, (make, _) in peers.items()}
+    rivals = {"baal, with its cache": (peers.baal, 10), "torch-uncertainty": (peers.torch_uncertainty, 50)}
+    works = {name: partial(make(network, samples), images) for name, (make, _) in rivals.items()}
     measured = setup.race({"ours": partial(bl.PosteriorPredictive(method), images), **works}, 0.5)
     job = f"Last-layer MC dropout: {samples} samples of {len(images)} images, {Path(backbone.name).name}"
     return {
         "races": [
-            comparison(job, measured["ours"], name, measured[name], target) for name, (_, target) in peers.items()
+            comparison(job, measured["ours"], name, measured[name], target) for name, (_, target) in rivals.items()
         ]
     }
 

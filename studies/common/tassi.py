@@ -7,11 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-import _study
 import numpy as np
 import torch
 
 import bayes_llcm as bl
+from common import harness
 
 ARCHITECTURES = {"mnist": "vgg", "fashion-mnist": "resnet", "cifar10": "densenet"}
 REGULARISATIONS: tuple[Literal["strong", "weak"], ...] = ("strong", "weak")
@@ -41,7 +41,7 @@ def budget_for(flags: argparse.Namespace) -> Budget:
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
-    flags = _study.parser(description, "A folder of idx files or class folders. Default: download --dataset.")
+    flags = harness.parser(description, "A folder of idx files or class folders. Default: download --dataset.")
     flags.add_argument("--dataset", choices=ARCHITECTURES, default="mnist", help="It also picks the network.")
     flags.add_argument("--out-of-domain", type=Path, help="Class folders of other images. Default: download CIFAR-100.")
     return flags
@@ -66,7 +66,7 @@ class Data:
         held, fitted = np.split(rows, [min(5000, len(rows) // 10)])
         tested = np.sort(picker.permutation(len(test.labels))[: budget.items])
         held, tested = (
-            _study.of_known_classes(rows, part.labels, train.labels[fitted])
+            harness.of_known_classes(rows, part.labels, train.labels[fitted])
             for rows, part in ((held, train), (tested, test))
         )
         deviation, mean = torch.std_mean(train.images[fitted], (0, 2, 3), keepdim=True)
@@ -81,7 +81,7 @@ class Data:
 
 
 def fitted_methods(
-    study: _study.Study, data: Data, budget: Budget, regularisation: Literal["strong", "weak"]
+    study: harness.Study, data: Data, budget: Budget, regularisation: Literal["strong", "weak"]
 ) -> Iterator[tuple[str, bl.PosteriorPredictive]]:
     """All five come from the same trained networks: MCD and the last-layer methods from the first."""
     architecture: Any = ARCHITECTURES[study.flags.dataset]
@@ -96,7 +96,7 @@ def fitted_methods(
         "half_precision": budget.half_precision,
         "augment": bl.tassi_augmentation(regularisation),
     }
-    _study.say(f"{study.flags.dataset}, {regularisation} regularisation")
+    harness.say(f"{study.flags.dataset}, {regularisation} regularisation")
     ensemble = bl.DeepEnsemble(network, budget.networks, **training).fit(*data.train)
     yield "Ensemble", bl.PosteriorPredictive(ensemble)
     # The networks hold their own training dropout, so none is added until sampling.

@@ -2,24 +2,22 @@
 
 import copy
 import json
-import subprocess
 import sys
 import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import _measure
-import _peers
 import arviz as az
 import numpy as np
 import torch
 import xarray
-from _benchmark_setup import Setup, comparison
 from torch import nn
 from torch.nn import functional as F
 
 import bayes_llcm as bl
+from common import measure, peers
+from common.benchmark_setup import Setup, comparison
 
 
 def training_step(setup: Setup) -> dict[str, Any]:
@@ -52,7 +50,7 @@ def against_nuts(setup: Setup) -> dict[str, Any]:
     effective = float(np.nanmedian(az.ess(xarray.Dataset({"p": (("chain", "draw", "item"), top[None].numpy())}))["p"]))
     # Had it stopped at 100 effective draws.
     seconds = measured["nuts"].seconds * (warmup + draws * 100 / effective) / (warmup + draws)
-    nuts = _measure.Measured(seconds, measured["nuts"].extra_mib, None)
+    nuts = measure.Measured(seconds, measured["nuts"].extra_mib, None)
     return {
         "races": [comparison("Fit `AnchoredLLCM`", measured["ours"], "Pyro's NUTS, to 100 effective draws", nuts, 10)]
     }
@@ -75,7 +73,7 @@ def refit(setup: Setup) -> dict[str, Any]:
 
 def against_peers(setup: Setup) -> dict[str, Any]:
     train, validation, test = setup.features
-    task = _peers.Task(train, validation, setup.budget.peer_epochs)
+    task = peers.Task(train, validation, setup.budget.peer_epochs)
 
     def ours(method: Any) -> Callable[[torch.Tensor], torch.Tensor]:
         predictive = bl.PosteriorPredictive(method.fit(*train, validation=validation))
@@ -90,8 +88,8 @@ def against_peers(setup: Setup) -> dict[str, Any]:
     fits: dict[str, Callable[[], Any]] = {
         "Anchored LLCM": lambda: ours(bl.AnchoredLLCM(seed=setup.seed)),
         "Single head": lambda: ours(bl.SingleHead()),
-        "laplace-torch": partial(_peers.laplace, task),
-        "vbll": partial(_peers.vbll, task),
+        "laplace-torch": partial(peers.laplace, task),
+        "vbll": partial(peers.vbll, task),
     }
     jobs = setup.race({name: partial(whole_job, fit) for name, fit in fits.items()})
     predictors = {name: job.result for name, job in jobs.items()}
@@ -123,8 +121,7 @@ def scaling(setup: Setup) -> dict[str, Any]:
     """Each size in a process of its own, whose whole peak is reported."""
     runs = {}
     for items in setup.budget.scaling_items:
-        done = subprocess.run([sys.executable, __file__, str(items)], stdout=subprocess.PIPE, check=True)
-        runs[items] = json.loads(done.stdout)
+        runs[items] = measure.in_own_process(__name__, items)
     return {"scaling": runs}
 
 
@@ -134,8 +131,8 @@ def _fit_at_scale(items: int) -> None:
     y, centres = torch.arange(items) % 25, 0.07 * torch.randn(25, 2048)
     x = torch.randn(items, 2048)
     x.view(-1, 25, 2048).add_(centres)
-    measured = _measure.once(partial(bl.AnchoredLLCM(prior_scale=4, max_steps=3).fit, x, y))
-    print(json.dumps({"seconds": measured.seconds, "peak_mib": _measure.resident_mib("VmHWM")}))
+    measured = measure.once(partial(bl.AnchoredLLCM(prior_scale=4, max_steps=3).fit, x, y))
+    print(json.dumps({"seconds": measured.seconds, "peak_mib": measure.resident_mib("VmHWM")}))
 
 
 if __name__ == "__main__":

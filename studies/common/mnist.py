@@ -3,11 +3,11 @@
 import argparse
 from typing import Any
 
-import _study
 import numpy as np
 import torch
 
 import bayes_llcm as bl
+from common import harness
 
 # The paper gives no τ. Its confidence score of 0.776 with normalised logits implies about this one.
 TAU = 0.25
@@ -15,7 +15,7 @@ Pair = tuple[torch.Tensor, np.ndarray]
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
-    return _study.parser(description, "A folder of idx files or class folders. Default: download MNIST.")
+    return harness.parser(description, "A folder of idx files or class folders. Default: download MNIST.")
 
 
 def load(flags: argparse.Namespace, items: int | None) -> tuple[Pair, Pair]:
@@ -23,7 +23,7 @@ def load(flags: argparse.Namespace, items: int | None) -> tuple[Pair, Pair]:
     fitted, tested = (
         np.sort(np.random.default_rng(flags.seed).permutation(len(part.labels))[:items]) for part in (train, test)
     )
-    tested = _study.of_known_classes(tested, test.labels, train.labels[fitted])
+    tested = harness.of_known_classes(tested, test.labels, train.labels[fitted])
     return (train.images[fitted], train.labels[fitted]), (test.images[tested], test.labels[tested])
 
 
@@ -31,7 +31,7 @@ def network(flags: argparse.Namespace) -> bl.Backbone:
     return bl.load_backbone("two-block-cnn", seed=flags.seed)
 
 
-def training(study: _study.Study, epochs: int) -> dict[str, Any]:
+def training(study: harness.Study, epochs: int) -> dict[str, Any]:
     """The paper gives no optimiser or length: these are ours."""
     half = study.flags.budget == "laptop"
     return study.training | {"epochs": epochs, "learning_rate": 2e-3, "half_precision": half}

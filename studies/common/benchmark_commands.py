@@ -2,17 +2,15 @@
 
 import json
 import runpy
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
-import _measure
 import numpy as np
-from _benchmark_setup import Setup
 
 import bayes_llcm as bl
+from common import measure
+from common.benchmark_setup import Setup
 
 _METADATA = [f"Aux{number}" for number in range(1, 18)]
 _SUGGESTIONS = [f"Machine {what} {rank}" for rank in range(1, 6) for what in ("suggestion", "confidence")]
@@ -47,8 +45,7 @@ def _write_export(path: Path, rows: int, picker: np.random.Generator) -> None:
 
 
 def _run(rows: int, command: str, *arguments: object) -> dict[str, Any]:
-    done = subprocess.run([sys.executable, __file__, command, *map(str, arguments)], stdout=subprocess.PIPE, check=True)
-    return {"command": command, "rows": rows, **json.loads(done.stdout.splitlines()[-1])}
+    return {"command": command, "rows": rows, **measure.in_own_process(__name__, command, *arguments)}
 
 
 def _command() -> None:
@@ -61,6 +58,6 @@ def _command() -> None:
 
 if __name__ == "__main__":
     bl.load, bl.load_dataset  # noqa: B018  Their imports are not the command's work.
-    measured = _measure.once(_command)
-    peak = _measure.resident_mib("VmHWM")
+    measured = measure.once(_command)
+    peak = measure.resident_mib("VmHWM")
     print(json.dumps({"seconds": measured.seconds, "working_mib": measured.extra_mib, "peak_mib": peak}))

@@ -4,20 +4,19 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-import _study
-import _tassi
 import numpy as np
 import torch
 
 import bayes_llcm as bl
+from common import harness, tassi
 
 METRICS = ("accuracy", "confidence", "nll", "ece", "brier", "auroc")
 CORRUPTED = {"out_of_domain": "Out of domain", "swapped": "Swapped", "noisy": "Noisy"}
 
 
-def scores(study: _study.Study, budget: _tassi.Budget) -> dict[str, dict[str, Any]]:
+def scores(study: harness.Study, budget: tassi.Budget) -> dict[str, dict[str, Any]]:
     """By regularisation, then by method."""
-    data = _tassi.Data.load(study.flags, budget)
+    data = tassi.Data.load(study.flags, budget)
     try:
         foreign = bl.load_standard_set("cifar100", "test", study.flags.out_of_domain).images
     except bl.InputError as error:
@@ -30,22 +29,22 @@ def scores(study: _study.Study, budget: _tassi.Budget) -> dict[str, dict[str, An
             parts,
             partial(_score_methods, study, data, budget, how, foreign),
         )
-        for how in _tassi.REGULARISATIONS
+        for how in tassi.REGULARISATIONS
     }
 
 
 def _score_methods(
-    study: _study.Study, data: _tassi.Data, budget: _tassi.Budget, regularisation: Any, foreign: torch.Tensor
+    study: harness.Study, data: tassi.Data, budget: tassi.Budget, regularisation: Any, foreign: torch.Tensor
 ) -> dict[str, Any]:
     methods, labels = {}, data.test[1]
     resampling: dict[str, Any] = {"metrics": METRICS, "resamples": budget.resamples}
-    for name, predictive in _tassi.fitted_methods(study, data, budget, regularisation):
-        _study.say(f"Scoring {name}")
+    for name, predictive in tassi.fitted_methods(study, data, budget, regularisation):
+        harness.say(f"Scoring {name}")
         test, held_out = predictive(data.test[0]), predictive(data.validation[0])
-        if name == _tassi.METHODS[0]:
+        if name == tassi.METHODS[0]:
             ensemble = test
         classes = np.array(test.classes)
-        right = {key: classes[test.mean(how).argmax(1)] == labels for key, how in _tassi.AVERAGES.items()}
+        right = {key: classes[test.mean(how).argmax(1)] == labels for key, how in tassi.AVERAGES.items()}
         images = bl.tassi_evaluation_sets(data.test_images, right["AP"] & right["AL"], foreign, seed=study.flags.seed)
         sets = {key: predictive(data.standardised(each)) for key, each in images.items()}
         method: dict[str, Any] = {
@@ -54,7 +53,7 @@ def _score_methods(
         }
         for stage in ("raw", "tempered"):
             settings: dict[str, dict[str, Any]] = {}
-            for key, how in _tassi.AVERAGES.items():
+            for key, how in tassi.AVERAGES.items():
                 fitted = bl.fit_temperature(held_out.using(average=how), data.validation[1])
                 settings[key] = {"average": how, "temperature": fitted if stage == "tempered" else 1.0}
             stacks = {key: test.using(**setting) for key, setting in settings.items()}
@@ -97,20 +96,20 @@ def _separation(
             rows = np.concatenate([first, len(first) + (second if name == "out_of_domain" else first)])
             gaps.append(bl.auroc(joined["AL"][rows], flags) - bl.auroc(joined["AP"][rows], flags))
         auroc = {key: bl.auroc(values, flags) for key, values in joined.items()}
-        results[name] |= {"auroc": auroc, "logits_minus_probs": _study.interval(auroc["AL"] - auroc["AP"], gaps)}
+        results[name] |= {"auroc": auroc, "logits_minus_probs": harness.interval(auroc["AL"] - auroc["AP"], gaps)}
     return results
 
 
 def mean_interval(values: np.ndarray, resamples: int) -> dict[str, float]:
     picker = np.random.default_rng(0)
-    return _study.interval(values.mean(), [picker.choice(values, len(values)).mean() for _ in range(resamples)])
+    return harness.interval(values.mean(), [picker.choice(values, len(values)).mean() for _ in range(resamples)])
 
 
-def settings_of(study: _study.Study, budget: _tassi.Budget) -> dict[str, Any]:
+def settings_of(study: harness.Study, budget: tassi.Budget) -> dict[str, Any]:
     dataset = study.flags.dataset
-    return {"dataset": dataset, "network": _tassi.ARCHITECTURES[dataset]} | asdict(budget)
+    return {"dataset": dataset, "network": tassi.ARCHITECTURES[dataset]} | asdict(budget)
 
 
-def each_case(record: _study.Result) -> list[tuple[str, str, dict[str, Any]]]:
+def each_case(record: harness.Result) -> list[tuple[str, str, dict[str, Any]]]:
     """(regularisation, method, its scores)"""
     return [(how, name, method) for how, methods in record["scores"].items() for name, method in methods.items()]
