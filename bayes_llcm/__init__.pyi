@@ -3,9 +3,9 @@ from .backbones.base import Backbone as Backbone
 from .backbones.extraction import extract_features as extract_features
 from .backbones.loading import load_backbone as load_backbone
 from .backbones.tassi import tassi_network as tassi_network
-from .comparison.folder import Comparison as Comparison
 from .data.images import ImageFile as ImageFile
-from .data.loading import load_dataset as load_dataset
+from .data.items import Items as Items
+from .data.reader import load_dataset as load_dataset
 from .data.standard import load_standard_set as load_standard_set
 from .data.tassi import tassi_augmentation as tassi_augmentation
 from .data.tassi import tassi_evaluation_sets as tassi_evaluation_sets
@@ -29,6 +29,7 @@ from .report.plots import plot_reliability as plot_reliability
 from .report.plots import plot_sigma as plot_sigma
 from .scoring.cover import estimate_cover as estimate_cover
 from .scoring.intervals import bootstrap as bootstrap
+from .scoring.ksigma import Decision as Decision
 from .scoring.ksigma import evaluate_at_k as evaluate_at_k
 from .scoring.ksigma import k_sigma as k_sigma
 from .scoring.ksigma import sigma_curve as sigma_curve
@@ -39,3 +40,11 @@ from .scoring.risk import fit_threshold as fit_threshold
 from .scoring.selection import auroc as auroc
 from .scoring.temperature import fit_temperature as fit_temperature
 from .stack import MemberStack as MemberStack
+from .workflows.compare import compare as compare
+from .workflows.comparison import Comparison as Comparison
+from .workflows.cross_fitting import HeldOutScores as HeldOutScores
+from .workflows.fit import FittedSurvey as FittedSurvey
+from .workflows.fit import fit_survey as fit_survey
+from .workflows.inspect import Inspection as Inspection
+from .workflows.inspect import inspect_dataset as inspect_dataset
+from .workflows.predict import predict_survey as predict_survey

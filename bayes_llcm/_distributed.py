@@ -1,8 +1,9 @@
-"""The processes that `torchrun` starts. Without it, a world of one."""
+"""The processes that `torchrun` starts."""
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -10,19 +11,37 @@ import torch
 import torch.distributed as dist
 
 T = TypeVar("T")
+# Only a command shares its work. A user's own program may call a workflow in one of its processes alone.
+_IN_COMMAND = ContextVar("in_command", default=False)
+
+
+class _ShareDone(BaseException):
+    pass
 
 
 def rank_and_size() -> tuple[int, int]:
+    """Of torch's process group, whoever started it."""
     return (dist.get_rank(), dist.get_world_size()) if dist.is_available() and dist.is_initialized() else (0, 1)
+
+
+def share_of_command() -> tuple[int, int]:
+    """The rank and size among the processes that run this command together."""
+    return rank_and_size() if _IN_COMMAND.get() else (0, 1)
 
 
 def is_main_process() -> bool:
     """The first process writes the results and shows the progress."""
-    return rank_and_size()[0] == 0
+    return share_of_command()[0] == 0
+
+
+def end_unless_main() -> None:
+    """Leaves the block of `command_processes` once the shared work is done."""
+    if not is_main_process():
+        raise _ShareDone
 
 
 @contextmanager
-def joined(device: str) -> Iterator[str]:
+def command_processes(device: str) -> Iterator[str]:
     """Yields the device, with this process's own GPU in place of "cuda"."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield device
@@ -33,9 +52,12 @@ def joined(device: str) -> Iterator[str]:
         device = f"cuda:{torch.cuda.current_device()}"
     # A process whose features are cached may wait hours for one whose are not.
     dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo", timeout=timedelta(days=7))
+    token = _IN_COMMAND.set(True)
     try:
-        yield device
+        with suppress(_ShareDone):
+            yield device
     finally:
+        _IN_COMMAND.reset(token)
         dist.destroy_process_group()
 
 
@@ -49,7 +71,10 @@ def gathered(value: T) -> list[T]:
 
 
 def in_turns(own: Iterator[T]) -> Iterator[T]:
-    """Merges streams in which process r holds every size-th value, from the r-th."""
+    """Merges the command's streams, in which process r holds every size-th value, from the r-th."""
+    if share_of_command()[1] == 1:
+        yield from own
+        return
     while turn := [value for value in gathered(next(own, None)) if value is not None]:
         yield from turn
 

@@ -7,14 +7,17 @@ import json
 import math
 import os
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import filelock
 import platformdirs
 
 from bayes_llcm.errors import InputError
+
+T = TypeVar("T")
 
 
 def cache_folder() -> Path:
@@ -61,9 +64,32 @@ def claim_folder(folder: Path, kind: str) -> None:
     marker = folder / f".bayes-llcm-{kind}"
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Name a folder for the {kind}.")
-    if not marker.exists() and any(folder.glob("[!.]*")):
+    # In this order, since another process that is claiming the folder writes its marker before its files.
+    if any(folder.glob("[!.]*")) and not marker.exists():
         raise InputError(f"{folder} holds files that are not a {kind} of ours. Name a new or empty folder.")
     write_bytes(marker, f"bayes-llcm made this folder, and may replace the {kind} in it.\n".encode())
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """One writer at a time, since each deletes the files that its own manifest does not name."""
+    try:
+        lock = filelock.FileLock(folder / ".lock").acquire()
+    except OSError as error:
+        raise InputError(f"Cannot write in {folder}: {error.strerror or error}. Choose another place.") from error
+    with lock:
+        yield
+
+
+def read_by_manifest(manifest: Path, read: Callable[[Any], T]) -> T:
+    """Calls `read` on the manifest's JSON, and again if a writer replaced the files meanwhile."""
+    while True:
+        written = manifest.stat().st_mtime_ns
+        try:
+            return read(json.loads(manifest.read_bytes()))
+        except (OSError, InputError):
+            if manifest.stat().st_mtime_ns == written:
+                raise
 
 
 def write_bytes(path: Path, content: bytes, tidy: bool = True) -> None:

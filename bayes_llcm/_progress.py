@@ -16,3 +16,8 @@ def progress_bar(description: str, total: int | None, unit: str, shown: bool) ->
         mininterval=0.2 if shown and sys.stderr.isatty() else 5,
         bar_format="{l_bar}{bar}| {n_fmt}/{total_fmt}{unit}, {remaining} left" if total else None,
     )
+
+
+def say(step: str, shown: bool) -> None:
+    if shown:
+        print(step, file=sys.stderr, flush=True)

@@ -3,9 +3,9 @@
 import math
 import numbers
 import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from contextvars import ContextVar
 
 
 class InputError(ValueError):
@@ -20,28 +20,33 @@ class CollapseWarning(ResultWarning):
     """The members agree so closely that their spread says almost nothing."""
 
 
+# The open blocks of `recorded_warnings`, innermost first.
+_RECORDERS: ContextVar[tuple[tuple[list[str], type[ResultWarning] | None], ...]] = ContextVar("recorders", default=())
+
+
 def warn(message: str, category: type[ResultWarning] = ResultWarning) -> None:
+    for messages, silenced in _RECORDERS.get():
+        if message not in messages:
+            messages.append(message)
+        if silenced is not None and issubclass(category, silenced):
+            return
     warnings.warn(message, category, stacklevel=3)
 
 
 @contextmanager
-def noting(say: Callable[[str], None] | None = None) -> Iterator[list[str]]:
-    """Our warnings from the block go into the list, and at once to `say`. Others pass."""
-    notes: list[str] = []
-    with warnings.catch_warnings():
-        warnings.simplefilter("always", ResultWarning)
-        show = warnings.showwarning
+def recorded_warnings(silence: type[ResultWarning] | None = None) -> Iterator[list[str]]:
+    """Our warnings from the block go into the list. Those of the kind `silence` go no further."""
+    messages: list[str] = []
+    token = _RECORDERS.set(((messages, silence), *_RECORDERS.get()))
+    try:
+        yield messages
+    finally:
+        _RECORDERS.reset(token)
 
-        def note(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
-            if not issubclass(category, ResultWarning):
-                show(message, category, *where, **more)
-            elif str(message) not in notes:
-                notes.append(str(message))
-                if say is not None:
-                    say(f"Warning: {message}")
 
-        warnings.showwarning = note
-        yield notes
+def some(names: Sequence[object], count: int = 3) -> str:
+    """The first few, for a message."""
+    return ", ".join(map(str, names[:count])) + (", ..." if len(names) > count else "")
 
 
 def first_line(error: BaseException) -> str:

@@ -1,10 +1,8 @@
 """`PosteriorPredictive`: a fitted method in, a `MemberStack` out."""
 
-import copy
 import os
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import KW_ONLY, asdict, dataclass, field, replace
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,25 +10,37 @@ import numpy as np
 import torch
 from torch import nn
 
-from bayes_llcm._labels import Label, to_columns
+from bayes_llcm._labels import Label, as_labels, to_columns
 from bayes_llcm._runtime import Device, choose_device
+from bayes_llcm.data.patches import as_patch_sizes
 from bayes_llcm.data.source import Source
 from bayes_llcm.errors import InputError, check_choice, check_count, check_positive
-from bayes_llcm.methods.base import Method, fit_of
-from bayes_llcm.scoring.risk import Threshold
+from bayes_llcm.methods.base import Method, fit_of, with_fit
+from bayes_llcm.scoring.decision import DEFAULT_K, decide, just_above
+from bayes_llcm.scoring.ksigma import Decision
+from bayes_llcm.scoring.risk import Threshold, decide_by
 from bayes_llcm.scoring.temperature import temperature_of
-from bayes_llcm.stack import AVERAGES, Average, MemberStack, concatenate, log_average
-from bayes_llcm.storage.folder import damaged, read_labels, read_model, write_model
-from bayes_llcm.storage.methods import decode, encode
+from bayes_llcm.stack import AVERAGES, Average, MemberStack, check_stack, concatenate, log_average
+from bayes_llcm.storage.folder import damaged
+from bayes_llcm.storage.model import load_model, save_model
 
 
 @dataclass(frozen=True, eq=False)
 class PosteriorPredictive:
-    """Calls any fitted method on tensors, arrays, image files, data sets or loaders.
+    """Calls any fitted method on tensors, arrays, image files, data sets or loaders, and gives a `MemberStack`.
 
-    Its stacks carry `average` and `temperature`. It keeps the fit that it was made with, whatever is
-    fitted later. With `device=None` it runs where the method was fitted. A `threshold` is saved with it,
-    for `predict` and `review`.
+    Args:
+        method: A fitted method. The predictive keeps this fit, whatever is fitted later.
+        average: Whether its stacks average the members' "probs" or their "logits".
+        temperature: Applied after the averaging. `calibrate` fits it.
+        batch_size: Items a batch; by default one that suits the backbone and the device.
+        device: "cpu", "cuda", "mps" or "auto". With None it runs where the method was fitted.
+        progress: Show a progress bar on standard error.
+        threshold: From `fit_threshold`. It is saved with the model, and `decide` goes by it.
+        patch_sizes: The sides of a point's patches in pixels, which `predict_survey` cuts from new photos.
+            By default those of the points that were fitted.
+        rare_classes: The classes that `decide` never accepts. By default those that training saw in fewer than
+            three photos.
     """
 
     method: Method
@@ -41,11 +51,11 @@ class PosteriorPredictive:
     device: Device = None
     progress: bool = False
     threshold: Threshold | None = None
-    _about: Mapping[str, Any] = field(default_factory=dict, repr=False)  # What `fit` tells `predict`.
-    _labels: Callable[[], bytes | None] | None = field(default=None, repr=False)  # A `LabelSet`, read on demand.
+    patch_sizes: tuple[int, ...] | None = None
+    rare_classes: tuple[Label, ...] | None = None
 
     def __post_init__(self) -> None:
-        fit_of(self.method)
+        fit = fit_of(self.method)
         check_choice("average", self.average, AVERAGES)
         check_positive("temperature", self.temperature)
         if self.batch_size is not None:
@@ -53,7 +63,14 @@ class PosteriorPredictive:
         if not isinstance(self.threshold, Threshold | None):
             raise InputError(f"threshold must be what fit_threshold returns, not {self.threshold!r}.")
         choose_device(self.device)
-        object.__setattr__(self, "method", copy.copy(self.method))
+        if self.patch_sizes is not None:
+            fit = replace(fit, patch_sizes=as_patch_sizes(self.patch_sizes) if self.patch_sizes else ())
+        if self.rare_classes is not None:
+            columns = to_columns(as_labels(self.rare_classes, "rare_classes"), fit.classes, "rare_classes")
+            fit = replace(fit, rare_classes=tuple(fit.classes[column] for column in columns))
+        object.__setattr__(self, "method", with_fit(self.method, fit))
+        object.__setattr__(self, "patch_sizes", fit.patch_sizes)
+        object.__setattr__(self, "rare_classes", fit.rare_classes)
 
     @property
     def classes(self) -> tuple[Label, ...]:
@@ -77,12 +94,29 @@ class PosteriorPredictive:
         truth = torch.from_numpy(to_columns(np.concatenate(labels), self.classes))
         return replace(self, temperature=temperature_of(torch.cat(averages), truth))
 
+    def decide(self, stack: MemberStack, k: float | None = None) -> Decision:
+        """Which labels to accept. This is the rule of `predict` and `review`; it never accepts a rare class.
+
+        Args:
+            stack: What this predictive gave for some items.
+            k: Accept where the critical k is above this. By default the `threshold` decides, or without one a k of 2.
+
+        Returns:
+            Each item's `label`, whether it is `accepted`, its `critical_k`, and the `score` that the rule judged.
+        """
+        check_stack(stack)
+        if stack.classes != self.classes:
+            raise InputError("The stack's classes are not this predictive's. Pass a stack that it gave.")
+        if k is None and self.threshold is not None:
+            return decide_by(self.threshold, stack, self.rare_classes or ())
+        least = just_above(DEFAULT_K if k is None else k)
+        return decide(stack.using(average=self.average), "critical_k", least, self.rare_classes or ())
+
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a folder for `load`. It replaces an earlier model, and refuses a folder that holds anything else."""
-        record, tensors = encode(self.method)
-        prediction = {"average": self.average, "temperature": float(self.temperature), "about": dict(self._about)}
-        record["threshold"] = self.threshold and asdict(self.threshold)
-        write_model(Path(path), record | prediction, tensors, self._labels and self._labels())
+        """Writes the folder `path`, for `load`. It replaces an earlier model, and refuses any other folder."""
+        threshold = self.threshold and asdict(self.threshold)
+        settings = {"average": self.average, "temperature": float(self.temperature), "threshold": threshold}
+        save_model(Path(path), self.method, settings)
 
     def _stacks(self, source: Source) -> Iterator[tuple[MemberStack, np.ndarray | None]]:
         fit = fit_of(self.method)
@@ -105,18 +139,10 @@ def load(
 
     A backbone of your own must be passed again. It is checked by hash; if the fit trained it, only its layers count.
     """
-    record, tensors = read_model(Path(path))
     try:
-        method = decode(record, tensors, backbone)
-        return PosteriorPredictive(
-            method,
-            record["average"],
-            record["temperature"],
-            device=device,
-            _about=record["about"],
-            threshold=Threshold(**record["threshold"]) if record.get("threshold") else None,
-            _labels=partial(read_labels, Path(path).absolute(), record.get("labels")),
-        )
+        method, record = load_model(Path(path), backbone)
+        threshold = Threshold(**record["threshold"]) if record.get("threshold") else None
+        return PosteriorPredictive(method, record["average"], record["temperature"], device=device, threshold=threshold)
     except InputError:
         raise
     except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:

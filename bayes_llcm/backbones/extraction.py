@@ -42,7 +42,7 @@ Forward = Callable[[torch.Tensor], torch.Tensor]  # From a preprocessed batch to
 class FeatureBatch:
     features: torch.Tensor  # (items, features), on the CPU
     labels: np.ndarray | None
-    unreadable: dict[int, str]  # Why each skipped item has no row, by its position in the source.
+    unreadable: dict[int, UnreadableImage]  # By position in the batch. These have no row.
 
 
 def extract_features(
@@ -75,39 +75,50 @@ def feature_batches(
     batch_size: int | None,
     device: torch.device,
     progress: bool = False,
-    skip_unreadable: bool = False,
     forward: Forward | None = None,
 ) -> Iterator[FeatureBatch]:
-    """`forward` takes the place of the backbone's own pass, for members that share only its preprocessing."""
+    """A row for every item: one that cannot be read is an error."""
     source.require_every_item()
-    batches = source.batches(batch_size or default_batch_size(backbone, device))
+    if source.is_embedded:
+        backbone, forward = as_backbone(None), _unchanged
+    batches, done = source.batches(batch_size or default_batch_size(backbone, device)), 0
+    with progress_bar("Predicting" if forward else "Features", source.size, "items", progress) as bar:
+        for batch in run_backbone(backbone, batches, source.size, device, forward):
+            if batch.unreadable:
+                raise batch.unreadable[min(batch.unreadable)]
+            if forward is None:
+                check_finite(batch.features, f"the features of {source.name}", done)
+            yield batch
+            done += len(batch.features)
+            bar.update(len(batch.features))
+
+
+def run_backbone(
+    backbone: Backbone, batches: Iterator[Batch], size: int | None, device: torch.device, forward: Forward | None
+) -> Iterator[FeatureBatch]:
+    """`forward` takes the place of the backbone's own pass, for members that share only its preprocessing."""
     done, width = 0, None
     with ExitStack() as resources:
-        bar = resources.enter_context(
-            progress_bar("Predicting" if forward else "Features", source.size, "items", progress)
-        )
         cache = None
         if backbone.cache and forward is None:
             cache = resources.enter_context(closing(FeatureCache(_fingerprint(backbone, device))))
         pool = resources.enter_context(ThreadPoolExecutor(min(8, os.cpu_count() or 1)))
-        extractor = _Extractor(backbone, device, cache, pool, source.size, forward)
+        extractor = _Extractor(backbone, device, cache, pool, size, forward)
         for batch, prepared in extractor.prepare_ahead(batches):
             items = None if prepared is None else list(prepared)
             faults = {row: item for row, item in enumerate(items or ()) if isinstance(item, UnreadableImage)}
-            if faults and not skip_unreadable:
-                raise faults[min(faults)]
             features = extractor.finish(batch, items)
             if len(features) and (features.shape[1] != (width := width or features.shape[1]) or not width):
                 raise InputError(
-                    f"Item {done} of {source.name} has {features.shape[1]} features, and the first {width}. "
+                    f"Item {done} has {features.shape[1]} features, and the first {width}. "
                     "All need the same number, above 0."
                 )
-            if forward is None:
-                check_finite(features, f"the features of {source.name}", done)
-            labels = None if batch.labels is None else np.delete(batch.labels, list(faults))
-            yield FeatureBatch(features, labels, {done + row: fault.cause for row, fault in faults.items()})
+            yield FeatureBatch(features, batch.labels, faults)
             done += len(batch.inputs)
-            bar.update(len(batch.inputs))
+
+
+def _unchanged(features: torch.Tensor) -> torch.Tensor:
+    return features
 
 
 def _fingerprint(backbone: Backbone, device: torch.device) -> str:

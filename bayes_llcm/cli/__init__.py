@@ -1,17 +1,21 @@
-"""The command line: argument parsing only. Commands import the library late, so that --help is instant."""
+"""The command line: flags in, a workflow, and sentences out. The library loads late, so that --help is instant."""
 
 import json
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 
+import bayes_llcm as bl
 from bayes_llcm._version import __version__
 from bayes_llcm.cli import options
 from bayes_llcm.cli.options import PATH, take_reading
-from bayes_llcm.errors import InputError
+from bayes_llcm.errors import InputError, ResultWarning
+from bayes_llcm.methods.registry import METHODS, RECOMMENDED
 
 
 class _Mistake(click.ClickException):
@@ -20,13 +24,25 @@ class _Mistake(click.ClickException):
 
 class _Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
-        warnings.filterwarnings("ignore", "Image size")  # Pillow's, for photos that are within our limit.
-        try:
-            return super().invoke(context)
-        except BrokenPipeError:
-            raise
-        except (InputError, OSError) as error:
-            raise _Mistake(str(error)) from error
+        show, shown = warnings.showwarning, set()
+
+        def show_ours_once(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
+            if not issubclass(category, ResultWarning):
+                show(message, category, *where, **more)
+            elif str(message) not in shown and _is_main_process():
+                shown.add(str(message))
+                _show([f"Warning: {message}"], error=True)
+
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Image size")  # Pillow's, for photos that are within our limit.
+            warnings.simplefilter("always", ResultWarning)
+            warnings.showwarning = show_ours_once
+            try:
+                return super().invoke(context)
+            except BrokenPipeError:
+                raise
+            except (InputError, OSError) as error:
+                raise _Mistake(str(error)) from error
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -35,10 +51,26 @@ def main() -> None:
     """Which of a classifier's predictions to trust, and which to send to an expert."""
 
 
-def _show(text: str, error: bool = False) -> None:
-    if text:
+def _show(lines: list[str], error: bool = False) -> None:
+    if lines:
         encoding = (sys.stderr if error else sys.stdout).encoding or "utf-8"
-        click.echo(text.encode(encoding, "backslashreplace").decode(encoding), err=error)
+        click.echo("\n".join(lines).encode(encoding, "backslashreplace").decode(encoding), err=error)
+
+
+def _is_main_process() -> bool:
+    from bayes_llcm._distributed import is_main_process
+
+    return is_main_process()
+
+
+@contextmanager
+def _running(flags: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Yields a workflow's keywords. Under torchrun, only the first process gets past the workflow."""
+    from bayes_llcm._distributed import command_processes
+
+    reading = take_reading(flags)
+    with command_processes(flags["device"]) as device:
+        yield flags | reading | {"device": device, "progress": _is_main_process()}
 
 
 @main.command()
@@ -51,16 +83,23 @@ def inspect(data: tuple[Path, ...], as_json: bool, **flags: Any) -> None:
 
     DATA is class folders, an .npz of features, or one or more label tables. The images need not be there.
     """
-    from bayes_llcm.data.loading import as_paths
-    from bayes_llcm.jobs import inspecting
+    from bayes_llcm.cli import wording
 
-    found = inspecting.inspect(as_paths(data), take_reading(flags))
-    _show(json.dumps(found, indent=1) if as_json else inspecting.as_text(found))
+    found = bl.inspect_dataset(data, **take_reading(flags))
+    _show([json.dumps(vars(found), indent=1)] if as_json else wording.inspection(found))
 
 
 @main.command()
 @click.argument("data", nargs=-1, type=PATH)
 @click.option("--out", type=PATH, default="runs/compare", help="The folder for the results.")
+@click.option(
+    "--methods",
+    metavar="NAMES",
+    multiple=True,
+    callback=options.split_names,
+    help=f"Some of {', '.join(METHODS)}, with commas between.  "
+    f"[default: {','.join(name for name, entry in METHODS.items() if entry.compared)}]",
+)
 @options.fitting
 @click.option("--seeds", type=click.IntRange(1), default=1, help="How many times to fit, on the same split.")
 @click.option("--inference", type=click.Choice(["svi", "nuts"]), default="svi", help="For the BNN.")
@@ -73,37 +112,41 @@ def inspect(data: tuple[Path, ...], as_json: bool, **flags: Any) -> None:
     "All but last run the backbone once for each member.",
 )
 @click.option("--dropout-p", type=click.FloatRange(0, 1, True, True), default=0.1, help="The dropout rate.")
-def compare(data: tuple[Path, ...], out: Path, device: str, **flags: Any) -> None:
-    """Fit every method on DATA, score them, and write a report.
+def compare(
+    data: tuple[Path, ...], inference: str, dropout_at: tuple[str, ...], dropout_p: float, **flags: Any
+) -> None:
+    """Fit several methods on DATA, score them, and write a report.
 
     DATA is as for inspect. Without it, the pixels of scikit-learn's digits are used.
     """
-    from bayes_llcm._distributed import joined
-    from bayes_llcm.comparison import running
-    from bayes_llcm.data.loading import as_paths
+    from bayes_llcm.cli import wording
 
-    paths, reading = as_paths(data) if data else [], take_reading(flags)
-    with joined(device) as device:
-        _show(running.compare(paths, reading, out, running.Settings(device=device, **flags)))
+    settings: dict[str, Any] = {}  # Only those that were changed, so that one which no method takes is reported.
+    if inference == "nuts":
+        settings |= {"inference": inference, "draws": max(250, (flags["members"] or 0) // 4 + 1)}
+    if dropout_at != ("last",):
+        settings["at"] = dropout_at[0] if len(dropout_at) == 1 else dropout_at
+    if dropout_p != 0.1:
+        settings["p"] = dropout_p
+    with _running(flags) as keywords:
+        _show(wording.comparison(bl.compare(data or None, settings=settings, **keywords), flags["out"]))
 
 
 @main.command()
 @click.argument("data", nargs=-1, required=True, type=PATH)
 @click.option("--out", type=PATH, required=True, help="The folder for the model.")
+@click.option("--method", type=options.METHOD, help=f"[default: {RECOMMENDED}; llcm with --train-backbone]")
 @options.fitting
 @click.option("--max-error", type=float, metavar="SHARE", help="The most error among accepted items, such as 0.05.")
 @click.option("--estimate", is_flag=True, help="Hold nothing out for --max-error, and give no guarantee.")
-@click.option("--train-backbone", is_flag=True, help="Train an LLCM with its backbone. It is slow without a GPU.")
+@click.option("--train-backbone", is_flag=True, help="Train the backbone too. It is slow without a GPU.")
 @click.option("--epochs", type=click.IntRange(1), help="For --train-backbone.  [default: the best of 10]")
-def fit(data: tuple[Path, ...], out: Path, device: str, **flags: Any) -> None:
-    """Fit, calibrate and save the anchored committee. DATA is as for inspect."""
-    from bayes_llcm._distributed import joined
-    from bayes_llcm.data.loading import as_paths
-    from bayes_llcm.jobs import fitting
+def fit(data: tuple[Path, ...], **flags: Any) -> None:
+    """Fit, calibrate and save a model. DATA is as for inspect."""
+    from bayes_llcm.cli import wording
 
-    paths, reading = as_paths(data), take_reading(flags)
-    with joined(device) as device:
-        _show(fitting.fit(paths, reading, out, fitting.Settings(device=device, **flags)))
+    with _running(flags) as keywords:
+        _show(wording.fit(bl.fit_survey(data, **keywords), not flags["estimate"], flags["out"]))
 
 
 @main.command()
@@ -117,20 +160,16 @@ def fit(data: tuple[Path, ...], out: Path, device: str, **flags: Any) -> None:
     "--overwrite", is_flag=True, help="Replace --out even if predict did not write it, or you have edited it."
 )
 @options.running_a_model
-def predict(model: Path, data: tuple[Path, ...], out: Path, device: str, **flags: Any) -> None:
+def predict(model: Path, data: tuple[Path, ...], backbone: str | None, **flags: Any) -> None:
     """Label DATA with MODEL, and say which items to review.
 
     DATA is a folder of photos, an .npz of features, or tables of images or points.
     """
-    from bayes_llcm._distributed import joined
-    from bayes_llcm.data.loading import as_paths
-    from bayes_llcm.jobs import predicting
-    from bayes_llcm.jobs.inputs import Sampling
+    from bayes_llcm.cli import wording
 
-    paths, reading = as_paths(data), take_reading(flags)
-    sampling = Sampling(*(flags.pop(name) for name in ("points", "grid", "sample", "seed")))
-    with joined(device) as device:
-        _show(predicting.predict(model, paths, reading, out, sampling, predicting.Settings(device=device, **flags)))
+    with _running(flags) as keywords:
+        predictive = bl.load(model, None if backbone is None else bl.load_backbone(backbone))
+        _show(wording.prediction(bl.predict_survey(predictive, data, **keywords), predictive, flags["k"], flags["out"]))
 
 
 @main.command()
@@ -150,14 +189,15 @@ def predict(model: Path, data: tuple[Path, ...], out: Path, device: str, **flags
 @options.labels
 def review(model: Path, data: tuple[Path, ...], export: str | None, port: int, no_browser: bool, **flags: Any) -> None:
     """Check MODEL's doubtful labels for DATA in a browser, refit, audit and export. DATA is as for predict."""
-    from bayes_llcm.data.loading import as_paths
-    from bayes_llcm.jobs.inputs import Sampling
+    from bayes_llcm.data.points import Sampling
     from bayes_llcm.review import command
-    from bayes_llcm.review.session import Settings
+    from bayes_llcm.review.session import ReviewOptions
 
-    paths, reading = as_paths(data), take_reading(flags)
-    sampling = Sampling(*(flags.pop(name) for name in ("points", "grid", "sample", "seed")))
-    settings = Settings(model, paths, reading, sampling, **flags)
+    reading, sampling = (
+        take_reading(flags),
+        Sampling(*(flags.pop(name) for name in ("sample", "seed", "points", "grid"))),
+    )
+    settings = ReviewOptions(model, data, reading, sampling, **flags)
     if export is None:
         command.serve(settings, port, not no_browser, _show)
     else:
@@ -169,22 +209,30 @@ def review(model: Path, data: tuple[Path, ...], export: str | None, port: int, n
 @options.tables
 def download(tables: tuple[Path, ...], **flags: Any) -> None:
     """Fetch the images that Squidle+ or BenthicNet TABLES give as URLs into --images. Run it again to resume."""
-    from bayes_llcm.data.loading import as_paths
-    from bayes_llcm.jobs import downloading
+    from bayes_llcm.data.reader import as_paths
+    from bayes_llcm.workflows.download import download
 
-    if flags["images"] is None:
+    if (images := flags["images"]) is None:
         raise InputError("Name the folder for the images with --images.")
-    summary, failures = downloading.download(as_paths(tables), take_reading(flags))
-    _show("\n".join(failures), error=True)
-    _show(summary)
-    if failures:
-        raise click.ClickException(f"{len(failures):,} images could not be fetched. Run it again to try those.")
+    done = download(as_paths(tables), images, take_reading(flags).get("columns", {}))
+    _show(done.failures, error=True)
+    _show([f"Downloaded {done.fetched:,} images to {images}; {done.present:,} were there already."])
+    if done.failures:
+        raise click.ClickException(f"{len(done.failures):,} images could not be fetched. Run it again to try those.")
 
 
 @main.command()
 @click.option("--clear", is_flag=True, help="Delete it. That costs only time.")
 def cache(clear: bool) -> None:
     """Show the cache of features and training checkpoints."""
-    from bayes_llcm.jobs import caching
+    from bayes_llcm._files import cache_folder
+    from bayes_llcm.workflows.cache import cached_files
 
-    _show(caching.clear() if clear else caching.describe())
+    kinds = cached_files()
+    lines = [f"{cache_folder()} (set BAYES_LLCM_CACHE to move it)"]
+    for kind, files in kinds.items():
+        size = sum(file.stat().st_size for file in files) / 2**20
+        lines.append(f"  {'Deleted ' * clear}{kind}: {size:,.1f} MiB in {len(files)} files")
+        for file in files if clear else ():
+            file.unlink(missing_ok=True)
+    _show(lines)

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 
-if TYPE_CHECKING:
-    from bayes_llcm.data.survey import Reading
+from bayes_llcm.methods.registry import METHODS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path, readable=False)
 FORMAT = click.Choice(["csv", "coralnet", "label-studio"])
+METHOD = click.Choice(list(METHODS))
 _ROLES = {
     "image": "the image's file",
     "label": "the label",
@@ -63,7 +63,9 @@ fitting = together(
     click.option(
         "--fast", is_flag=True, help="Half precision and coarser JPEG decoding. It changes predictions slightly."
     ),
-    click.option("--members", type=click.IntRange(2), default=100, help="Heads, draws or masks."),
+    click.option(
+        "--members", type=click.IntRange(2), help="Heads, draws or masks.  [default: 100; 5 for deep-ensemble]"
+    ),
     device,
     max_failures,
     chance,
@@ -102,12 +104,13 @@ running_a_model = together(
 )
 
 
-def take_reading(flags: dict[str, Any]) -> "Reading":
-    """Removes the flags that say how to read the data."""
-    from bayes_llcm.data.survey import Reading
+def split_names(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[str] | None:
+    """The methods that a flag names, whether it is repeated or holds commas."""
+    return [METHOD.convert(name.strip(), option, context) for each in given for name in each.split(",")] or None
 
+
+def take_reading(flags: dict[str, Any]) -> Any:
+    """Removes the flags that say how to read the data, and returns them as the keywords of `load_dataset`."""
     columns = {role: name for role in _ROLES if (name := flags.pop(f"{role}_column"))}
-    others = {
-        name: flags.pop(name, None) or None for name in ("images", "group_pattern", "merge", "level", "patch_size")
-    }
-    return Reading(columns=columns, **others)
+    others = {name: flags.pop(name, None) for name in ("images", "group_pattern", "merge", "level", "patch_size")}
+    return {name: value for name, value in (others | {"columns": columns}).items() if value}

@@ -1,11 +1,12 @@
-"""Class folders: ROOT/<class>/* or ROOT/<split>/<class>/*."""
+"""Folders of photos, and class folders: ROOT/<class>/* or ROOT/<split>/<class>/*."""
 
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from bayes_llcm.data.images import EXTENSIONS
+from bayes_llcm.data.images import EXTENSIONS, ImageFile
+from bayes_llcm.data.items import Items, Provenance, make_items, texts
 from bayes_llcm.errors import InputError, warn
 
 SPLIT_NAMES = {
@@ -17,56 +18,67 @@ SPLIT_NAMES = {
     "test": "test",
     "testing": "test",
 }
+NO_CLASS_FOLDER, OUTSIDE_SPLITS = "In no class folder", "Outside the train, validation and test folders"
 _LAYOUT = "Expected ROOT/<class>/<image>, or ROOT/<split>/<class>/<image> with train, validation and test."
 
 
-@dataclass
-class Listing:
-    """What a folder holds, by path from its root. `splits` is None for each image where it has none."""
-
-    paths: list[str] = field(default_factory=list)
-    labels: list[str] = field(default_factory=list)
-    splits: list[str | None] = field(default_factory=list)
-    unlabelled: list[str] = field(default_factory=list)
-    not_images: list[str] = field(default_factory=list)
-    outside_splits: list[str] = field(default_factory=list)
-    empty_folders: list[str] = field(default_factory=list)
-
-
-def list_class_folders(root: Path) -> Listing:
+def from_class_folders(root: Path) -> Items:
     if not root.is_dir():
         problem = "is not a folder" if root.exists() else "does not exist"
         raise InputError(f"{root} {problem}. {_LAYOUT}")
     files = list(_visible_files(root, (), frozenset()))
     images = [parts for parts in files if _is_image(parts)]
-    has_splits = _has_splits(images)
-    listing = Listing(not_images=["/".join(parts) for parts in files if parts[-1] and not _is_image(parts)])
-    listing.empty_folders = ["/".join(parts[:-1]) for parts in files if not parts[-1] and len(parts) > 1]
+    others = ["/".join(parts) for parts in files if parts[-1] and not _is_image(parts)]
+    left_out: dict[str, list[str]] = {NO_CLASS_FOLDER: [], OUTSIDE_SPLITS: [], "Not an image, by its extension": others}
+    left_out["Empty folder"] = ["/".join(parts[:-1]) for parts in files if not parts[-1] and len(parts) > 1]
+    has_splits, rows = _has_splits(images), []
     for parts in images:
-        path = "/".join(parts)
-        split = SPLIT_NAMES.get(parts[0].lower()) if has_splits else None
+        split = SPLIT_NAMES.get(parts[0].lower(), "") if has_splits else ""
         folders = parts[1:-1] if split else parts[:-1]
-        if not folders:
-            listing.unlabelled.append(path)
-        elif has_splits and not split:
-            listing.outside_splits.append(path)
+        if folders and bool(split) == has_splits:
+            rows.append(("/".join(parts), split, folders))
         else:
-            listing.paths.append(path)
-            listing.labels.append(folders[0])
-            listing.splits.append(split)
-    if not listing.paths:
+            left_out[OUTSIDE_SPLITS if folders else NO_CLASS_FOLDER].append("/".join(parts))
+    if not rows:
         found = f"{len(images)} images, but none in a class folder" if images else "no images"
-        if not images and listing.not_images:
-            found += f" that we can read, only files such as {listing.not_images[0]}. Save them as JPEG, PNG or TIFF"
+        if not images and others:
+            found += f" that we can read, only files such as {others[0]}. Save them as JPEG, PNG or TIFF"
         raise InputError(f"{root} holds {found}. {_LAYOUT}")
-    _warn_if_classes_lie_deeper(root, listing)
-    return listing
+    names, splits, below = zip(*rows, strict=True)
+    _warn_if_classes_lie_deeper(root, below)
+    return replace(
+        _photos(root, names, (root,)),
+        labels=texts(folders[0] for folders in below),
+        splits=texts(splits),
+        left_out={reason: names for reason, names in left_out.items() if names},
+    )
 
 
-def _warn_if_classes_lie_deeper(root: Path, listing: Listing) -> None:
-    below = [path.split("/")[bool(split) :] for path, split in zip(listing.paths, listing.splits, strict=True)]
-    if all(len(parts) > 2 for parts in below):
-        pairs = {(parts[0], parts[1]) for parts in below}
+def from_photos(paths: Sequence[Path]) -> Items:
+    """A folder's images at any depth, or single photos, without labels."""
+    if not paths[0].is_dir():
+        root = Path(os.path.commonpath([path.absolute().parent for path in paths]))
+        return _photos(root, [path.absolute().relative_to(root).as_posix() for path in paths], tuple(paths))
+    root = paths[0]
+    names, others = list_files(root)
+    if not names:
+        raise InputError(f"{root} holds no images. We read {', '.join(sorted(EXTENSIONS))}.")
+    if others:
+        warn(
+            f"{len(others):,} files in {root} are not images by their extension, such as {others[0]}. They get no row."
+        )
+    return _photos(root, names, (root,))
+
+
+def _photos(root: Path, names: Sequence[str], paths: tuple[Path, ...]) -> Items:
+    photos = [ImageFile(root / name) for name in names]
+    return make_items(str(paths[0]), photos, texts(names), provenance=Provenance("folder", paths, root))
+
+
+def _warn_if_classes_lie_deeper(root: Path, below: Sequence[tuple[str, ...]]) -> None:
+    """`below` holds each image's folders, from its class down."""
+    if all(len(folders) > 1 for folders in below):
+        pairs = {(folders[0], folders[1]) for folders in below}
         if len({inner for _, inner in pairs}) < len(pairs):
             outer, inner = min(pairs)
             warn(

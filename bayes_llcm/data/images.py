@@ -17,10 +17,15 @@ EXTENSIONS = frozenset({".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm",
 MOST_PIXELS = 175_000_000  # Just under where Pillow itself refuses.
 # Pillow would otherwise hand a PostScript file with any name to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "PPM", "WEBP")
+UNREADABLE = "Unreadable"
 
 
 class UnreadableImage(InputError):
     cause = ""
+
+    @property
+    def problem(self) -> str:
+        return f"{UNREADABLE} ({self.cause})"
 
 
 @dataclass(frozen=True)

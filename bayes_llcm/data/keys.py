@@ -1,35 +1,36 @@
 """An item's identity: its photo's bytes and its place. Renaming, moving or exporting again leaves it the same."""
 
+import contextlib
 import hashlib
 from collections.abc import Iterable
-from functools import lru_cache
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from bayes_llcm.data.images import ImageFile, UnreadableImage
-
-WHOLE = (np.nan, np.nan, 0.0, 0.0)  # The place of an item that is a whole photo.
-
-
-@lru_cache(1)
-def _last_digest(photo: ImageFile) -> str:
-    try:
-        return hashlib.sha256(photo.read()).hexdigest()[:32]
-    except UnreadableImage:
-        return ""
+from bayes_llcm.data.items import Items, texts
 
 
-def photo_digests(photos: Iterable[ImageFile]) -> list[str]:
-    """Empty for a photo that cannot be read. Give a photo's items together, and it is read once."""
-    _last_digest.cache_clear()
-    return [_last_digest(photo) for photo in photos]
+def with_keys(chunk: Items) -> Items:
+    """Reads each of the chunk's photos once. The digest of one that cannot be read is empty."""
+    digests = texts(map(_digest, chunk.photos))[chunk.photo_of]
+    return replace(chunk, digests=digests, keys=texts(_keys(digests, chunk.places)))
 
 
-def feature_digests(features: np.ndarray) -> list[str]:
-    return [hashlib.sha256(row.tobytes()).hexdigest()[:32] for row in features]
+def _digest(photo: Any) -> str:
+    with contextlib.suppress(UnreadableImage):
+        if isinstance(photo, ImageFile):
+            part = getattr(photo, "boxes", photo.crop)  # Where the user has cut the item out already.
+            content = photo.read() + (b"" if part is None else repr(part).encode())
+        else:
+            content = photo.tobytes() if isinstance(photo, Image.Image) else photo.astype(np.float32).tobytes()
+        return hashlib.sha256(content).hexdigest()[:32]
+    return ""
 
 
-def item_keys(digests: Iterable[str], places: np.ndarray) -> list[str]:
+def _keys(digests: Iterable[str], places: np.ndarray) -> list[str]:
     return [
         digest if x != x else f"{digest}@{int(y)},{int(x)}" + f"+{round(width)}x{round(height)}" * bool(width or height)
         for digest, (x, y, width, height) in zip(digests, places.tolist(), strict=True)

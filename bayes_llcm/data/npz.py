@@ -2,13 +2,18 @@
 
 import math
 import tokenize
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 
+from bayes_llcm._labels import as_labels
+from bayes_llcm.data.folders import SPLIT_NAMES
+from bayes_llcm.data.items import Items, Provenance, in_chunks, make_items, texts
 from bayes_llcm.data.tables.sheets import open_archive
 from bayes_llcm.errors import InputError, first_line
 
@@ -53,11 +58,53 @@ class Stream:
         return np.char.decode(values, "utf-8", "replace") if self.dtype.kind == "S" else values
 
 
+def outline_npz(path: Path, labelled: bool) -> Items:
+    """Everything but the features, which are zeros that take no memory. Without `labelled`, only their number."""
+    with _opened(path, tuple(_NAMES) if labelled else ("features", "names")) as streams:
+        shape = streams.pop("features").shape
+        if labelled and "labels" not in streams:
+            raise InputError(f"{path} has no array named labels. Save one, with a label for each item.")
+        arrays = {role: stream.read(shape[0]) for role, stream in streams.items() if labelled}
+    rows, origin = np.arange(shape[0]), Provenance("features", (path,), path)
+    items = make_items(str(path), np.broadcast_to(np.float32(0), shape), rows, photo_of=rows, provenance=origin)
+    if not labelled:
+        return items
+    columns = {role: texts(map(str, as_labels(values, f"the {role} of {path}"))) for role, values in arrays.items()}
+    splits = columns.get("splits", items.splits)
+    if odd := [split for split in splits if split and split.lower() not in SPLIT_NAMES]:
+        raise InputError(f"{path} has the split {odd[0]!r}. Use train, validation or test.")
+    names = columns["names"] if "names" in columns else texts(map(str, rows))
+    if len(set(names)) < len(names):
+        raise InputError(f"{path} gives two items the name {Counter(names).most_common(1)[0][0]!r}. Give each its own.")
+    splits = texts(SPLIT_NAMES.get(split.lower(), "") for split in splits)
+    return replace(items, images=names, labels=columns["labels"], splits=splits, groups=columns.get("groups"))
+
+
+def npz_features(path: Path) -> np.ndarray:
+    """All of them, for training."""
+    with _opened(path, ("features",)) as streams:
+        features = streams["features"].read(streams["features"].shape[0]).astype(np.float32)
+    if not (finite := np.isfinite(features).all(1)).all():
+        raise InputError(f"Row {finite.argmin()} of {path} holds NaN or infinity. Mend or remove that item.")
+    return features
+
+
+def npz_chunks(outline: Items, size: int, chosen: np.ndarray | None) -> Iterator[Items]:
+    """The outline's items that are `chosen`, with their features and names."""
+    with _opened(outline.provenance.paths[0], ("features", "names")) as streams:
+        for start in range(0, len(outline), size):
+            chunk, features = outline[start : start + size], streams["features"].read(size).astype(np.float32)
+            names = streams["names"].read(size).reshape(-1) if "names" in streams else chunk.images
+            chunk = replace(chunk, photos=features, photo_of=np.arange(len(features)), images=texts(map(str, names)))
+            if chosen is None:
+                yield chunk
+            elif (kept := chosen[start : start + size]).any():
+                yield from in_chunks(chunk[kept], size)
+
+
 @contextmanager
-def open_npz(path: Path, roles: tuple[str, ...] = tuple(_NAMES)) -> Iterator[dict[str, Stream]]:
+def _opened(path: Path, roles: tuple[str, ...]) -> Iterator[dict[str, Stream]]:
     """Whichever of `roles` it has. It must have "features"."""
-    if not path.is_file():
-        raise InputError(f"{path} does not exist. Check the path.")
     with open_archive(path, _MOST_BYTES) as archive, ExitStack() as files:
         members = {member.filename.removesuffix(".npy").lower(): member for member in archive.infolist()}
         streams = {}

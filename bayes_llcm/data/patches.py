@@ -3,7 +3,7 @@
 import hashlib
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, overload
 
@@ -16,6 +16,7 @@ from bayes_llcm.errors import InputError, check_count
 DEFAULT_PATCH_SIZES = (112,)
 _LARGEST_PATCH = 8192
 Box = tuple[int, int, int, int]
+WHOLE = (np.nan, np.nan, 0.0, 0.0)  # The place of an item that is a whole photo.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +27,19 @@ class Patch(ImageFile):
     """
 
     boxes: tuple[Box | None, ...]
+    region: bool = field(default=False, compare=False, repr=False)  # Its size is its outline's, not the patch size.
+
+    @property
+    def sides(self) -> tuple[int, ...]:
+        return tuple(box[2] - box[0] for box in self.boxes if box)
+
+    @property
+    def place(self) -> tuple[float, ...]:
+        """One from which `patch_at` makes this patch again."""
+        if (box := self.boxes[0]) is None:
+            return WHOLE
+        side = self.sides[0]
+        return box[0] + side // 2, box[1] + side // 2, side * self.region, side * self.region
 
     def decode(self, content: bytes | None = None, least_side: int | None = None) -> Image.Image:
         """The first view."""
@@ -50,8 +64,9 @@ def patch_at(photo: ImageFile, place: Sequence[float], sizes: tuple[int, ...]) -
     if np.isnan(x):
         return photo if len(sizes) < 2 else Patch(photo.path, boxes=(None,) * len(sizes))
     sides = [max(round(max(width, height)), 2)] * max(len(sizes), 1) if width or height else sizes
-    boxes = [(int(x) - side // 2, int(y) - side // 2, side) for side in sides]
-    return Patch(photo.path, boxes=tuple((left, top, left + side, top + side) for left, top, side in boxes))
+    corners = [(int(x) - side // 2, int(y) - side // 2, side) for side in sides]
+    boxes = tuple((left, top, left + side, top + side) for left, top, side in corners)
+    return Patch(photo.path, boxes=boxes, region=bool(width or height))
 
 
 @dataclass(frozen=True, eq=False)

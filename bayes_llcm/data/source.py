@@ -13,6 +13,8 @@ from torch.utils.data import DataLoader, IterableDataset, SequentialSampler, Ten
 
 from bayes_llcm._labels import as_labels, check_length
 from bayes_llcm.data.images import ImageFile
+from bayes_llcm.data.items import Items, numbers, texts
+from bayes_llcm.data.patches import Patch, Patches
 from bayes_llcm.errors import InputError, first_line
 
 Picture = ImageFile | Image.Image
@@ -32,12 +34,18 @@ class Source:
 
     def __init__(self, x: Any, y: Any = None, *, labelled: bool = False, name: str = "x") -> None:
         self.name, self._labelled = name, labelled
+        self._items = items = x if isinstance(x, Items) else None
+        self.is_embedded = items is not None and items.features is not None  # Its inputs are the backbone's features.
+        self._patch_sides: set[tuple[int, ...]] = set()  # Of the points seen so far; () for a region.
+        if items is not None:
+            x, y = items.features if self.is_embedded else items.items, items.labels if y is None else y
         if isinstance(x, TensorDataset):
             x, *rest = x.tensors
             y = rest[0] if rest and y is None else y
         if x is None or isinstance(x, (*_PICTURES, Mapping, set)):
             raise InputError(f"{name} must be {_ACCEPTED}, not {type(x).__name__}. Put a single item in a list.")
         self.columns = tuple(map(str, x.columns)) if hasattr(x, "columns") and hasattr(x, "to_numpy") else None
+        self.columns = self.columns if items is None else items.provenance.feature_names
         self._x = x = _as_array_if_numbers(x, name)
         self._is_array = isinstance(x, torch.Tensor | np.ndarray)
         self._by_position = not isinstance(x, IterableDataset) and hasattr(x, "__getitem__") and hasattr(x, "__len__")
@@ -59,7 +67,7 @@ class Source:
         if self._is_array:
             step = max(1, (1 << 22) // max(1, int(np.prod(x.shape[1:]))))
             for start in range(0, len(x), step):
-                check_finite(_as_tensor(x[start : start + step]), name, start)
+                check_finite(as_tensor(x[start : start + step]), name, start)
 
     def require_order(self, what: str) -> None:
         if self.shuffles:
@@ -85,11 +93,32 @@ class Source:
                 f"Select them, as in {self.name}[fitted.columns]."
             )
 
+    @property
+    def patch_sizes(self) -> tuple[int, ...]:
+        """Those that all its points share. Like `regions_only`, it is known once the items have been read."""
+        if self._items is not None or isinstance(self._x, Patches):
+            return self._x.sizes if self._items is None else self._items.patch_sizes
+        sides = self._patch_sides - {()}
+        return next(iter(sides)) if len(sides) == 1 else ()
+
+    @property
+    def regions_only(self) -> bool:
+        has_regions = () in self._patch_sides if self._items is None else bool(self._items.places[:, 2:].any())
+        return has_regions and not self.patch_sizes
+
+    def photo_numbers(self) -> np.ndarray | None:
+        """Each item's photo, where the items are known to be cut from photos."""
+        if self._items is not None:
+            return self._items.photo_numbers
+        if isinstance(self._x, Sequence) and all(isinstance(item, ImageFile) for item in self._x):
+            return numbers(texts(os.fspath(item.path) for item in self._x))
+        return None
+
     def as_features(self) -> torch.Tensor | None:
         """An array as (items, features) in float32 on the CPU, sharing its memory if it is that already."""
         if not self._is_array or not np.prod(self._x.shape):
             return None
-        features = _as_tensor(self._x).flatten(1).to("cpu", torch.float32)
+        features = as_tensor(self._x).flatten(1).to("cpu", torch.float32)
         check_finite(features, self.name)
         return features
 
@@ -128,7 +157,7 @@ class Source:
         for start, stop in zip(starts, [*starts[1:], len(self._x)], strict=True):
             rows: Any = slice(start, stop) if order is None else order[start + share[0] : stop : share[1]]
             if self._is_array:
-                inputs: Inputs = _as_tensor(self._x[rows])
+                inputs: Inputs = as_tensor(self._x[rows])
                 labels = None
             else:
                 positions = range(start, stop) if order is None else rows.tolist()
@@ -147,7 +176,7 @@ class Source:
             inputs, labels = (batch, None) if _is_pictures(batch) else _split_pair(batch)
             if getattr(inputs, "ndim", 2) < 2:
                 raise InputError(f"{self.name} yields single rows, not batches. Pass list({self.name}).")
-            yield (_as_tensor(inputs) if hasattr(inputs, "shape") else self._stack(inputs)), labels
+            yield (as_tensor(inputs) if hasattr(inputs, "shape") else self._stack(inputs)), labels
 
     def _collate(self, items: list[Any]) -> tuple[Inputs, Any]:
         inputs, labels = zip(*map(_split_pair, items), strict=True)
@@ -155,9 +184,11 @@ class Source:
 
     def _stack(self, inputs: Any) -> Inputs:
         if _is_pictures(inputs):
+            patches = (item for item in inputs if isinstance(item, Patch) and item.sides)
+            self._patch_sides.update(() if patch.region else patch.sides for patch in patches)
             return [item if isinstance(item, Picture) else ImageFile(item) for item in inputs]
         try:
-            return torch.stack([_as_tensor(item) for item in inputs])
+            return torch.stack([as_tensor(item) for item in inputs])
         except (TypeError, ValueError, RuntimeError) as error:
             raise InputError(
                 f"The items of {self.name} must be images or arrays of one shape, alone or as "
@@ -208,7 +239,7 @@ def _split_pair(item: Any) -> tuple[Any, Any]:
     return item, None
 
 
-def _as_tensor(values: Any) -> torch.Tensor:
+def as_tensor(values: Any) -> torch.Tensor:
     if isinstance(values, torch.Tensor):
         return values.detach()
     array = np.asarray(values)

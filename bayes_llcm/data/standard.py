@@ -16,8 +16,7 @@ import torch
 
 from bayes_llcm._files import cache_folder
 from bayes_llcm._labels import as_labels
-from bayes_llcm.data.folders import list_class_folders
-from bayes_llcm.data.images import ImageFile
+from bayes_llcm.data.folders import NO_CLASS_FOLDER, OUTSIDE_SPLITS, from_class_folders
 from bayes_llcm.errors import InputError, check_choice, first_line, warn
 
 _TORCHVISION = {
@@ -99,13 +98,15 @@ def _read_idx(folder: Path, stem: str, axes: int) -> np.ndarray:
 
 
 def _from_class_folders(folder: Path, split: str, grey: bool) -> tuple[np.ndarray, np.ndarray]:
-    listing = list_class_folders(folder)
-    rows = [row for row, name in enumerate(listing.splits) if (name or "test") == split]
-    if not rows:
+    items = from_class_folders(folder)
+    chosen = items[np.where(items.splits == "", "test", items.splits) == split]
+    if not len(chosen):
         raise InputError(f"{folder} has no {split} images. Put them in {split}/<class>/.")
-    unused = listing.splits.count("validation") + len(listing.unlabelled) + len(listing.outside_splits)
+    unused = len(items.part("validation")) + sum(
+        len(items.left_out.get(why, ())) for why in (NO_CLASS_FOLDER, OUTSIDE_SPLITS)
+    )
     if unused:
         warn(f"{unused} images in {folder} are outside train/<class>/ and test/<class>/, and are not used.")
     mode, side = ("L", 28) if grey else ("RGB", 32)
-    images = (ImageFile(folder / listing.paths[row]).decode().convert(mode).resize((side, side)) for row in rows)
-    return np.stack([np.asarray(image) for image in images]), np.array(listing.labels, dtype=object)[rows]
+    images = (image.decode().convert(mode).resize((side, side)) for image in chosen.items)
+    return np.stack([np.asarray(image) for image in images]), chosen.labels

@@ -6,10 +6,14 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import quote
 
+import numpy as np
+import pandas as pd
+
 from bayes_llcm._files import replacing, write_csv
 from bayes_llcm._version import __version__
+from bayes_llcm.data.items import PERSON, Items, texts
 
-Rows = dict[str, list[Any]]  # By column.
+Rows = dict[str, np.ndarray]  # By column.
 PREDICTED = (
     "label",
     "confidence",
@@ -21,11 +25,59 @@ PREDICTED = (
     "mutual_information",
 )
 _PLACE = ("image", "group", "row", "column", "width", "height", "shape")
+_NUMBERS = ["confidence", "critical_k", "runner_up_confidence", "spread", "mutual_information", *_PLACE[2:6]]
 _SUGGESTIONS = [f"Machine {what} {rank}" for rank in (1, 2) for what in ("suggestion", "confidence")]
 _CORALNET_HEADER = ["Name", "Row", "Column", "Label", "Annotator", *_SUGGESTIONS]
 CORALNET_WARNING = (
     "Importing this file into CoralNet replaces every point of each image in it, and marks its labels as confirmed."
 )
+
+
+def id_columns(items: Items) -> dict[str, np.ndarray]:
+    """The input's own ids, by which its rows can be joined back."""
+    return {name[3:].replace(" ", "_"): values for name, values in items.extra.items() if name.startswith("id ")}
+
+
+def table_header(items: Items) -> list[str]:
+    place = _PLACE if items.has_pictures else ("group",) * (items.groups is not None)
+    return ["item", *PREDICTED, "problem", "source", *place, *id_columns(items)]
+
+
+def input_columns(items: Items) -> Rows:
+    """All that is known before predicting. Every row is marked for review, with its predicted cells empty."""
+    constants = dict.fromkeys(PREDICTED, "") | {"decision": "review", "source": "machine"}
+    rows = {name: np.full(len(items), value, dtype=object) for name, value in constants.items()}
+    rows |= {"item": items.names, "problem": items.problems.copy()} | id_columns(items)
+    if items.groups is not None:
+        rows["group"] = items.groups
+    if not items.has_pictures:
+        return rows
+    root = "" if items.provenance.root is None else f"{items.provenance.root.as_posix()}/"
+    files = texts(Path(getattr(photo, "path", "")).as_posix().removeprefix(root) for photo in items.photos)
+    column, row = (
+        texts("" if value != value else int(value) for value in each) for each in items.places[:, :2].T.tolist()
+    )
+    width, height = (
+        texts(round(value, 1) if value > 0 else "" for value in each) for each in items.places[:, 2:].T.tolist()
+    )
+    rows |= {"image": items.images, "file": files[items.photo_of], "shape": items.shapes}
+    rows |= {"row": row, "column": column, "width": width, "height": height}
+    if "url" in items.extra:
+        rows |= {
+            "url": items.extra["url"],
+            "given_label": np.where(items.authority >= PERSON, items.extra["given label"], ""),
+        }
+    return rows
+
+
+def as_frame(chunks: Iterable[Rows], header: list[str]) -> pd.DataFrame:
+    """A number that is not known is NaN, and a label None."""
+    frame = pd.DataFrame(list(_records(chunks, header)), columns=header, dtype=object)
+    for name in frame.columns.intersection(_NUMBERS):
+        frame[name] = frame[name].where(frame[name] != "").astype(float)
+    for name in ("label", "runner_up"):
+        frame[name] = frame[name].where(frame[name] != "", None)
+    return frame
 
 
 def is_replaceable(path: Path) -> bool:
@@ -44,11 +96,12 @@ def is_replaceable(path: Path) -> bool:
 
 def _records(chunks: Iterable[Rows], names: Iterable[str]) -> Iterator[tuple[Any, ...]]:
     for rows in chunks:
-        yield from zip(*(rows.get(name) or [""] * len(rows["item"]) for name in names), strict=True)
+        yield from zip(
+            *(rows[name].tolist() if name in rows else [""] * len(rows["item"]) for name in names), strict=True
+        )
 
 
-def write_table(path: Path, chunks: Iterable[Rows], has_images: bool, ids: list[str]) -> None:
-    header = ["item", *PREDICTED, "problem", "source", *(_PLACE if has_images else ()), *ids]
+def write_table(path: Path, chunks: Iterable[Rows], header: list[str]) -> None:
     write_csv(path, header, _records(chunks, header))
 
 

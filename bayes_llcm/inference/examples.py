@@ -13,6 +13,7 @@ from bayes_llcm._runtime import digest
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.extraction import feature_batches
 from bayes_llcm.backbones.inputs import preprocess_batch
+from bayes_llcm.data.items import rare_classes
 from bayes_llcm.data.source import Source
 from bayes_llcm.data.splits import held_out_folds
 from bayes_llcm.errors import InputError, warn
@@ -97,6 +98,11 @@ class Examples:
         if self.validation is not None and self.validation.labels is not None:
             self.columns(self.validation.labels, "the validation labels")
 
+    def rare_classes(self) -> tuple[Label, ...]:
+        photos = self.train.photo_numbers()
+        columns = rare_classes(self.targets.numpy(), np.arange(len(self.targets)) if photos is None else photos)
+        return tuple(self.classes[column] for column in columns)
+
     def columns(self, labels: np.ndarray | None, name: str = "y") -> torch.Tensor:
         assert labels is not None
         return torch.from_numpy(to_columns(labels, self.classes, name))
@@ -162,7 +168,7 @@ def _features_and_labels(
     backbone: Backbone, source: Source, device: torch.device, progress: bool
 ) -> tuple[torch.Tensor, np.ndarray]:
     if (
-        isinstance(backbone.module, nn.Identity)
+        (source.is_embedded or isinstance(backbone.module, nn.Identity))
         and source.labels is not None
         and (whole := source.as_features()) is not None
     ):

@@ -1,6 +1,7 @@
 """`Method`: the skeleton that every method fills in."""
 
 import copy
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Self, TypeVar
 
@@ -10,9 +11,20 @@ from torch import nn
 from bayes_llcm._labels import Label
 from bayes_llcm._runtime import Device, choose_device, full_precision, seeded
 from bayes_llcm.backbones.base import Backbone, as_backbone, weights_digest
+from bayes_llcm.data.items import Items
 from bayes_llcm.errors import InputError, check_count, check_seed
 from bayes_llcm.inference.examples import Examples
 from bayes_llcm.inference.members import Members
+
+
+@dataclass(frozen=True)
+class Training:
+    """What `fit_survey` adds to a fit, so that a review can show its items and fit it again."""
+
+    items: Callable[[], Items | None]  # A loaded model reads them only when asked.
+    max_error: float | None
+    guarantee: bool
+    summary: Mapping[str, Any]  # Scores and warnings, for whoever reads model.json.
 
 
 @dataclass(frozen=True)
@@ -22,6 +34,10 @@ class Fit:
     device: torch.device
     columns: tuple[str, ...] | None  # Of a data frame.
     backbone_digests: tuple[str, ...]  # A frozen backbone is used in place, so its owner could change it later.
+    patch_sizes: tuple[int, ...] = ()
+    regions_only: bool = False
+    rare_classes: tuple[Label, ...] = ()
+    training: Training | None = None
 
 
 @dataclass(eq=False)
@@ -56,8 +72,16 @@ class Method:
         device = choose_device(self.device, backbone)
         with seeded(self.seed, device), torch.inference_mode(False), torch.enable_grad(), full_precision(device):
             members = self._fit_members(backbone, examples, device)
-        digests = tuple(map(weights_digest, members.backbones))
-        self._fit = Fit(members, examples.classes, device, examples.train.columns, digests)
+        self._fit = Fit(
+            members,
+            examples.classes,
+            device,
+            examples.train.columns,
+            tuple(map(weights_digest, members.backbones)),
+            examples.train.patch_sizes,
+            examples.train.regions_only,
+            examples.rare_classes(),
+        )
         return self
 
     @property
@@ -72,6 +96,10 @@ class Method:
 
     def _backbone(self) -> Backbone:
         return as_backbone(self.backbone)
+
+    def _on_features(self) -> bool:
+        """Whether the frozen backbone's features are all that it needs of the items."""
+        return True
 
     def _check(self) -> None:
         self._backbone()
@@ -89,6 +117,14 @@ def fit_of(method: object) -> Fit:
     if not isinstance(method, Method):
         raise InputError(f"Expected a fitted method, such as LLCM().fit(x, y), not {type(method).__name__}.")
     return method._fitted
+
+
+def fits_on_features(method: Method) -> bool:
+    return method._on_features()
+
+
+def backbone_of(method: Method) -> Backbone:
+    return method._backbone()
 
 
 def with_fit(method: MethodT, fit: Fit | None) -> MethodT:

@@ -41,6 +41,9 @@ class _Ensemble(TrainedMethod):
                 getattr(layer, "reset_parameters", lambda: None)()
         return backbone
 
+    def _on_features(self) -> bool:
+        return False
+
     def _check(self) -> None:
         super()._check()
         self._check_backbone_training(True)

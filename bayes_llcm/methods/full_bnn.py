@@ -50,6 +50,9 @@ class FullBNN(TrainedMethod):
     svi_epochs: int = 5
     prior_scale: float | None = None
 
+    def _on_features(self) -> bool:
+        return False
+
     def _check(self) -> None:
         super()._check()
         self._check_backbone_training(True)

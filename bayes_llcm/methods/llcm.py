@@ -35,6 +35,9 @@ class LLCM(TrainedMethod):
         """The backbone that the heads sit on: a trained copy of yours if `train_backbone` is set."""
         return self._fitted.members.backbone
 
+    def _on_features(self) -> bool:
+        return not self.train_backbone
+
     def _check(self) -> None:
         super()._check()
         check_choice("init", self.init, INITS)

@@ -85,6 +85,9 @@ class MCDropout(DropoutMethod):
         """The backbone that the head sits on: a trained copy of yours if `train_backbone` is set."""
         return self._fitted.members.backbone
 
+    def _on_features(self) -> bool:
+        return not self.train_backbone and self.at == "last"
+
     def _check(self) -> None:
         super()._check()
         self._check_backbone_training(self.train_backbone)

@@ -2,44 +2,40 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.stats import binomtest
 
-from bayes_llcm._labels import group_numbers
-from bayes_llcm.data.dataset import LabelledImages
-from bayes_llcm.errors import noting
+from bayes_llcm._labels import Label, group_numbers
+from bayes_llcm.data.items import Items
+from bayes_llcm.errors import ResultWarning, recorded_warnings
+from bayes_llcm.methods.registry import BASELINE
 from bayes_llcm.scoring.confusion import confusion_matrix
+from bayes_llcm.scoring.decision import RANKINGS, Ranking, decide
 from bayes_llcm.scoring.intervals import Interval, Resampled, resample
 from bayes_llcm.scoring.ksigma import TopTwo
 from bayes_llcm.scoring.metrics import ItemScores, Metric, metric_table
 from bayes_llcm.scoring.selection import Selection
 from bayes_llcm.scoring.temperature import fit_temperature
 from bayes_llcm.stack import MemberStack
+from bayes_llcm.storage.comparison import Trial
 
-BASELINE = "single-head"
 TARGET_ACCURACY = 0.95
 COMPARED = ("ranking_aurc", "accuracy", "nll")
+_FIRST_COLUMNS = ("accuracy", "nll", "ece", "aurc", "kept", "kept_accuracy")
 
 
 @dataclass(frozen=True)
-class Run:
-    """One fit of one method. Its stacks are untempered."""
+class MethodScores:
+    """Of one method, on the test items: means over its trials."""
 
-    validation: MemberStack
-    test: MemberStack
-    details: dict[str, Any] = field(default_factory=dict)  # Seed, seconds and chosen settings, where known.
-
-
-@dataclass(frozen=True)
-class Findings:
-    """Of one method, on the test items: means over its runs."""
-
-    runs: Sequence[Run]
+    key: str  # A digest of all that they were computed from.
+    trials: Sequence[Trial]
     temperatures: list[float]
-    ranking: str  # "confidence" or "critical_k"
+    ranking: Ranking
     validation_aurc: float
     thresholds: list[float | None]
     raw: dict[str, Resampled]
@@ -49,22 +45,22 @@ class Findings:
     notes: list[str]
 
     def tempered_test(self) -> MemberStack:
-        """The first run's."""
-        return self.runs[0].test.using(temperature=self.temperatures[0])
+        """The first trial's."""
+        return self.trials[0].test.using(temperature=self.temperatures[0])
 
     def kept_accuracy(self) -> Interval:
         """The bootstrap's interval has no width when all are right, so Wilson's bounds it from outside."""
         resampled = self.decision["kept_accuracy"].interval()
-        if not (kept := round(self.decision["kept"].value * len(self.runs[0].test))) or math.isnan(resampled.value):
+        if not (kept := round(self.decision["kept"].value * len(self.trials[0].test))) or math.isnan(resampled.value):
             return resampled
         low, high = binomtest(round(resampled.value * kept), kept).proportion_ci(method="wilson")
         return Interval(resampled.value, float(np.fmin(resampled.low, low)), float(np.fmax(resampled.high, high)))
 
     def mean_detail(self, name: str) -> float | None:
-        values = [run.details[name] for run in self.runs if run.details.get(name) is not None]
+        values = [trial.details[name] for trial in self.trials if trial.details.get(name) is not None]
         return float(np.mean(values)) if values else None
 
-    def minus(self, other: "Findings") -> dict[str, Interval]:
+    def minus(self, other: "MethodScores") -> dict[str, Interval]:
         ours, theirs = self.tempered | self.decision, other.tempered | other.decision
         return {name: (ours[name] - theirs[name]).interval() for name in COMPARED}
 
@@ -76,64 +72,100 @@ _DECISION: dict[str, Metric] = {
 }
 
 
-def examine(runs: Sequence[Run], data: LabelledImages) -> Findings:
-    validation_labels, test = data.part("validation").labels, data.part("test")
-    with noting() as notes:
-        temperatures = [fit_temperature(run.validation, validation_labels) for run in runs]
-    pairs = list(zip(runs, temperatures, strict=True))
-    held_out = [ItemScores.of(run.validation.using(temperature=t), validation_labels) for run, t in pairs]
-    raw = [ItemScores.of(run.test, test.labels) for run in runs]
-    tempered = [ItemScores.of(run.test.using(temperature=t), test.labels) for run, t in pairs]
-    rankings = ("confidence", "critical_k") if TopTwo.of(runs[0].validation).has_spread else ("confidence",)
-    curves = {name: [Selection.by_score(getattr(run, name), run.right) for run in held_out] for name in rankings}
-    aurcs = {name: float(np.mean([curve.aurc() for curve in curves[name]])) for name in rankings}
-    ranking = min(aurcs, key=aurcs.__getitem__)
-    thresholds = [curve.threshold_at(TARGET_ACCURACY) for curve in curves[ranking]]
-    decided = [_decided(run, ranking, threshold) for run, threshold in zip(tempered, thresholds, strict=True)]
+def score_method(key: str, trials: Sequence[Trial], data: Items, rare: Sequence[Label]) -> MethodScores:
+    labels, test = data.part("validation").labels, data.part("test")
+    with recorded_warnings(silence=ResultWarning) as notes:
+        temperatures = [fit_temperature(trial.validation, labels) for trial in trials]
+    validations = [trial.validation.using(temperature=t) for trial, t in zip(trials, temperatures, strict=True)]
+    tests = [trial.test.using(temperature=t) for trial, t in zip(trials, temperatures, strict=True)]
+    ranking, validation_aurc = _best_ranking(validations, labels)
+    thresholds = [_threshold(stack, labels, ranking, rare) for stack in validations]
+    raw = [ItemScores.of(trial.test, test.labels) for trial in trials]
+    tempered = [ItemScores.of(stack, test.labels) for stack in tests]
+    # For `_DECISION`: the ranking score in place of the confidence, and a critical k of 1 where accepted.
+    decided = [
+        replace(
+            items, confidence=getattr(items, ranking), critical_k=1.0 * decide(stack, ranking, least, rare).accepted
+        )
+        for items, stack, least in zip(tempered, tests, thresholds, strict=True)
+    ]
     groups = group_numbers(test.groups, len(test))
     groups = groups if groups is not None and groups.any() else None  # One group cannot be resampled.
-    table = metric_table(target_accuracy=TARGET_ACCURACY)
-    decision = resample(decided, _DECISION, groups)
-    accuracies = [run.right[run.critical_k > 0].mean() for run in decided if run.critical_k.any()]
+    table, decision = metric_table(target_accuracy=TARGET_ACCURACY), resample(decided, _DECISION, groups)
+    accuracies = [items.right[items.critical_k > 0].mean() for items in decided if items.critical_k.any()]
     if accuracies:  # A seed that accepts nothing has no accuracy, and must not hide the others'.
         decision["kept_accuracy"] = replace(decision["kept_accuracy"], value=float(np.mean(accuracies)))
-    confusions = [confusion_matrix(run.truth, run.predicted, len(runs[0].test.classes)) for run in raw]
-    return Findings(
-        runs,
+    confusions = [confusion_matrix(items.truth, items.predicted, len(tests[0].classes)) for items in raw]
+    return MethodScores(
+        key,
+        trials,
         temperatures,
         ranking,
-        aurcs[ranking],
+        validation_aurc,
         thresholds,
         resample(raw, table, groups),
         resample(tempered, table, groups),
         decision,
-        confusions[0] if len(runs) == 1 else np.mean(confusions, axis=0),
+        confusions[0] if len(trials) == 1 else np.mean(confusions, axis=0),
         notes,
     )
 
 
-def _decided(items: ItemScores, ranking: str, threshold: float | None) -> ItemScores:
-    """For `_DECISION`: the ranking score in place of the confidence, and a critical k of 1 where accepted."""
-    score = getattr(items, ranking)
-    accepted = np.zeros(len(score)) if threshold is None else (score >= threshold).astype(float)
-    return replace(items, confidence=score, critical_k=accepted)
+def _best_ranking(stacks: Sequence[MemberStack], labels: np.ndarray) -> tuple[Ranking, float]:
+    """The score with the lower mean AURC, and that AURC."""
+    scored = [ItemScores.of(stack, labels) for stack in stacks]
+    aurcs = {
+        ranking: float(np.mean([Selection.by_score(getattr(items, ranking), items.right).aurc() for items in scored]))
+        for ranking in (RANKINGS if TopTwo.of(stacks[0]).has_spread else RANKINGS[:1])
+    }
+    return min(aurcs.items(), key=lambda pair: pair[1])
 
 
-def recommended(findings: Mapping[str, Findings]) -> str:
+def _threshold(stack: MemberStack, labels: np.ndarray, ranking: Ranking, rare: Sequence[Label]) -> float | None:
+    """The lowest at which the accepted labels reach the target."""
+    every = decide(stack, ranking, 0.0, rare)
+    right, allowed = every.label == labels, every.accepted
+    return (
+        Selection.by_score(every.score[allowed], right[allowed]).threshold_at(TARGET_ACCURACY)
+        if allowed.any()
+        else None
+    )
+
+
+def as_table(scores: Mapping[str, MethodScores], intervals: bool) -> pd.DataFrame:
+    rows = []
+    for found in scores.values():
+        metrics = {name: metric.interval() for name, metric in (found.tempered | found.decision).items()}
+        metrics["kept_accuracy"] = found.kept_accuracy()
+        row: dict[str, Any] = {}
+        for name in dict.fromkeys([*_FIRST_COLUMNS, *metrics]):
+            row[name] = metrics[name].value
+            row |= {f"{name}_low": metrics[name].low, f"{name}_high": metrics[name].high} if intervals else {}
+        row |= {"ranking": found.ranking, "validation_aurc": found.validation_aurc}
+        rows.append(row | {"temperature": np.mean(found.temperatures), "seconds": found.mean_detail("seconds")})
+    return pd.DataFrame(rows, pd.Index(list(scores), name="method"))
+
+
+def recommended(scores: Mapping[str, MethodScores]) -> str:
     """The lowest AURC on the validation items. A tie goes to the baseline, which is the simplest."""
-    return min(findings, key=lambda name: (findings[name].validation_aurc, name != BASELINE))
+    return min(scores, key=lambda name: (scores[name].validation_aurc, name != BASELINE))
 
 
-def as_record(findings: Mapping[str, Findings]) -> dict[str, Any]:
+def as_record(scores: Mapping[str, MethodScores]) -> dict[str, Any]:
     """The `methods` of metrics.json."""
 
     def values(metrics: dict[str, Resampled]) -> dict[str, Any]:
         return {name: metric.value for name, metric in metrics.items()}
 
-    def bounds(found: Findings, part: str) -> dict[str, list[float]]:
+    def bounds(found: MethodScores, part: str) -> dict[str, list[float]]:
         intervals = {name: metric.interval() for name, metric in getattr(found, part).items()}
         intervals |= {"kept_accuracy": found.kept_accuracy()} if part == "decision" else {}
         return {name: [interval.low, interval.high] for name, interval in intervals.items()}
+
+    def gaps(found: MethodScores) -> dict[str, Any] | None:
+        if BASELINE not in scores:
+            return None
+        return {metric: vars(gap) for metric, gap in found.minus(scores[BASELINE]).items()}
 
     return {
         name: {
@@ -141,12 +173,14 @@ def as_record(findings: Mapping[str, Findings]) -> dict[str, Any]:
             "tempered": values(found.tempered) | {"confusion": found.confusion},
             "decision": values(found.decision) | {"ranking": found.ranking, "validation_aurc": found.validation_aurc},
             "intervals": {part: bounds(found, part) for part in ("raw", "tempered", "decision")},
-            "minus_baseline": {metric: vars(gap) for metric, gap in found.minus(findings[BASELINE]).items()},
+            "minus_baseline": gaps(found),
             "seconds": found.mean_detail("seconds"),
             "runs": [
-                run.details | {"members": run.test.members, "temperature": temperature, "threshold": threshold}
-                for run, temperature, threshold in zip(found.runs, found.temperatures, found.thresholds, strict=True)
+                trial.details | {"members": trial.test.members, "temperature": temperature, "threshold": threshold}
+                for trial, temperature, threshold in zip(
+                    found.trials, found.temperatures, found.thresholds, strict=True
+                )
             ],
         }
-        for name, found in findings.items()
+        for name, found in scores.items()
     }

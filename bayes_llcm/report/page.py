@@ -15,21 +15,16 @@ from matplotlib.figure import Figure
 from PIL import Image, ImageOps
 
 from bayes_llcm._version import __version__
-from bayes_llcm.data.dataset import SPLITS, UNKNOWN_CLASS, LabelledImages
 from bayes_llcm.data.images import ImageFile, UnreadableImage
+from bayes_llcm.data.items import Items
 from bayes_llcm.data.source import Picture
+from bayes_llcm.data.splits import SPLITS, UNKNOWN_CLASS
 from bayes_llcm.errors import warn
-from bayes_llcm.report.analysis import BASELINE, TARGET_ACCURACY, Findings, recommended
+from bayes_llcm.methods.registry import title_of
+from bayes_llcm.report.analysis import TARGET_ACCURACY, MethodScores, recommended
 from bayes_llcm.report.plots import plot_confusion, plot_reliability, plot_sigma
 from bayes_llcm.scoring.metrics import ItemScores
 
-TITLES = {
-    "llcm": "LLCM",
-    "llcm-anchored": "Anchored LLCM",
-    "bnn": "Last-layer BNN",
-    "mc-dropout": "MC dropout",
-    BASELINE: "Single head",
-}
 _LEAST_CERTAIN = 24
 _THUMBNAIL = 176
 
@@ -42,11 +37,13 @@ class _Card:
     top_two: list[tuple[object, float]]
 
 
-def render(findings: Mapping[str, Findings], data: LabelledImages, about: Mapping[str, Any]) -> str:
-    test, best = data.part("test"), recommended(findings)
-    titles = {name: TITLES.get(name, name) for name in findings}
-    raw = {titles[name]: found.runs[0].test for name, found in findings.items()}
-    tempered = {titles[name]: found.tempered_test() for name, found in findings.items()}
+def render(
+    scores: Mapping[str, MethodScores], confusion: Mapping[str, str], data: Items, about: Mapping[str, Any]
+) -> str:
+    test, best = data.part("test"), recommended(scores)
+    titles = {name: title_of(name) for name in scores}
+    raw = {titles[name]: found.trials[0].test for name, found in scores.items()}
+    tempered = {titles[name]: found.tempered_test() for name, found in scores.items()}
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("bayes_llcm.report", "."),
         autoescape=True,
@@ -62,32 +59,35 @@ def render(findings: Mapping[str, Findings], data: LabelledImages, about: Mappin
         version=__version__,
         target=TARGET_ACCURACY,
         titles=titles,
-        findings=findings,
+        scores=scores,
         best=best,
-        baseline=BASELINE,
-        gaps={name: findings[best].minus(found) for name, found in findings.items() if name != best},
+        gaps={name: scores[best].minus(found) for name, found in scores.items() if name != best},
         sizes={split: len(data.part(split)) for split in SPLITS},
-        classes=findings[best].runs[0].test.classes,
+        classes=scores[best].trials[0].test.classes,
         left_out=data.left_out,
         unknown_class=sum(len(names) for reason, names in data.left_out.items() if reason.endswith(UNKNOWN_CLASS)),
-        notes=notes_of(findings, about),
+        notes=notes_of(scores, about),
         sigma=_svg(plot_sigma(raw, test.labels)),
         reliability_raw=_svg(plot_reliability(raw, test.labels)),
         reliability_tempered=_svg(plot_reliability(tempered, test.labels)),
-        confusion={name: _svg(plot_confusion(raw[titles[name]], test.labels)) for name in findings},
-        cards=_least_certain(findings[best], test),
+        confusion=confusion,
+        cards=_least_certain(scores[best], test),
     )
 
 
-def notes_of(findings: Mapping[str, Findings], about: Mapping[str, Any]) -> list[str]:
+def confusion_picture(found: MethodScores, data: Items) -> str:
+    return _svg(plot_confusion(found.trials[0].test, data.part("test").labels))
+
+
+def notes_of(scores: Mapping[str, MethodScores], about: Mapping[str, Any]) -> list[str]:
     notes = list(about["notes"])
-    for name, found in findings.items():
-        own = [note for run in found.runs for note in run.details.get("notes", ())] + found.notes
-        notes += [f"{TITLES.get(name, name)}: {note}" for note in own]
+    for name, found in scores.items():
+        own = [note for trial in found.trials for note in trial.details.get("notes", ())] + found.notes
+        notes += [f"{title_of(name)}: {note}" for note in own]
     return list(dict.fromkeys(notes))
 
 
-def _least_certain(found: Findings, test: LabelledImages) -> list[_Card]:
+def _least_certain(found: MethodScores, test: Items) -> list[_Card]:
     stack = found.tempered_test()
     rows = np.argsort(getattr(ItemScores.of(stack, test.labels), found.ranking), kind="stable")[:_LEAST_CERTAIN]
     cards = []
@@ -104,7 +104,7 @@ def _least_certain(found: Findings, test: LabelledImages) -> list[_Card]:
 
 
 def _thumbnail(item: Picture | np.ndarray) -> str | None:
-    if isinstance(item, np.ndarray):  # Features have no picture.
+    if not isinstance(item, Picture):  # Features have no picture.
         return ""
     try:
         image = item.decode() if isinstance(item, ImageFile) else item

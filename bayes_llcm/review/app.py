@@ -8,12 +8,14 @@ from typing import Any
 import flask
 
 from bayes_llcm.data.images import UnreadableImage
+from bayes_llcm.data.patches import DEFAULT_PATCH_SIZES
 from bayes_llcm.errors import InputError, check_choice
 from bayes_llcm.review import auditing, exporting, pictures
 from bayes_llcm.review.page import Page
 from bayes_llcm.review.refitting import Refitter
 from bayes_llcm.review.session import QUEUES, Session
 from bayes_llcm.review.store import Conflict
+from bayes_llcm.workflows.outputs import FORMATS
 
 _STATIC = Path(__file__).with_name("static")
 # By name, since Windows can have .js registered as plain text.
@@ -31,7 +33,7 @@ def create_app(session: Session, token: str) -> flask.Flask:
     app, routes = flask.Flask(__name__, static_folder=None), flask.Blueprint("review", __name__, url_prefix=f"/{token}")
     app.config.update(TRUSTED_HOSTS=["127.0.0.1", "localhost"], MAX_CONTENT_LENGTH=1 << 20)
     page, refitter, items = Page(session), Refitter(session), session.items
-    side = 2 * min(session.base.predictive._about.get("patch_sizes") or [112])
+    side = 2 * min(session.base.predictive.patch_sizes or DEFAULT_PATCH_SIZES)
 
     @app.before_request
     def guard() -> tuple[str, int] | None:
@@ -62,13 +64,13 @@ def create_app(session: Session, token: str) -> flask.Flask:
 
     @lru_cache(1024)
     def thumbnail(item: int) -> bytes:
-        photo = items.photos[item]
+        photo = session.photo(item)
         assert photo is not None
         return pictures.thumbnail(photo, items.places[item].tolist(), side)
 
     @routes.get("/<any(photo, thumbnail):view>/<int:item>")
     def image(view: str, item: int) -> flask.Response:
-        if item >= len(items) or (photo := items.photos[item]) is None:
+        if item >= len(items) or (photo := session.photo(item)) is None:
             flask.abort(404)
         x = items.places[item, 0]
         return flask.Response(
@@ -124,7 +126,7 @@ def create_app(session: Session, token: str) -> flask.Flask:
 
     @routes.post("/api/export")
     def export() -> dict[str, Any]:
-        check_choice("format", form := _field("format", str), exporting.FORMATS)
+        check_choice("format", form := _field("format", str), FORMATS)
         with session.lock:
             session.refresh()
         return {"lines": exporting.export(session, form)}

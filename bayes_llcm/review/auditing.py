@@ -53,8 +53,8 @@ def warnings(session: Session, found: dict[str, Any]) -> list[str]:
         elif error["value"] > threshold.max_error:
             notes.append(f"The error may be over the budget of {budget}. The audit cannot yet tell for sure.")
     before, now = session.base, session.version
-    shares = [each.accepted[: session.items.surveyed].mean() for each in (before, now)]
-    guarantees = [each.rule.threshold is not None and each.rule.threshold.guaranteed for each in (before, now)]
+    shares = [each.accepted[: session.surveyed].mean() for each in (before, now)]
+    guarantees = [each.threshold is not None and each.threshold.guaranteed for each in (before, now)]
     if shares[1] < shares[0] / 2 or guarantees[0] > guarantees[1]:
         lost = " with no guarantee" * (guarantees[0] > guarantees[1])
         notes.append(
@@ -69,19 +69,11 @@ def warnings(session: Session, found: dict[str, Any]) -> list[str]:
     return notes
 
 
-def human_labels(session: Session) -> np.ndarray:
-    """For each item a class, None for "can't tell", or "" where no person has said."""
-    labels = np.where(session.given, session.items.column("label"), "")
-    for item, answer in session.answers.items():
-        labels[item] = answer.label
-    return labels
-
-
 def cover(session: Session, by_group: bool = True) -> list[dict[str, Any]]:
     """The whole survey, whose group is empty, and then each group."""
     items, version, classes = session.items, session.version, session.classes()
     column_of = {label: column for column, label in enumerate([*classes, None])}
-    human = np.array([column_of.get(label, -1) for label in human_labels(session)])
+    human = np.array([column_of.get(label, -1) for label in session.human_labels()])
     final = np.where(human >= 0, human, [column_of[label] for label in version.predicted])
     counted = np.array([*(label not in session.settings.exclude for label in classes), False])
     sampled = np.isin(np.arange(len(items)), sample(session))
@@ -96,8 +88,8 @@ def cover(session: Session, by_group: bool = True) -> list[dict[str, Any]]:
     # Answers in an unfinished queue are its hardest items, and the audit is no sample of what they leave. So they
     # count only once the queue is done. Until then the first model predicts, since it has learned from none of them.
     reviewed = session.given | (session.answered & ~(sampled & version.accepted))
-    points = np.flatnonzero(~items.places[: items.surveyed, 2:].any(1))  # Regions are not a random sample.
-    groups = pd.Series(points).groupby(items.column("group")[points])
+    points = np.flatnonzero(~items.places[: session.surveyed, 2:].any(1))  # Regions are not a random sample.
+    groups = pd.Series(points).groupby(pd.Series(np.asarray(items.groups)[points], dtype=object))
     parts = [(name or "(none)", part.to_numpy()) for name, part in groups] if by_group and groups.ngroups > 1 else []
     found = []
     for group, rows in [("", points), *parts]:

@@ -2,74 +2,49 @@
 
 import contextlib
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import safetensors
-import safetensors.torch
+import safetensors.numpy
 import torch
 
 from bayes_llcm._files import write_bytes
 from bayes_llcm._runtime import digest
-from bayes_llcm.backbones.base import Backbone
-from bayes_llcm.backbones.extraction import feature_batches
+from bayes_llcm.backbones.embedding import Embedded, Embedder
 from bayes_llcm.data.images import ImageFile, UnreadableImage
-from bayes_llcm.data.keys import photo_digests
-from bayes_llcm.data.source import Source
-from bayes_llcm.jobs.loading import Failures
+from bayes_llcm.data.items import Items, texts
+
+_COLUMNS = ("problems", "digests", "keys")
 
 
-@dataclass(frozen=True)
-class Extracted:
-    """`features` has a row for each item that is not `unreadable`."""
-
-    features: torch.Tensor
-    digests: list[str]
-    unreadable: dict[int, str]
-
-
-@dataclass(frozen=True)
-class Extractor:
-    backbone: Backbone
-    space: str  # Names the backbone and its preprocessing.
-    device: torch.device
-    max_failures: int
-    kept: Path
-
-    def __call__(self, items: list[ImageFile], photos: Sequence[ImageFile]) -> Extracted:
-        stamp = digest(self.space, repr(items), *map(_file_stamp, dict.fromkeys(photos)))
-        with contextlib.suppress(OSError, ValueError, KeyError, safetensors.SafetensorError):
-            tensors = safetensors.torch.load_file(self.kept)
-            record = json.loads(tensors["record"].numpy().tobytes())
-            found = Extracted(tensors["features"].clone(), record["digests"], dict(record["unreadable"]))
-            if record["check"] == _check(stamp, found) and not any(_reads(items[row]) for row in found.unreadable):
+def embed_or_recall(embedder: Embedder, rows: Items, space: str, kept: Path) -> Embedded:
+    """`space` names the backbone and its preprocessing."""
+    if not rows.has_pictures:
+        return embedder.embed_all(rows)
+    layout = (rows.photo_of.tobytes(), rows.places.tobytes(), repr((rows.photos, rows.problems.tolist())))
+    stamp = digest(space, *layout, *map(_file_stamp, rows.photos))
+    with contextlib.suppress(OSError, ValueError, KeyError, safetensors.SafetensorError):
+        arrays = safetensors.numpy.load(kept.read_bytes())
+        record = json.loads(arrays["record"].tobytes())
+        problems, digests, keys = (texts(record[name]) for name in _COLUMNS)
+        found = Embedded(replace(rows, problems=problems, digests=digests, keys=keys), arrays["features"])
+        if record["check"] == _check(stamp, found):
+            failed = set(rows.photo_of[problems != rows.problems])
+            if not any(_reads(rows.photos[number]) for number in failed):
                 return found
-        found = self._extracted(items, photos)
-        record = {"check": _check(stamp, found), "digests": found.digests, "unreadable": list(found.unreadable.items())}
-        text = torch.tensor(np.frombuffer(json.dumps(record).encode(), np.uint8))
-        write_bytes(self.kept, safetensors.torch.save({"features": found.features, "record": text}))
-        return found
-
-    def _extracted(self, items: list[ImageFile], photos: Sequence[ImageFile]) -> Extracted:
-        features, digests, unreadable = [], dict[ImageFile, str](), dict[int, str]()
-        failures, done = Failures(self.max_failures), 0
-        for batch in feature_batches(self.backbone, Source(items), None, self.device, True, skip_unreadable=True):
-            rows = range(done, done := done + len(batch.features) + len(batch.unreadable))
-            # Now, while the system still has the files in memory.
-            new = list(dict.fromkeys(photos[row] for row in rows if photos[row] not in digests))
-            digests |= zip(new, photo_digests(new), strict=True)
-            for row in rows:
-                cause = batch.unreadable.get(row)
-                failures.note(str(photos[row].path), "" if cause is None else f"Unreadable ({cause})")
-            unreadable |= batch.unreadable
-            features += [batch.features] if len(batch.features) else []
-        return Extracted(torch.cat(features or [torch.empty(0)]), [digests[photo] for photo in photos], unreadable)
+    found = embedder.embed_all(rows)
+    record = {name: getattr(found.items, name).tolist() for name in _COLUMNS} | {"check": _check(stamp, found)}
+    text = np.frombuffer(json.dumps(record).encode(), np.uint8)
+    write_bytes(kept, safetensors.numpy.save({"features": found.features, "record": text}))
+    return found
 
 
-def _check(stamp: str, found: Extracted) -> str:
-    return digest(stamp, found.features, "".join(found.digests), repr(found.unreadable))
+def _check(stamp: str, found: Embedded) -> str:
+    return digest(
+        stamp, torch.from_numpy(found.features), *("\n".join(getattr(found.items, name)) for name in _COLUMNS)
+    )
 
 
 def _file_stamp(photo: ImageFile) -> str:
@@ -79,7 +54,7 @@ def _file_stamp(photo: ImageFile) -> str:
     return ""
 
 
-def _reads(item: ImageFile) -> bool:
+def _reads(photo: ImageFile) -> bool:
     with contextlib.suppress(UnreadableImage):
-        return item.decode() is not None
+        return photo.decode() is not None
     return False

@@ -18,18 +18,20 @@ _SUGGESTED = 5
 class Page:
     def __init__(self, session: Session) -> None:
         self._session, items = session, session.items
-        counts = Counter(items.column("label"))
+        counts = Counter(items.labels)
         # The same for every audit item, so that they hint at nothing.
         self._common = sorted(session.base.classes, key=lambda label: -counts[label])[:9]
-        first: dict[Any, int] = {}  # One address a photo, so that the browser fetches it once for all its points.
-        shown = zip(items.photos, np.isnan(items.places[:, 0]), strict=True)
+        first: dict[
+            tuple[int, bool], int
+        ] = {}  # One address a photo, so that the browser fetches it once for all its points.
+        shown = zip(items.photo_of, np.isnan(items.places[:, 0]), strict=True)
         self._photo_of = [first.setdefault(each, item) for item, each in enumerate(shown)]
 
     def state(self, queue: str, skipped: Sequence[int], first: int | None) -> dict[str, Any]:
         session, audit = self._session, auditing.audit(self._session)
         upcoming = dict.fromkeys([*([] if first is None else [first]), *session.upcoming(queue, skipped, _AHEAD)])
         examples = {label: list(session.version.examples.get(label, ())) for label in session.classes()}
-        for item, answer in session.answers.items() if session.items.inputs.has_images else ():
+        for item, answer in session.answers.items() if session.catalogue.rows.has_pictures else ():
             if (
                 answer.label is not None
                 and len(examples[answer.label]) < EXAMPLES
@@ -46,10 +48,10 @@ class Page:
                 for label, found in examples.items()
             ],
             "version": session.version.number,
-            "rule": str(session.version.rule),
+            "rule": session.version.rule,
             "audit": auditing.audit_in_words(audit),
             "warnings": auditing.warnings(session, audit),
-            "points": session.items.inputs.has_points,
+            "points": session.reader.has_points,
         }
 
     def _stands(self, item: int, label: str) -> bool:
@@ -57,8 +59,8 @@ class Page:
 
     def item(self, item: int) -> dict[str, Any]:
         session, version = self._session, self._session.version
-        row, answer, place = session.items.table.iloc[item], session.answers.get(item), session.items.places[item]
-        given = row["label"] if session.given[item] else None
+        answer, place = session.answers.get(item), session.items.places[item]
+        given = session.items.labels[item] if session.given[item] else None
         if session.blind[item]:
             options: list[dict[str, Any]] = [{"label": label} for label in self._common]
         else:
@@ -69,8 +71,8 @@ class Page:
             options = [dict(zip(("label", "mean", "spread"), each, strict=True)) for each in ranked[:_SUGGESTED]]
         return {
             "id": item,
-            "name": row["name"],
-            "photo": None if session.items.photos[item] is None else self._photo_of[item],
+            "name": session.items.names[item],
+            "photo": None if session.photo(item) is None else self._photo_of[item],
             "place": None if math.isnan(place[0]) else place.tolist(),
             "blind": bool(session.blind[item]),
             "given": given,

@@ -11,21 +11,24 @@ import numpy as np
 from torch.nn import functional as F
 
 from bayes_llcm._files import claim_folder
+from bayes_llcm._progress import say
 from bayes_llcm._runtime import choose_device, digest
+from bayes_llcm.backbones.embedding import Embedder
 from bayes_llcm.backbones.loading import load_backbone
-from bayes_llcm.data.dataset import numbers
-from bayes_llcm.data.survey import Reading
+from bayes_llcm.data.images import ImageFile
+from bayes_llcm.data.points import Sampling
+from bayes_llcm.data.reader import ReadOptions
+from bayes_llcm.data.splits import units_of
 from bayes_llcm.errors import InputError, warn
-from bayes_llcm.jobs.decisions import Rule
-from bayes_llcm.jobs.inputs import Sampling, inputs_for
-from bayes_llcm.jobs.loading import check_outside, say
 from bayes_llcm.predictive import PosteriorPredictive, load
-from bayes_llcm.review.catalogue import read_catalogue
-from bayes_llcm.review.features import Extractor
-from bayes_llcm.review.store import Answer, Item, Store
-from bayes_llcm.review.version import Version, labels_of, last_layer
+from bayes_llcm.review.catalogue import make_catalogue
+from bayes_llcm.review.features import embed_or_recall
+from bayes_llcm.review.store import Answer, AnsweredItem, Store
+from bayes_llcm.review.version import Version, features_of, labelled_items, last_layer
 from bayes_llcm.scoring.novelty import Novelty, novelty
 from bayes_llcm.storage.backbones import describe
+from bayes_llcm.workflows.predict import reader_for
+from bayes_llcm.workflows.preparing import check_outside
 
 QUEUES = ("review", "audit", "doubts", "answered")
 _REVIEWS_AN_AUDIT = 4
@@ -34,10 +37,10 @@ _LONGEST_NAME = 200
 
 
 @dataclass(frozen=True)
-class Settings:
+class ReviewOptions:
     model: Path
     paths: Sequence[Path]
-    reading: Reading
+    reading: ReadOptions
     sampling: Sampling
     out: Path | None
     order: str
@@ -59,46 +62,40 @@ class Settings:
 class Session:
     """Hold `lock` around every use once the server runs."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: ReviewOptions) -> None:
         self.settings, self.folder, self.lock = settings, settings.folder, threading.RLock()
-        check_outside(self.folder, settings.paths)
         device = choose_device(settings.device)
         predictive = load(settings.model, None if settings.backbone is None else load_backbone(settings.backbone))
-        members, self.labels = last_layer(predictive), labels_of(predictive, settings.model)
-        Rule.of(predictive, settings.k)  # Refuses a wrong k before the wait.
-        inputs = inputs_for(predictive, settings.paths, settings.reading, settings.sampling)
+        members, self.labelled = last_layer(predictive), labelled_items(predictive)
+        self.reader = reader_for(predictive, settings.paths, settings.reading, settings.sampling, settings.k)
+        check_outside(self.folder, self.reader.rows)
         if not (self.folder / "answers.sqlite").is_file():  # A copy may have lost its hidden marker.
             claim_folder(self.folder, "review")
         self.store = Store(self.folder / "answers.sqlite")
         backbone = describe(members.backbone, "", {})
         identity = [backbone[name] for name in ("weights_sha256", "preprocessing", "fast")]
-        self.space = digest(
-            json.dumps([*identity, predictive._about.get("patch_sizes"), members.heads.weight.shape[2]])
-        )
+        self.space = digest(json.dumps([*identity, predictive.patch_sizes, members.heads.weight.shape[2]]))
         self.base_id = digest(members.heads.weight, repr(predictive.threshold and predictive.threshold.value))
-        extractor = Extractor(
-            members.backbone, self.space, device, settings.max_failures, self.folder / "features.safetensors"
-        )
-        self.items = read_catalogue(
-            inputs, extractor, settings.reading, self.labels, list(map(str, predictive.classes))
-        )
-        self.keys = self.items.column("key")
-        say(f"Ranking {self.items.surveyed:,} items")
-        self.base = self.version_of(1, settings.model, predictive)
+        embedder = Embedder(members.backbone, device, settings.max_failures, progress=True, keys=True)
+        embedded = embed_or_recall(embedder, self.reader.whole(), self.space, self.folder / "features.safetensors")
+        self.catalogue = make_catalogue(embedded, self.labelled, list(map(str, predictive.classes)))
+        self.items, self.surveyed = self.catalogue.items, self.catalogue.surveyed
+        say(f"Ranking {self.surveyed:,} items", True)
+        self.base = self.version_of(1, predictive)
         self.version = self._newest()
         self.novelty = self._novelty()
         self.answers: dict[int, Answer] = {}
         self.elsewhere: dict[str, Answer] = {}  # For items that this data lacks.
         self.answered = np.zeros(len(self.items), dtype=bool)
-        self._own_classes = dict.fromkeys([*self.base.classes, *filter(None, self.items.column("label"))])
+        self._own_classes = dict.fromkeys([*self.base.classes, *filter(None, self.items.labels)])
         self.refresh()
         # An export of this review brings the answers back as labels, and they must not leave the audit's population.
-        self.given = self.items.column("label") != ""
+        self.given = self.items.labels != ""
         self.given[[item for item, answer in self.answers.items() if answer.queue != "doubts"]] = False
-        self.given |= self.items.column("split") != ""
+        self.given |= self.items.splits != ""
         # By a hash of the key, so that the sample is the same in every run and export of the survey.
         unlabelled = np.flatnonzero(~self.given)
-        lots = [hashlib.sha256(b"audit" + key.encode()).digest() for key in self.keys[unlabelled]]
+        lots = [hashlib.sha256(b"audit" + key.encode()).digest() for key in self.items.keys[unlabelled]]
         self.audit = unlabelled[np.argsort(np.array(lots, dtype="S32"))[: settings.audit]]
         self.blind = np.isin(np.arange(len(self.items)), self.audit)
         if strange := [name for name in settings.exclude if name not in self.classes()]:
@@ -109,8 +106,8 @@ class Session:
                 "have changed. They are kept, and refits still learn from them."
             )
 
-    def version_of(self, number: int, folder: Path, predictive: PosteriorPredictive) -> Version:
-        return Version.of(number, folder, predictive, self.items, self.settings.k, self.settings.order)
+    def version_of(self, number: int, predictive: PosteriorPredictive) -> Version:
+        return Version.of(number, predictive, self.catalogue, self.settings.k, self.settings.order)
 
     def version_folder(self, number: int) -> Path:
         return self.folder / "models" / str(number)
@@ -120,23 +117,24 @@ class Session:
         if wanted not in (None, 1, *refits):
             raise InputError(f"--model-version {wanted} is not one of this model's: {sorted([1, *refits])}.")
         for number in (each for each in refits if wanted is None or each <= wanted):
-            folder = self.version_folder(number)
             try:
-                return self.version_of(number, folder, load(folder, last_layer(self.base.predictive).backbone))
+                return self.version_of(
+                    number, load(self.version_folder(number), last_layer(self.base.predictive).backbone)
+                )
             except InputError as error:
                 warn(f"Version {number} cannot be opened, so an earlier one is used. Refit to catch up. {error}")
         return self.base
 
     def _novelty(self) -> Novelty | None:
-        if self.labels is None:
+        if self.labelled is None:
             return None
-        new = self.items.features[np.flatnonzero(self.items.column("split") == "")]
-        return novelty(new, self.labels.features, numbers(self.labels.table["group"].to_numpy()))
+        new = features_of(self.items)[self.items.splits == ""]
+        return novelty(new, features_of(self.labelled), units_of(self.labelled))
 
     def refresh(self) -> None:
         if self.store.changed_elsewhere():
             saved = self.store.answers()
-            found = list(zip(self.items.find(list(saved)).tolist(), saved, strict=True))
+            found = list(zip(self.catalogue.find(list(saved)).tolist(), saved, strict=True))
             self.answers = {item: saved[key] for item, key in found if item >= 0}
             self.elsewhere = {key: saved[key] for item, key in found if item < 0}
             self.answered[:] = False
@@ -145,6 +143,13 @@ class Session:
     def classes(self) -> list[str]:
         answered = {answer.label for each in (self.answers, self.elsewhere) for answer in each.values()}
         return list(self._own_classes | dict.fromkeys([*self.version.classes, *sorted(filter(None, answered))]))
+
+    def human_labels(self) -> np.ndarray:
+        """For each item a class, None for "can't tell", or "" where no person has said."""
+        labels = np.where(self.given, self.items.labels, "")
+        for item, answer in self.answers.items():
+            labels[item] = answer.label
+        return labels
 
     def waiting(self, queue: str) -> np.ndarray:
         """In order. The review queue here is without the audit."""
@@ -180,7 +185,8 @@ class Session:
         if item not in waiting:
             raise InputError("The grid is for an item that waits in the review queue, with a suggestion.")
         same = waiting[self.version.predicted[waiting] == self.version.predicted[item]]
-        features, centre = self.items.features, self.items.features.mean(0)
+        features = features_of(self.items)
+        centre = features.mean(0)
         nearness = F.cosine_similarity(features[same] - centre, features[item, None] - centre).numpy()
         return same[np.argsort(np.where(same == item, -2, -nearness), kind="stable")[:_GRID]].tolist()
 
@@ -200,17 +206,22 @@ class Session:
         return batch
 
     def undo(self, batch: int) -> list[int]:
-        items = [item for item in self.items.find(self.store.undo(batch)).tolist() if item >= 0]
+        items = [item for item in self.catalogue.find(self.store.undo(batch)).tolist() if item >= 0]
         self._reread(items)
         return items
 
-    def item(self, item: int) -> Item:
-        row, features = self.items.table.iloc[item], self.items.features[item].numpy().astype("<f4").tobytes()
-        return Item(row["key"], self.space, row["digest"], row["name"], row["group"], features)
+    def photo(self, item: int) -> ImageFile | None:
+        return self.items.photos[self.items.photo_of[item]] if self.items.has_pictures else None
+
+    def item(self, item: int) -> AnsweredItem:
+        one = self.items[item : item + 1]
+        assert one.groups is not None and one.features is not None
+        features = one.features.astype("<f4").tobytes()
+        return AnsweredItem(one.keys[0], self.space, one.digests[0], one.names[0], one.groups[0], features)
 
     def _reread(self, items: list[int]) -> None:
         for item in items:
             self.answers.pop(item, None)
-            if (answer := self.store.answer(self.keys[item])) is not None:
+            if (answer := self.store.answer(self.items.keys[item])) is not None:
                 self.answers[item] = answer
             self.answered[item] = answer is not None

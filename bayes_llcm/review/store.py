@@ -34,7 +34,7 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class Item:
+class AnsweredItem:
     """Enough to train on an answer when its survey is no longer open. `space` names the features' backbone."""
 
     key: str
@@ -79,7 +79,7 @@ class Store:
     def answer(self, key: str) -> Answer | None:
         return next((Answer(*rest) for _, *rest in self._run(f"{_CURRENT} AND key = ? ORDER BY id DESC", key)), None)
 
-    def add(self, entries: Sequence[tuple[Item, str, int | None]], label: str | None, version: int) -> int:
+    def add(self, entries: Sequence[tuple[AnsweredItem, str, int | None]], label: str | None, version: int) -> int:
         """Saves all or none, and returns their batch. An entry is an item, its queue, and the answer last seen."""
         with self._writing():
             batch = self._run("SELECT coalesce(max(batch), 0) + 1 FROM answers")[0][0]
@@ -101,8 +101,8 @@ class Store:
             self._run("UPDATE answers SET undone = CURRENT_TIMESTAMP WHERE batch = ?", batch)
         return [key for key, *_ in rows]
 
-    def items(self, space: str) -> list[Item]:
-        return [Item(*row) for row in self._run("SELECT * FROM items WHERE space = ? ORDER BY rowid", space)]
+    def items(self, space: str) -> list[AnsweredItem]:
+        return [AnsweredItem(*row) for row in self._run("SELECT * FROM items WHERE space = ? ORDER BY rowid", space)]
 
     def versions(self, base: str) -> list[int]:
         """The refits of this model, newest first."""

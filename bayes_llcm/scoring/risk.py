@@ -3,19 +3,17 @@
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from bayes_llcm._labels import Label, as_labels, check_length, group_numbers
 from bayes_llcm.errors import InputError, check_seed, warn
-from bayes_llcm.scoring.ksigma import TopTwo
+from bayes_llcm.scoring.decision import RANKINGS, Ranking, decide
+from bayes_llcm.scoring.ksigma import Decision
 from bayes_llcm.scoring.risk_search import CONFIDENCE, Search, Tally, candidates, fewest_units
 from bayes_llcm.scoring.selection import Selection
-from bayes_llcm.stack import Average, MemberStack, check_stack, prediction_of
-
-Ranking = Literal["confidence", "critical_k"]
-_LARGEST_SCORE = 1e12  # JSON has no infinity.
+from bayes_llcm.stack import Average, MemberStack, check_stack
 
 
 @dataclass(frozen=True)
@@ -38,11 +36,7 @@ class Threshold:
 
     def accepts(self, stack: MemberStack) -> np.ndarray:
         """For each item. The stack must come from the model for which the threshold was fitted."""
-        check_stack(stack)
-        if self.value is None:
-            return np.zeros(len(stack), dtype=bool)
-        stack = stack.using(average=self._average, temperature=self._temperature)
-        return _scored(stack, self.never)[1][self.ranking] >= self.value
+        return decide_by(self, stack).accepted
 
     def __str__(self) -> str:
         budget, chance = f"{100 * self.max_error:g}%", f"{CONFIDENCE:.0%}"
@@ -54,31 +48,41 @@ class Threshold:
         return f"{rule} NOT GUARANTEED: about {budget} wrong is an estimate."
 
 
+def decide_by(threshold: Threshold, stack: MemberStack, never: Sequence[Label] = ()) -> Decision:
+    check_stack(stack)
+    stack = stack.using(average=threshold._average, temperature=threshold._temperature)
+    return decide(stack, threshold.ranking, threshold.value, [*threshold.never, *never])
+
+
 @dataclass(frozen=True)
-class _Items:
+class _Scored:
     labels: np.ndarray
     truth: np.ndarray
     scores: dict[Ranking, np.ndarray]
     units: np.ndarray
 
     @classmethod
-    def of(cls, never: Sequence[Label], stack: MemberStack, y: Any, groups: Any = None) -> "_Items":
+    def of(cls, never: Sequence[Label], stack: MemberStack, y: Any, groups: Any = None) -> "_Scored":
         truth = as_labels(y).astype(object)
         check_length("y", len(truth), len(stack))
         if not set(truth) & set(stack.classes):
             raise InputError(f"No label in y is among the stack's classes, such as {stack.classes[0]!r}. Use those.")
-        labels, scores = _scored(stack, never)
+        decisions = {ranking: decide(stack, ranking, None, never) for ranking in RANKINGS}
+        labels, scores = (
+            decisions["confidence"].label.astype(object),
+            {name: each.score for name, each in decisions.items()},
+        )
         units = group_numbers(groups, len(stack))
         return cls(labels, truth, scores, np.arange(len(stack)) if units is None else units)
 
-    def __getitem__(self, rows: np.ndarray) -> "_Items":
+    def __getitem__(self, rows: np.ndarray) -> "_Scored":
         scores = {name: each[rows] for name, each in self.scores.items()}
-        return _Items(self.labels[rows], self.truth[rows], scores, np.unique(self.units[rows], return_inverse=True)[1])
+        return _Scored(self.labels[rows], self.truth[rows], scores, np.unique(self.units[rows], return_inverse=True)[1])
 
-    def __add__(self, other: "_Items") -> "_Items":
+    def __add__(self, other: "_Scored") -> "_Scored":
         scores = {name: np.append(each, other.scores[name]) for name, each in self.scores.items()}
         units = np.append(self.units, other.units + self.unit_count)
-        return _Items(np.append(self.labels, other.labels), np.append(self.truth, other.truth), scores, units)
+        return _Scored(np.append(self.labels, other.labels), np.append(self.truth, other.truth), scores, units)
 
     @property
     def unit_count(self) -> int:
@@ -130,13 +134,13 @@ def fit_threshold(
     check_max_error(max_error)
     check_seed(seed)
     max_error, never = float(max_error), as_labels(never, "never").tolist()
-    every = calibration = practice = _Items.of(never, stack, y, groups)
+    every = calibration = practice = _Scored.of(never, stack, y, groups)
     if tuning is not None:
         if not isinstance(tuning, tuple) or len(tuning) not in (2, 3) or not isinstance(tuning[0], MemberStack):
             raise InputError("tuning must be (stack, y) or (stack, y, groups).")
         if tuning[0] is stack or (groups is not None and len(tuning) == 2):
             raise InputError("tuning must hold other items than stack, with their groups if stack's have any.")
-        practice = _Items.of(never, tuning[0].using(average=stack.average, temperature=stack.temperature), *tuning[1:])
+        practice = _Scored.of(never, tuning[0].using(average=stack.average, temperature=stack.temperature), *tuning[1:])
         every = calibration + practice
     elif guarantee and every.unit_count > 2:
         spent = (np.random.default_rng(seed).permutation(every.unit_count) % 3 == 0)[every.units]
@@ -181,15 +185,3 @@ def shortfall(units: int, threshold: Threshold, kind: str) -> str:
 def check_max_error(value: object) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) < 1:
         raise InputError(f"max_error must be a share between 0 and 1, such as 0.05 for 5%, not {value!r}.")
-
-
-def _scored(stack: MemberStack, never: Sequence[Label]) -> tuple[np.ndarray, dict[Ranking, np.ndarray]]:
-    """Each item's label, and its scores. One that must never be accepted scores -1."""
-    prediction, top = prediction_of(stack).numpy(), TopTwo.of(stack)
-    columns, classes = prediction.argmax(1), np.array(stack.classes, dtype=object)
-    allowed = np.array([label not in never for label in stack.classes])[columns]
-    return classes[columns], {
-        "confidence": np.where(allowed, prediction.max(1), -1),
-        # With averaged logits, the label may not be the one that k-sigma has judged.
-        "critical_k": np.where(allowed & (top.column == columns), np.minimum(top.critical_k, _LARGEST_SCORE), -1),
-    }

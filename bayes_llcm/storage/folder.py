@@ -13,7 +13,7 @@ import safetensors
 import safetensors.torch
 import torch
 
-from bayes_llcm._files import claim_folder, write_bytes
+from bayes_llcm._files import claim_folder, locked, read_by_manifest, write_bytes
 from bayes_llcm._version import __version__
 from bayes_llcm.errors import InputError, first_line
 
@@ -42,20 +42,18 @@ def write_model(folder: Path, model: dict[str, Any], tensors: Tensors, labels: b
     labels_name = labels and _labels_name(labels)
     model = json.loads(json.dumps(model | {"weights": weights, "labels": labels_name}))
     manifest = {"format": _FORMAT, "version": FORMAT_VERSION, "bayes_llcm": __version__, "checksum": _checksum(model)}
-    write_bytes(folder / weights, content)
-    if labels:
-        write_bytes(folder / _labels_name(labels), labels)
-    write_bytes(folder / _MANIFEST, (json.dumps(manifest | {"model": model}, indent=1) + "\n").encode())
-    for path in folder.iterdir():
-        if _OURS.fullmatch(path.name) and path.name not in (weights, labels_name):
-            path.unlink()
+    with locked(folder):
+        write_bytes(folder / weights, content)
+        if labels:
+            write_bytes(folder / _labels_name(labels), labels)
+        write_bytes(folder / _MANIFEST, (json.dumps(manifest | {"model": model}, indent=1) + "\n").encode())
+        for path in folder.iterdir():
+            if _OURS.fullmatch(path.name) and path.name not in (weights, labels_name):
+                path.unlink()
 
 
 def read_model(folder: Path) -> tuple[dict[str, Any], Tensors]:
-    if not (folder / _MANIFEST).is_file():
-        raise InputError(f"{folder} is not a model: it has no {_MANIFEST}. Pass the folder that fit or save wrote.")
-    try:
-        manifest = json.loads((folder / _MANIFEST).read_bytes())
+    def read(manifest: Any) -> tuple[dict[str, Any], Tensors]:
         if manifest["format"] != _FORMAT:
             raise ValueError(f"its {_MANIFEST} is not ours")
         if manifest["version"] > FORMAT_VERSION:
@@ -70,6 +68,11 @@ def read_model(folder: Path) -> tuple[dict[str, Any], Tensors]:
         if hashlib.sha256(content).hexdigest() not in model["weights"]:
             raise ValueError("its weights file is cut short or changed")
         return model, safetensors.torch.load(content)
+
+    if not (folder / _MANIFEST).is_file():
+        raise InputError(f"{folder} is not a model: it has no {_MANIFEST}. Pass the folder that fit or save wrote.")
+    try:
+        return read_by_manifest(folder / _MANIFEST, read)
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError, RecursionError, safetensors.SafetensorError) as error:

@@ -2,67 +2,60 @@
 
 import json
 import os
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
-import safetensors.torch
-import torch
+import safetensors.numpy
 
 from bayes_llcm.data.finding import TarImage
 from bayes_llcm.data.images import ImageFile
+from bayes_llcm.data.items import Items, images_of, make_items, texts
 
-_TEXTS = ["key", "digest", "name", "label", "split", "group"]
-_FLAGS = ["doubted", "answered"]
-
-
-@dataclass(frozen=True, eq=False)
-class LabelSet:
-    """A row an item in each. In `table`, a split is "train", "calibration" or "test"; a group is never empty.
-
-    `doubted` marks labels that came flagged, and `answered` those from a review. `probs` and `spread` are
-    cross-validated, and NaN where an item was not scored.
-    """
-
-    table: pd.DataFrame
-    photos: list[ImageFile | None]
-    places: np.ndarray
-    features: torch.Tensor
-    probs: np.ndarray
-    spread: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.table)
-
-    def encode(self, folder: Path) -> bytes:
-        """`folder` is the model's. Photos are also found from there, so that a project can move whole."""
-        numbers: dict[ImageFile | None, int] = {}
-        photo_of = [numbers.setdefault(photo, len(numbers)) for photo in self.photos]
-        record = {"table": self.table[_TEXTS + _FLAGS].to_dict("list"), "photos": list(map(_encode_photo, numbers))}
-        text = json.dumps(record | {"folder": str(folder.absolute()) if any(numbers) else ""}).encode()
-        arrays = {"record": np.frombuffer(text, np.uint8), "photo_of": np.array(photo_of, dtype=np.int64)}
-        arrays |= {"places": self.places, "probs": self.probs, "spread": self.spread}
-        tensors = {name: torch.tensor(each).contiguous() for name, each in arrays.items()}
-        return safetensors.torch.save(tensors | {"features": self.features.float().contiguous()})
-
-    @classmethod
-    def decode(cls, content: bytes, folder: Path) -> "LabelSet":
-        tensors = safetensors.torch.load(content)
-        record = json.loads(tensors["record"].numpy().tobytes())
-        photos = [_decode_photo(each, record["folder"], folder) for each in record["photos"]]
-        places, probs, spread = (tensors[name].numpy() for name in ("places", "probs", "spread"))
-        table = pd.DataFrame(record["table"], dtype=object).astype(dict.fromkeys(_FLAGS, bool))
-        return cls(
-            table, [photos[each] for each in tensors["photo_of"].tolist()], places, tensors["features"], probs, spread
-        )
+# From each column's name in the file to its name in `Items`.
+_TEXTS = {"key": "keys", "digest": "digests", "label": "labels", "split": "splits", "group": "groups"}
 
 
-def _encode_photo(photo: ImageFile | None) -> Any:
+def encode_items(items: Items, folder: Path) -> bytes:
+    """`folder` is the model's. Photos are also found from there, so that a project can move whole."""
+    own, photo_of = np.unique(items.photo_of, return_inverse=True)
+    photos = [_encode_photo(items.photos[number] if items.has_pictures else None) for number in own]
+    table: dict[str, Any] = {name: list(map(str, getattr(items, column))) for name, column in _TEXTS.items()}
+    answered = items.extra.get("answered", np.zeros(len(items), dtype=bool))
+    table |= {"name": items.names.tolist(), "doubted": items.doubted.tolist(), "answered": answered.tolist()}
+    text = json.dumps({"table": table, "photos": photos, "folder": str(folder.absolute()) if any(photos) else ""})
+    arrays: dict[str, Any] = {"record": np.frombuffer(text.encode(), np.uint8), "photo_of": photo_of.astype(np.int64)}
+    arrays |= {"places": items.places, "features": items.features}
+    arrays |= {name: items.extra[name] for name in ("probs", "spread")}
+    return safetensors.numpy.save({name: np.ascontiguousarray(values) for name, values in arrays.items()})
+
+
+def decode_items(content: bytes, folder: Path, patch_sizes: tuple[int, ...]) -> Items:
+    """In `extra`, "answered" marks labels from a review, and "probs" and "spread" are cross-validated."""
+    arrays = safetensors.numpy.load(content)
+    record = json.loads(arrays["record"].tobytes())
+    table = record["table"]
+    return make_items(
+        "The data",
+        [_decode_photo(each, record["folder"], folder) for each in record["photos"]],
+        images_of(table["name"], arrays["places"]),
+        **{column: texts(table[name]) for name, column in _TEXTS.items()},
+        **{name: arrays[name] for name in ("photo_of", "places", "features")},
+        doubted=np.array(table["doubted"], dtype=bool),
+        extra={
+            "answered": np.array(table["answered"], dtype=bool),
+            "probs": arrays["probs"],
+            "spread": arrays["spread"],
+        },
+        patch_sizes=patch_sizes,
+    )
+
+
+def _encode_photo(photo: Any) -> Any:
+    """None for what is not a whole file, which a review cannot show."""
     if isinstance(photo, TarImage):
         return [str(photo.tar.absolute()), photo.start, photo.size]
-    return None if photo is None else [str(Path(photo.path).absolute())]
+    return [str(Path(photo.path).absolute())] if type(photo) is ImageFile and photo.crop is None else None
 
 
 def _decode_photo(saved: Any, then: str, now: Path) -> ImageFile | None:

@@ -11,7 +11,7 @@ from scipy.stats import beta
 
 import bayes_llcm as bl
 from bayes_llcm.review import auditing
-from bayes_llcm.review.version import labels_of
+from bayes_llcm.review.version import labelled_items
 
 
 def test_the_queue_is_the_librarys_order_with_a_blind_item_after_every_four(review, survey):
@@ -68,7 +68,7 @@ def test_a_refit_learns_answers_but_never_the_audit_or_calibration(review, surve
     opened = review("--audit", 50)
     session, doubted = opened.session, opened.call("state", queue="doubts")["items"][:3]
     assert sorted(item["name"] for item in doubted) == ["0", "1", "2"]
-    assert set(session.items.column("split")[session.version.doubts]) == {"train"}
+    assert set(session.items.splits[session.version.doubts]) == {"train"}
     opened.answer([item["id"] for item in doubted], "coral")
     asked, audited = session.waiting("review")[:21], session.audit
     opened.answer_all([*asked[:19], *audited])
@@ -76,13 +76,13 @@ def test_a_refit_learns_answers_but_never_the_audit_or_calibration(review, surve
     opened.answer(asked[20:], None, unsure=True)
     state = opened.refit()
     assert (state["version"], state["refit"]["message"].count("leaves out 50")) == (2, 1)
-    model = bl.load(folder := tmp_path / "review/models/2")
-    table = labels_of(model, folder).table
-    assert table["label"][:3].tolist() == ["coral"] * 3
-    assert sorted(table["key"][1500:]) == sorted(session.keys[asked[:20]])
+    model = bl.load(tmp_path / "review/models/2")
+    trained = labelled_items(model)
+    assert trained.labels[:3].tolist() == ["coral"] * 3
+    assert sorted(trained.keys[1500:]) == sorted(session.items.keys[asked[:20]])
     assert (model.classes[-1], model.threshold.guaranteed, model.threshold.units) == ("Kelp bed", True, 600)
     assert "Kelp bed" in model.threshold.never
-    assert model.threshold.value != session.base.rule.threshold.value
+    assert model.threshold.value != session.base.threshold.value
     opened.call("export", format="csv")
     assert [list(row.values()) for row in exported("corrections.csv")] == [[name, "rock", "coral"] for name in "012"]
     kelp = next(row for row in exported("cover.csv") if row["class"] == "Kelp bed")
@@ -94,7 +94,7 @@ def test_a_refit_learns_answers_but_never_the_audit_or_calibration(review, surve
     other = review("--audit", 0, data=tmp_path / "other.npz")
     assert other.call("state")["version"] == 2
     assert other.refit()["version"] == 3
-    assert sorted(labels_of(other.session.version.predictive, folder).table["key"]) == sorted(table["key"])
+    assert sorted(labelled_items(other.session.version.predictive).keys) == sorted(trained.keys)
 
 
 def test_cover_is_the_librarys_and_narrows_once_the_queue_is_done(review, survey, exported):
@@ -196,3 +196,49 @@ def test_a_model_without_its_labels_reviews_and_says_why_it_cannot_refit(review,
     opened = review(model=tmp_path / "model")
     assert opened.answer([0], "sand")["batch"] == 1
     assert "no labelled items" in opened.call("refit", status=400)["error"]
+
+
+def test_a_primary_label_beats_two_votes_in_fit_in_review_and_in_the_export(review, marked_up, tmp_path, exported):
+    first, second = marked_up.classes
+    votes = [(first, "Primary"), (second, ""), (second, "")]
+    lines = [f"=&amp;0,0.5,0.5,{label},{tag}" for label, tag in votes]
+    (table := tmp_path / "s.csv").write_text(
+        "\n".join(["point.media.key,point.x,point.y,label.name,tag_names", *lines])
+    )
+    assert bl.load_dataset(table, images=marked_up.photos).labels.tolist() == [first]
+    opened = review("--images", marked_up.photos, model=marked_up.model, data=table)
+    assert opened.call("state", first=0)["items"][0]["given"] == first
+    assert opened.refit()["version"] == 2
+    assert labelled_items(opened.session.version.predictive).labels[60:].tolist() == [first]
+    opened.call("export", format="csv")
+    assert [row["label"] for row in exported()] == [first] * 3
+
+
+def test_an_image_model_with_a_test_split_refits_after_only_audit_answers(
+    cli, review, class_folders, tiny_hub_model, tmp_path
+):
+    for split in ("train", "test"):
+        class_folders(tmp_path / "data" / split)
+    cli("fit", tmp_path / "data", "--backbone", tiny_hub_model, "--members", 4, "--out", tmp_path / "model")
+    opened = review(model=tmp_path / "model", data=class_folders(tmp_path / "new", count=2))
+    opened.answer(opened.session.audit[:2], "sand")
+    state = opened.refit()
+    assert (state["version"], "leaves out 2" in state["refit"]["message"]) == (2, True)
+
+
+@pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
+def test_a_model_from_python_with_numbers_for_labels_exports_as_it_predicts_and_refits(
+    review, blobs, tmp_path, exported
+):
+    model = bl.fit_survey(
+        (blobs[0], np.arange(150) % 3), bl.LLCM(members=4, epochs=5), out=tmp_path / "model"
+    ).predictive
+    np.savez(tmp_path / "new.npz", features=blobs[0][:30] + 0.1)
+    opened = review("--audit", 0, model=tmp_path / "model", data=tmp_path / "new.npz")
+    opened.call("export", format="csv")
+    frame = bl.predict_survey(model, tmp_path / "new.npz")
+    assert [(int(row["label"]), float(row["confidence"]), row["decision"]) for row in exported()] == list(
+        frame[["label", "confidence", "decision"]].itertuples(index=False)
+    )
+    opened.answer([0], "2")
+    assert opened.refit()["version"] == 2

@@ -44,7 +44,7 @@ OURS = Layout(
 BIIGLE_SHAPES = Layout(
     "BIIGLE annotations",
     ("filename", "shape name", "points"),
-    _BIIGLE | {"shape": ("shape name",), "points": ("points",), "item id": ("annotation id",)},
+    _BIIGLE | {"shape": ("shape name",), "points": ("points",)},
     ("annotation id", "annotation label id", "image id", "label id"),
 )
 BIIGLE_IMAGES = Layout(
@@ -65,7 +65,6 @@ SQUIDLE = Layout(
         "tags": ("tag names",),
         "review": ("needs review",),
         "polygon": ("point polygon",),
-        "item id": ("point id",),
     },
     ("id", "point id", "point media id", "label id"),
 )

@@ -21,12 +21,6 @@ class Table:
     sheets: list[str]
     understood: list[str]  # Each distinct layout, with the columns that it used.
 
-    def where(self, rows: pd.DataFrame) -> list[str]:
-        return [
-            f"line {line} of {Path(self.sheets[sheet]).name}"
-            for sheet, line in zip(rows["sheet"], rows["line"], strict=True)
-        ]
-
 
 def read_tables(paths: Sequence[Path], named: Mapping[str, str], labelled: bool) -> Table:
     for role in named:

@@ -1,7 +1,7 @@
 """Any layout's sheet as one frame, with a row for each label.
 
 Its columns are `sheet`, `line`, `image`, `label` ("" for none), `machine`, `primary`, `doubted`, `split`, `group`,
-`url`, `item id`, `shape` ("image", "point" or "region"), and the input's ids as "id NAME". A point is at `x`, `y`
+`url`, `shape` ("image", "point" or "region"), and the input's ids as "id NAME". A point is at `x`, `y`
 and a region has that centre, `width` and `height`: in pixels, or in fractions where `fractions` is set.
 """
 
@@ -58,7 +58,6 @@ def frame_of(sheet: Sheet, layout: Layout) -> pd.DataFrame:
         "split": column("split", _split),
         "group": column("group"),
         "url": column("url"),
-        "item id": column("item id"),
         "x": column("x", number, float, math.nan),
         "y": column("y", number, float, math.nan),
         "width": column("width", lambda cell: abs(_number(cell)) if cell else 0, np.float32, 0),

@@ -2,6 +2,7 @@ import csv
 import json
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import arviz
 import numpy as np
@@ -14,7 +15,7 @@ import bayes_llcm as bl
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.cli import main
 from bayes_llcm.inference import pyro_inference
-from bayes_llcm.report import analysis
+from bayes_llcm.report import analysis, files
 
 METHODS = ["llcm", "llcm-anchored", "bnn", "mc-dropout", "single-head"]
 MARKUP, FORMULA = "<script>alert(1)<", "=1+1"
@@ -205,3 +206,81 @@ def test_tables_and_features_are_compared_and_their_items_found_again(
     stored, read = bl.Comparison.open(tmp_path / "out").data, bl.load_dataset(path, **size).with_splits()
     assert stored.splits.tolist() == read.splits.tolist()
     assert stored.items.tolist() == read.items.tolist() if kind == "features" else stored.items == list(read.items)
+
+
+def test_the_function_gives_the_commands_table(digits_run):
+    table = bl.compare(methods=["llcm-anchored", "single-head"], members=8).table(intervals=True)
+    for name, row in table.iterrows():
+        saved = results(digits_run)["methods"][name]
+        assert [row["nll"], row["kept"]] == pytest.approx([saved["tempered"]["nll"], saved["decision"]["kept"]])
+        assert [row["nll_low"], row["nll_high"]] == pytest.approx(saved["intervals"]["tempered"]["nll"])
+
+
+def test_ones_own_methods_need_no_folder_and_no_baseline(blobs, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    mine = bl.AnchoredLLCM(members=5, prior_scale=2, seed=7)
+    comparison = bl.compare(blobs, {"mine": mine, "few": "llcm-anchored"}, seeds=2, members=3)
+    assert list(comparison.table().index) == ["mine", "few"]
+    first, second = comparison.stacks("mine")
+    train, test = comparison.data.part("train"), comparison.data.part("test")
+    assert torch.equal(first.logits, bl.PosteriorPredictive(mine.fit(train.items, train.labels))(test.items).logits)
+    assert not torch.equal(first.logits, second.logits)
+    assert not list(tmp_path.iterdir())
+    comparison.remove("few")
+    comparison.add("fitted", bl.PosteriorPredictive(mine))
+    comparison.save("out")
+    assert bl.Comparison.open("out").table().equals(comparison.table())
+
+
+def test_adding_scores_only_that_method_and_removing_none(digits_copy, monkeypatch):
+    scored, score = [], files.score_method
+    monkeypatch.setattr(files, "score_method", lambda *arguments: scored.append(1) or score(*arguments))
+    comparison, before = bl.Comparison.open(digits_copy), results(digits_copy)["methods"]
+    comparison.add("mine", validation=comparison.stacks("bnn", "validation"), test=comparison.stacks("bnn"))
+    assert len(scored) == 1
+    bl.Comparison.open(digits_copy).remove("bnn")
+    assert len(scored) == 1
+    after = results(digits_copy)["methods"]
+    assert ("bnn" not in after, after["llcm"]) == (True, before["llcm"])
+    assert not [*digits_copy.glob("stacks/bnn*"), *digits_copy.glob("posterior.nc")]
+
+
+def test_methods_that_are_added_at_once_are_all_kept(blobs, tmp_path):
+    assert bl.compare(blobs, ["single-head"], out=tmp_path).folder == tmp_path
+
+    def add(name):
+        comparison = bl.Comparison.open(tmp_path)
+        comparison.add(name, **{split: comparison.stacks("single-head", split) for split in ("validation", "test")})
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(add, "abc"))
+    assert (
+        sorted(bl.Comparison.open(tmp_path).methods) == sorted(results(tmp_path)["methods"]) == [*"abc", "single-head"]
+    )
+
+
+def test_the_command_fits_the_named_methods_and_keeps_those_that_are_comparable(blobs, tmp_path):
+    np.savez(tmp_path / "f.npz", features=blobs[0], labels=blobs[1])
+
+    def methods_after(*flags):
+        run = compare(tmp_path / "f.npz", "--members", 3, "--out", tmp_path / "out", *flags)
+        return sorted(results(tmp_path / "out")["methods"]), run
+
+    assert "--method single-head" in methods_after("--methods", "single-head")[1].stdout
+    assert methods_after("--methods", "llcm-anchored")[0] == ["llcm-anchored", "single-head"]
+    names, run = methods_after("--methods", "llcm-anchored", "--seed", 1)
+    assert (names, "held single-head" in run.stderr) == (["llcm-anchored"], True)
+    assert "'llmc' is not one of" in compare("--methods", "bnn,llmc").stderr
+
+
+def test_a_comparison_never_accepts_a_rare_class():
+    y = np.r_[np.arange(90) % 2, [2] * 12]
+    x = 9 * np.eye(3)[y] + np.random.default_rng(0).normal(size=(102, 3))
+    data = bl.compare((x, y), ["single-head"]).data
+    few = data[
+        ~((data.labels == 2) & (data.splits == "train"))
+        | (np.cumsum((data.labels == 2) & (data.splits == "train")) < 3)
+    ]
+    row = bl.compare(few, ["single-head"]).table().iloc[0]
+    assert row["accuracy"] == 1
+    assert 0.5 < row["kept"] <= np.mean(few.part("test").labels != 2) < 1

@@ -38,7 +38,7 @@ def place(rows: pd.DataFrame, images: Path) -> Placed:
     with ThreadPoolExecutor(8) as pool:
         for photo, size in zip(needed, pool.map(_size, (photos[photo] for photo in needed)), strict=True):
             if isinstance(size, str):
-                problems[photo] = f"Unreadable ({size})"
+                problems[photo] = size
             else:
                 sizes[photo] = size
     size, centre, extent = sizes[photo_of], places[:, :2], places[:, 2:]
@@ -84,12 +84,4 @@ def _size(photo: ImageFile) -> tuple[int, int] | str:
     try:
         return photo.stored_size()
     except UnreadableImage as fault:
-        return fault.cause
-
-
-def item_names(images: np.ndarray, places: np.ndarray) -> list[str]:
-    """An image's name, and for a point or region "@ROW,COLUMN"."""
-    return [
-        name if x != x else f"{name}@{int(y)},{int(x)}"
-        for name, (x, y, *_) in zip(images, places.tolist(), strict=True)
-    ]
+        return fault.problem

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bayes_llcm as bl
-from bayes_llcm.review.version import labels_of
+from bayes_llcm.review.version import labelled_items
 
 
 def clusters(count, seed):
@@ -55,19 +55,19 @@ def test_calibration_labels_choose_nothing_but_the_threshold(fit):
 
 
 @pytest.mark.parametrize(("photos", "flags"), [(20, []), (190, ["--max-error", 0.05]), (600, ["--estimate"])])
-def test_without_a_guarantee_every_label_trains_and_the_threshold_is_marked(fit, tmp_path, photos, flags):
+def test_without_a_guarantee_every_label_trains_and_the_threshold_is_marked(fit, photos, flags):
     said, model = fit(clusters(1200, 0) | {"groups": np.arange(1200) % photos}, *flags)
     assert "NOT GUARANTEED" in said
     assert ("A guarantee needs about" in said) == ("--estimate" not in flags)
     assert model.threshold.units_needed >= 45
-    assert set(labels_of(model, tmp_path / "model").table["split"]) == {"train"}
+    assert set(labelled_items(model).splits) == {"train"}
 
 
 @pytest.mark.parametrize("validation", [np.arange(1600) % 2 == 0, np.arange(1600) < 120])
-def test_calibration_is_a_quarter_of_the_dives_and_shares_none_with_training(fit, tmp_path, validation):
+def test_calibration_is_a_quarter_of_the_dives_and_shares_none_with_training(fit, validation):
     arrays = clusters(1600, 0) | {"groups": np.arange(1600) // 2, "splits": np.where(validation, "val", "train")}
-    table = labels_of(fit(arrays, "--max-error", 0.15)[1], tmp_path / "model").table
-    dives = table.groupby("split")["group"].agg(set)
+    items = labelled_items(fit(arrays, "--max-error", 0.15)[1])
+    dives = {split: set(items.groups[items.splits == split]) for split in ("calibration", "train")}
     assert (len(dives["calibration"]), len(dives["train"]), len(dives["train"] & dives["calibration"])) == (200, 600, 0)
 
 

@@ -3,8 +3,9 @@
 import http.client
 import re
 import urllib.request
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import quote
@@ -14,17 +15,22 @@ from bayes_llcm._progress import progress_bar
 from bayes_llcm._version import __version__
 from bayes_llcm.data.finding import as_downloaded, name_parts
 from bayes_llcm.data.images import EXTENSIONS, ImageFile, UnreadableImage
-from bayes_llcm.data.placing import find_files
-from bayes_llcm.data.survey import Reading
+from bayes_llcm.data.tables.placing import find_files
 from bayes_llcm.data.tables.reading import read_tables
 from bayes_llcm.errors import InputError, first_line
 
 _MOST_BYTES = 1 << 30
 
 
-def download(paths: Sequence[Path], reading: Reading) -> tuple[str, list[str]]:
-    """A summary, and a line for each failure. Images that are there already are skipped."""
-    rows, images = read_tables(paths, reading.columns, labelled=False).rows, reading.images_of(paths)
+@dataclass(frozen=True)
+class Downloads:
+    fetched: int
+    present: int  # These were there already, and were skipped.
+    failures: list[str]
+
+
+def download(paths: Sequence[Path], images: Path, columns: Mapping[str, str]) -> Downloads:
+    rows = read_tables(paths, columns, labelled=False).rows
     if not (rows["url"] != "").any():
         raise InputError(f"{paths[0]} has no URLs. Export it with point.media.path_best, or add a column named url.")
     rows = rows.sort_values("url", ascending=False).drop_duplicates(["image", "group"]).sort_index()
@@ -45,7 +51,7 @@ def download(paths: Sequence[Path], reading: Reading) -> tuple[str, list[str]]:
     finally:
         pool.shutdown(cancel_futures=True)
     present = sum(not isinstance(file, str) for file in files)
-    return f"Downloaded {len(wanted) - len(failures):,} images to {images}; {present:,} were there already.", failures
+    return Downloads(len(wanted) - len(failures), present, failures)
 
 
 def _name(row: dict[Any, Any]) -> PurePosixPath:

@@ -18,6 +18,11 @@ def rows_of(path):
         return list(csv.DictReader(file))
 
 
+def saved_accuracy(folder):
+    about = json.loads((folder / "model.json").read_text())["model"]["about"]
+    return about["scores"]["cross-validation"]["accuracy"]["value"]
+
+
 @pytest.fixture
 def predict(cli, reef_model, tmp_path):
     def run(*arguments, model=reef_model, status=0):
@@ -41,11 +46,7 @@ def test_fit_cannot_learn_labels_that_only_name_the_photo(cli, tmp_path):
     for name, groups in (("grouped", {"groups": photo}), ("leaky", {})):
         np.savez(tmp_path / f"{name}.npz", features=features, labels=photo % 2, **groups)
         cli("fit", tmp_path / f"{name}.npz", "--members", 5, "--out", tmp_path / name)
-    grouped, leaky = (
-        bl.load(tmp_path / name)._about["scores"]["cross-validation"]["accuracy"]["value"]
-        for name in ("grouped", "leaky")
-    )
-    assert grouped < 0.75 < 0.95 < leaky
+    assert saved_accuracy(tmp_path / "grouped") < 0.75 < 0.95 < saved_accuracy(tmp_path / "leaky")
 
 
 def test_the_rows_are_those_of_the_library(predict, reef, reef_model):
@@ -256,7 +257,7 @@ def test_fit_keeps_copies_in_one_fold_and_stops_when_the_drive_drops(cli, tiny_h
             noise.save(folder / f"{number}-{copy}.png")
     arguments = ["fit", tmp_path / "data", "--backbone", tiny_hub_model, "--members", 4, "--out", tmp_path / "m"]
     assert "16 images have identical copies" in cli(*arguments).stderr
-    assert bl.load(tmp_path / "m")._about["scores"]["cross-validation"]["accuracy"]["value"] < 0.8
+    assert saved_accuracy(tmp_path / "m") < 0.8
     for path in tmp_path.glob("data/a/0-*"):
         path.write_bytes(b"")
     assert "Check the drive" in cli(*arguments, "--max-failures", 4, status=2).stderr

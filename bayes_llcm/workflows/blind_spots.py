@@ -9,36 +9,31 @@ import numpy as np
 
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.preprocessing import Preprocessing
-from bayes_llcm.data.dataset import FEWEST_PHOTOS, LabelledImages
 from bayes_llcm.data.finding import TarImage
 from bayes_llcm.data.images import ImageFile, UnreadableImage
-from bayes_llcm.data.patches import Patches
+from bayes_llcm.data.items import FEWEST_PHOTOS, Items, rare_classes
 from bayes_llcm.errors import warn
 
 _IMAGES_SAMPLED = 5
 
 
-def warn_of_blind_spots(data: LabelledImages, backbone: Backbone) -> list[list[int]]:
-    """Returns the rows of identical images."""
-    if rare := data._rare_classes():
-        warn(
-            f"These classes are in fewer than {FEWEST_PHOTOS} photos, too few to learn or calibrate: {', '.join(rare)}."
-        )
-    if "test" in data.splits and (untested := sorted(set(data.labels) - set(data.labels[data.splits == "test"]))):
-        warn(f"These classes have no test image, so the results say nothing of them: {', '.join(untested)}.")
-    if isinstance(data.items, np.ndarray):
-        return []
-    _warn_of_cropping(data, backbone)
-    return warn_of_copies(data)
+def warn_of_blind_spots(data: Items, backbone: Backbone) -> None:
+    if rare := ", ".join(map(str, rare_classes(data.labels, data.photo_numbers))):
+        warn(f"These classes are in fewer than {FEWEST_PHOTOS} photos, too few to learn or calibrate: {rare}.")
+    untested = ", ".join(map(str, sorted(set(data.labels) - set(data.labels[data.splits == "test"]))))
+    if "test" in data.splits and untested:
+        warn(f"These classes have no test image, so the results say nothing of them: {untested}.")
+    if data.has_pictures:
+        _warn_of_cropping(data, backbone)
+    warn_of_copies(data)
 
 
-def warn_of_copies(data: LabelledImages) -> list[list[int]]:
-    """Rows whose files have the same bytes. A file is read whole only if its size and its end match another's."""
-    photos, rows = data.items, np.arange(len(data))
-    if isinstance(photos, Patches):
-        numbers, rows = np.unique(photos.photo_of, return_index=True)
-        photos = [photos.photos[number] for number in numbers]
-    alike = [[(photo, int(row)) for photo, row in zip(photos, rows, strict=True) if isinstance(photo, ImageFile)]]
+def warn_of_copies(data: Items) -> None:
+    """Of files with the same bytes. A file is read whole only if its size and its end match another's."""
+    usable = np.flatnonzero(data.problems == "") if data.has_pictures else np.arange(0)
+    numbers, firsts = np.unique(data.photo_of[usable], return_index=True)
+    photos = ((data.photos[number], int(row)) for number, row in zip(numbers, usable[firsts], strict=True))
+    alike = [[(photo, row) for photo, row in photos if isinstance(photo, ImageFile) and photo.crop is None]]
     for sign in (_size, _end, lambda photo: hashlib.sha256(photo.read()).digest()):
         by_sign = defaultdict(list)
         for number, photo, row in ((number, *each) for number, group in enumerate(alike) for each in group):
@@ -48,11 +43,10 @@ def warn_of_copies(data: LabelledImages) -> list[list[int]]:
         alike = [group for group in by_sign.values() if len(group) > 1]
     copies = sorted(([row for _, row in group] for group in alike), key=lambda rows: -len(set(data.splits[rows])))
     if copies:
-        shown = "; ".join(" = ".join(data.names[rows[:3]]) for rows in copies[:5])
+        shown = "; ".join(" = ".join(data.images[rows[:3]]) for rows in copies[:5])
         parted = sum(len(set(data.splits[rows])) > 1 for rows in copies)
         harm = f", {parted:,} of them in another split, which flatters the results" if parted else ""
         warn(f"{len(copies):,} images have identical copies{harm}: {shown}.")
-    return copies
 
 
 def _size(photo: ImageFile) -> int:
@@ -67,7 +61,7 @@ def _end(photo: ImageFile) -> bytes:
         return hashlib.sha256(file.read()).digest()
 
 
-def _warn_of_cropping(data: LabelledImages, backbone: Backbone) -> None:
+def _warn_of_cropping(data: Items, backbone: Backbone) -> None:
     preprocess = backbone.preprocess
     if not (isinstance(preprocess, Preprocessing) and preprocess.crop and isinstance(preprocess.resize, int)):
         return

@@ -1,0 +1,116 @@
+"""The workflows' results as sentences."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from bayes_llcm.data.splits import CALIBRATION, CALIBRATION_SHARE, units_of
+from bayes_llcm.methods.registry import METHODS, title_of
+from bayes_llcm.predictive import PosteriorPredictive
+from bayes_llcm.scoring.decision import DEFAULT_K
+from bayes_llcm.scoring.risk import Threshold, shortfall
+from bayes_llcm.workflows.comparison import Comparison
+from bayes_llcm.workflows.cross_fitting import HeldOutScores
+from bayes_llcm.workflows.fit import FittedSurvey
+from bayes_llcm.workflows.inspect import Inspection
+
+
+def inspection(found: Inspection) -> list[str]:
+    def listed(counts: dict[str, int], ending: str = "") -> str:
+        return ", ".join(f"{count:,} {name}{ending}" for name, count in counts.items())
+
+    shapes = f" ({listed(found.shapes, 's')})" if found.shapes else ""
+    lines = [f"Read as: {layout}" for layout in found.understood] + [
+        f"Labelled items: {found.items:,}{shapes}. Unlabelled: {found.unlabelled:,}.",
+        f"Photos: {found.photos:,}, of which {found.missing_images:,} are missing. Dives or sites: {found.groups:,}.",
+        f"Splits: {listed(found.splits) or 'none given'}.",
+        f"Classes: {len(found.classes):,}",
+    ]
+    lines += [f"{count:>10,}  {name}" for name, count in found.classes.items()]
+    for reason, each in found.left_out.items():
+        examples = ", ".join(each["examples"][:3]) + ", ..." * (each["count"] > 3)
+        lines.append(f"Left out: {each['count']:,}. {reason}: {examples}")
+    if found.missing_images:
+        lines.append("If the images are elsewhere, name their folder with --images.")
+    return lines + [f"Warning: {note}" for note in found.warnings]
+
+
+def comparison(found: Comparison, out: Path) -> list[str]:
+    table, best = found.table(), found.recommended
+    width = max(16, *(len(title_of(name)) + 1 for name in found.methods))
+    lines = [f"{'':{width}}accuracy     NLL    AURC  (test images, after temperature)"]
+    for name, values in zip(found.methods, table[["accuracy", "nll", "aurc"]].to_numpy(), strict=True):
+        lines.append(f"{title_of(name):{width}}" + "".join(f"{value:8.3f}" for value in values))
+    kept, accuracy = table["kept"][best], table["kept_accuracy"][best]
+    labels = f"{kept:.0%} of the test images, {accuracy:.1%} of them rightly" if kept else "no test image"
+    lines.append(f"Best on validation: {title_of(best)}. Set for 95% accuracy, it labels {labels}.")
+    if best in METHODS:
+        lines.append(f"To use it: bayes-llcm fit DATA --method {best} --max-error 0.05 --out MODEL")
+    return [*lines, f"Report: {out / 'report.html'}"]
+
+
+def fit(fitted: FittedSurvey, wanted_guarantee: bool, out: Path) -> list[str]:
+    threshold, lines = fitted.predictive.threshold, []
+    for name, scores in fitted.scores.items():
+        accuracy = "{value:.1%} ({low:.1%} to {high:.1%})".format(**vars(scores.accuracy))
+        lines.append(f"Accuracy on {scores.items:,} items, by {name}: {accuracy}")
+        lines += _by_k(scores) if threshold is None else []
+    if threshold is not None:
+        lines += _budget(fitted, threshold, wanted_guarantee)
+    return [*lines, f"Saved the model in {out}"]
+
+
+def prediction(counts: pd.DataFrame, predictive: PosteriorPredictive, k: float | None, out: Path) -> list[str]:
+    totals = counts.groupby(counts["problem"].where(counts["problem"] != "", counts["decision"]), sort=False)["items"]
+    count_of = totals.sum().to_dict()
+    accepted, reviewed = count_of.pop("accept", 0), count_of.pop("review", 0)
+    by_k = k is not None or predictive.threshold is None
+    rule = f", at k = {DEFAULT_K if k is None else k:g}." if by_k else f".\n{predictive.threshold}"
+    lines = [f"Wrote {out}: {accepted:,} accepted and {reviewed:,} for review{rule}"]
+    return lines + [f"Not predicted, and marked for review: {count:,}. {why}." for why, count in count_of.items()]
+
+
+def _by_k(scores: HeldOutScores) -> list[str]:
+    return [
+        f"  --k {k} accepts {each['accepted']:.0%}"
+        + (f", of which {each['accuracy']:.1%} are right" if each["accepted"] else "")
+        for k, each in scores.at_k.items()
+    ]
+
+
+def _budget(fitted: FittedSurvey, threshold: Threshold, wanted_guarantee: bool) -> list[str]:
+    data = fitted.data
+    units, photos = units_of(data), data.photo_numbers.max() + 1
+    kind = "photos" if units.max() + 1 >= photos else "dives, sites or other groups"
+    lines = [str(threshold)]
+    if wanted_guarantee and not threshold.guaranteed:
+        labelled, held = (len(set(units[rows])) for rows in (data.splits != "test", data.splits == CALIBRATION))
+        lines.append(shortfall(held or round(CALIBRATION_SHARE * labelled), threshold, kind))
+        lines[-1] += f" Calibration takes a quarter of the {labelled:,} labelled, or the validation split if larger."
+        if 2 * (units.max() + 1) < photos:
+            lines.append("If new photos come from these same groups, fit without the groups to count photos.")
+    elif threshold.value is None and wanted_guarantee:
+        lines.append("Allow more error, label more, or add --estimate for a threshold that is not guaranteed.")
+    if threshold.value is None:
+        return lines
+    items, accepted, wrong = (sum(row[name] for row in threshold.per_class) for name in ("items", "accepted", "wrong"))
+    where = f"calibration items in {threshold.units:,} {kind}" if threshold.guaranteed else "held-out items"
+    lines.append(_outcome(where, items, accepted, wrong))
+    if (test := fitted.scores.get("test")) is not None:
+        lines.append(_outcome("test items", test.items, test.accepted, test.wrong))
+    return lines + _by_class(threshold)
+
+
+def _outcome(what: str, items: int, accepted: int, wrong: int) -> str:
+    error = wrong / max(accepted, 1)
+    return f"Of {items:,} {what}, it accepts {accepted / items:.0%}, with {wrong:,} wrong ({error:.1%})."
+
+
+def _by_class(threshold: Threshold) -> list[str]:
+    lines = ["The budget is for all classes together. By class:", "     Items  Accepted     Wrong      Lost  Class"]
+    for row in sorted(threshold.per_class, key=lambda row: -row["items"]):
+        over = row["wrong"] > threshold.max_error * row["accepted"]
+        note = " (too rare to accept)" if row["class"] in threshold.never else " (over budget)" * over
+        counts = "".join(f"{row[name]:>10,}" for name in ("items", "accepted", "wrong", "lost"))
+        lines.append(f"{counts}  {row['class']}{note}")
+    return [*lines, "Wrong: accepted as this class, and of another. Lost: of this class, and accepted as another."]

@@ -1,1 +1,0 @@
-"""The `compare` command's work, and the folder that it leaves."""

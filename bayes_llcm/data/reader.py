@@ -1,0 +1,239 @@
+"""The one reader: folders, tables, features and arrays as `Items`, whole or a chunk at a time."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypedDict
+
+import numpy as np
+import pandas as pd
+
+from bayes_llcm.data.classes import Merge, class_names
+from bayes_llcm.data.folders import from_class_folders, from_photos
+from bayes_llcm.data.images import EXTENSIONS, ImageFile
+from bayes_llcm.data.items import PERSON, Items, in_chunks, texts
+from bayes_llcm.data.memory import from_memory
+from bayes_llcm.data.npz import npz_chunks, npz_features, outline_npz
+from bayes_llcm.data.patches import as_patch_sizes
+from bayes_llcm.data.points import Sampling, with_points
+from bayes_llcm.data.problems import without_problems
+from bayes_llcm.data.splits import sampled
+from bayes_llcm.data.tables.items import by_photo, check_table, from_tables
+from bayes_llcm.data.votes import vote, with_label_problems
+from bayes_llcm.errors import InputError, warn
+
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+PICTURES_A_CHUNK, ROWS_A_CHUNK = 128, 1024
+
+
+class ReadOptions(TypedDict, total=False):
+    """The keywords of `load_dataset`."""
+
+    images: str | os.PathLike[str] | None
+    columns: Mapping[str, str] | None
+    group_pattern: str | None
+    merge: Merge
+    level: int | None
+    patch_size: int | Sequence[int] | None
+
+
+def load_dataset(
+    path: Paths,
+    *,
+    images: str | os.PathLike[str] | None = None,
+    columns: Mapping[str, str] | None = None,
+    group_pattern: str | None = None,
+    merge: Merge = None,
+    level: int | None = None,
+    patch_size: int | Sequence[int] | None = None,
+) -> Items:
+    """Reads labelled data, without decoding any image. docs/data.md has the formats.
+
+    Args:
+        path: Class folders, features in an .npz, or one or more label tables.
+        images: The folder of a table's images; by default, the table's own.
+        columns: A table's columns for "image", "label", "split", "group", "x" and "y", where the header does not say.
+        group_pattern: A regular expression that finds the dive or site in an image's name.
+        merge: A mapping from label to class, or a CSV file with the header label,class.
+        level: The depth at which hierarchical labels are cut.
+        patch_size: The side of a point's patch in pixels, or several sides.
+
+    Returns:
+        An item for each labelled image, point or row. The rest are listed in its `left_out`.
+    """
+    options = ReadOptions(
+        images=images, columns=columns, group_pattern=group_pattern, merge=merge, level=level, patch_size=patch_size
+    )
+    return Reader(path, options, labelled=True).labelled()
+
+
+class Reader:
+    """`data` is a path, several, `Items`, or `x`, (x, y) or (x, y, groups) in memory.
+
+    `rows` has an entry for each row of the input, before any vote. An .npz is only outlined there, since its
+    features may not fit in memory. Without `labelled`, a folder is photos at any depth.
+    """
+
+    def __init__(self, data: Any, options: ReadOptions, *, labelled: bool, sampling: Sampling | None = None) -> None:
+        self._options, self._labelled, self._sampling = options, labelled, sampling or Sampling()
+        self._is_given = isinstance(data, Items)
+        self._needs_points = False
+        if unknown := options.keys() - ReadOptions.__annotations__.keys():
+            raise InputError(f"There is no keyword {min(unknown)!r}. Check its spelling.")
+        self.rows = self._opened(data)
+
+    def use_patches(self, sizes: tuple[int, ...]) -> None:
+        """For a model of points. Photos that come without points get a sample of them."""
+        self.rows = replace(self.rows, patch_sizes=sizes)
+        self._needs_points = bool(sizes) and self.are_whole_photos
+
+    @property
+    def are_whole_photos(self) -> bool:
+        rows = self.rows
+        if not rows.has_pictures or rows.provenance.kind == "tables" or (rows.shapes != "image").any():
+            return False
+        return all(type(photo) is ImageFile and photo.crop is None for photo in rows.photos)
+
+    @property
+    def has_points(self) -> bool:
+        return self._needs_points or (self.rows.has_pictures and bool((self.rows.shapes == "point").any()))
+
+    @property
+    def size(self) -> int:
+        """How many items `chunks` gives, if every photo can be read."""
+        count = len(self.rows) if (chosen := self._sample(self.rows)) is None else int(chosen.sum())
+        return count * (self._sampling.points_a_photo if self._needs_points else 1)
+
+    def photo_numbers(self) -> np.ndarray:
+        """Of the sample's photos."""
+        return np.unique(self.rows.photo_of[slice(None) if (chosen := self._sample(self.rows)) is None else chosen])
+
+    def chunks(self, size: int | None = None) -> Iterator[Items]:
+        """Every row of the sample, photo by photo, in chunks of about `size`."""
+        chosen = self._sample(self.rows)
+        if self._is_outline:
+            chunks = npz_chunks(self.rows, size or ROWS_A_CHUNK, chosen)
+        else:
+            rows = self.rows if chosen is None else self.rows[chosen]
+            if rows.provenance.kind == "tables":
+                rows = rows[np.argsort(rows.photo_of, kind="stable")]
+            size = size or (PICTURES_A_CHUNK if rows.has_pictures else ROWS_A_CHUNK)
+            chunks = in_chunks(rows, max(1, size // (self._sampling.points_a_photo if self._needs_points else 1)))
+        for chunk in map(self._grouped, chunks):
+            yield with_points(chunk, self._sampling) if self._needs_points else chunk
+
+    def whole(self) -> Items:
+        """Every row of the sample at once, with its labels merged into classes."""
+        (rows,) = self.chunks(len(self.rows) * self._sampling.points_a_photo)
+        return self._classified(rows)
+
+    def voted(self) -> Items:
+        """An entry for each item, with a problem if it has no label to learn from."""
+        rows = self._grouped(self._classified(self.rows))  # Merged first: labels that become one class no longer tie.
+        if self._is_given:
+            return rows
+        items = vote(rows, rows.extra.get("item", np.arange(len(rows))))
+        if rows.provenance.kind == "tables":
+            check_table(rows, items)
+        return with_label_problems(items)
+
+    def labelled(self) -> Items:
+        """The sample's items that can be learnt from."""
+        items = self.voted()
+        if self._is_outline:
+            items = replace(items, photos=npz_features(items.provenance.paths[0]))
+        items = without_problems(items)
+        if items.provenance.kind == "tables" and not self._is_given:
+            items = self._for_training(items)
+        return items if (chosen := self._sample(items)) is None else items[chosen]
+
+    @property
+    def _is_outline(self) -> bool:
+        return self.rows.provenance.kind == "features" and not self._is_given
+
+    def _opened(self, data: Any) -> Items:
+        paths = as_paths(data) if _are_paths(data) else []
+        if paths and not _is_photos(paths[0]) and paths[0].suffix.lower() != ".npz":
+            images = Path(self._options.get("images") or paths[0].parent)
+            return from_tables(paths, images, self._options.get("columns") or {}, self._labelled)
+        for name in ("images", "columns", "patch_size"):
+            if self._options.get(name):
+                raise InputError(
+                    f"{name} is for a table, and {paths[0] if paths else 'the data'} is not one. Leave it out."
+                )
+        if isinstance(data, Items):
+            return data
+        if not paths:
+            is_tuple = (
+                isinstance(data, tuple | list) and len(data) in (2, 3) and (isinstance(data, tuple) or self._labelled)
+            )
+            return from_memory(*(data if is_tuple else [data]), labelled=self._labelled)
+        if not _is_photos(paths[0]):
+            return outline_npz(paths[0], self._labelled)
+        return from_class_folders(paths[0]) if self._labelled else from_photos(paths)
+
+    def _for_training(self, items: Items) -> Items:
+        if not len(items):
+            causes = (f"{why.lower()}: {len(names):,}, such as {names[0]}" for why, names in items.left_out.items())
+            raise InputError(
+                f"{items.source} has no usable row ({'; '.join(causes)}). Images were sought in "
+                f"{items.provenance.root}: name another folder with --images, or images= in Python."
+            )
+        given = self._options.get("patch_size")
+        sizes = as_patch_sizes(given) if (items.shapes == "point").any() else ()
+        if given is not None and not sizes:
+            warn(f"{items.source} has no points, so the patch size is not used.")
+        return replace(by_photo(items), patch_sizes=sizes)
+
+    def _sample(self, items: Items) -> np.ndarray | None:
+        photos, seed = self._sampling.sample, self._sampling.seed
+        return None if photos is None else sampled(items.photo_of, photos, seed)
+
+    def _classified(self, rows: Items) -> Items:
+        merge, level = self._options.get("merge"), self._options.get("level")
+        if (self._is_given or rows.provenance.kind == "memory") and merge is None and level is None:
+            return rows
+        codes, distinct = pd.factorize(rows.labels)
+        distinct = texts(map(str, distinct))
+        names = class_names(distinct[np.unique(codes[rows.authority >= PERSON])], merge, level)
+        return replace(rows, labels=texts(names.get(label, label) for label in distinct)[codes])
+
+    def _grouped(self, rows: Items) -> Items:
+        """By the pattern's first bracketed part, or else its whole match, in each image's name."""
+        if (text := self._options.get("group_pattern")) is None:
+            return rows
+        try:
+            pattern = re.compile(text)
+        except re.error as error:
+            raise InputError(f"The group pattern {text!r} is no regular expression ({error}).") from error
+        (codes, distinct), groups = pd.factorize(rows.images), []
+        for name in map(str, distinct):
+            if not (found := pattern.search(name)) or not (group := found[min(pattern.groups, 1)]):
+                raise InputError(f"The group pattern {text!r} finds nothing in {name!r}. Change it.")
+            groups.append(group)
+        return replace(rows, groups=texts(groups)[codes])
+
+
+def as_paths(given: Paths) -> list[Path]:
+    paths = [Path(given)] if isinstance(given, str | os.PathLike) else list(dict.fromkeys(map(Path, given)))
+    if not paths:
+        raise InputError("No data was given. Pass a folder, a table or an .npz file.")
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Pass a folder of images, a table or an .npz file.")
+        if len(paths) > 1 and (
+            path.is_dir() or path.suffix.lower() == ".npz" or _is_photos(path) != _is_photos(paths[0])
+        ):
+            raise InputError(f"Only tables, or single photos, can be given several at once. Pass {path} alone.")
+    return paths
+
+
+def _is_photos(path: Path) -> bool:
+    return path.is_dir() or path.suffix.lower() in EXTENSIONS
+
+
+def _are_paths(data: Any) -> bool:
+    several = data if isinstance(data, list | tuple) else [data]
+    return all(isinstance(each, str | os.PathLike) for each in several)

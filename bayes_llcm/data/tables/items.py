@@ -1,0 +1,85 @@
+"""Label tables as `Items`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from bayes_llcm.data.items import MACHINE, PERSON, Items, Provenance, make_items, texts
+from bayes_llcm.data.tables.placing import place
+from bayes_llcm.data.tables.reading import read_tables
+from bayes_llcm.errors import InputError, warn
+
+
+def from_tables(paths: Sequence[Path], images: Path, named: Mapping[str, str], labelled: bool) -> Items:
+    """An entry for each row. In `extra`, rows at one place of one photo share an "item"."""
+    table = read_tables(paths, named, labelled)
+    rows, placed = table.rows, place(table.rows, images)
+    # By the table's own numbers: a place given in fractions is unknown while its photo is absent.
+    item_of = rows.groupby([placed.photo_of, "x", "y", "width", "height"], sort=False, dropna=False).ngroup()
+    extra = {name: rows[name].to_numpy() for name in rows if name.startswith("id ") or name in ("url", "line")}
+    extra["sheet"] = texts(Path(name).name for name in table.sheets)[rows["sheet"]]
+    return make_items(
+        ", ".join(map(str, paths)),
+        placed.photos,
+        rows["image"].to_numpy(object),
+        photo_of=placed.photo_of,
+        labels=rows["label"].to_numpy(object),
+        splits=rows["split"].to_numpy(object),
+        groups=rows["group"].to_numpy(object),
+        shapes=rows["shape"].to_numpy(object),
+        places=placed.places,
+        authority=np.where(rows["machine"], MACHINE, PERSON + rows["primary"]).astype(np.int8),
+        doubted=rows["doubted"].to_numpy(),
+        problems=placed.problems,
+        extra=extra | {"item": item_of.to_numpy(), "given label": rows["label"].to_numpy(object)},
+        provenance=Provenance("tables", tuple(paths), images, tuple(table.understood)),
+    )
+
+
+def by_photo(items: Items) -> Items:
+    """For training: photo by photo, so that each is decoded once, and with one split and group for each."""
+    items = items[np.argsort(items.photo_of, kind="stable")]
+
+    def of_photo(values: np.ndarray | None, how: str) -> np.ndarray:
+        return pd.Series(values, dtype=object).groupby(items.photo_of).transform(how).to_numpy(object)
+
+    photos, groups, count = of_photo(items.images, "first"), of_photo(items.groups, "max"), len(set(items.photo_of))
+    if len(set(photos)) < count:  # One name in two dives.
+        photos = texts(f"{name} #{number}" for name, number in zip(photos, items.photo_of, strict=True))
+    filled = np.where(groups == "", photos, groups) if count < len(items) or groups.any() else None
+    return replace(items, splits=of_photo(items.splits, "max"), groups=filled)
+
+
+def check_table(rows: Items, items: Items) -> None:
+    """What would mislead a fit. `items` are the `rows` after the vote."""
+    _check_splits(rows[rows.splits != ""])
+    assert items.groups is not None
+    grouped = items.groups != ""
+    if grouped.any() and not grouped.all():
+        warn(f"{(~grouped).sum():,} items have no dive or site, so their photos are split alone. Fill that column.")
+    if parted := _with_several(items.groups, items.splits):
+        warn(f"{len(parted):,} dives or sites, such as {parted[0]!r}, are in two splits. Results may flatter.")
+    if "id image id" in rows.extra and (shared := _with_several(rows.images, rows.extra["id image id"])):
+        warn(f"{len(shared):,} file names, such as {shared[0]}, have several image ids, and count as one photo.")
+    if len(rows) > 5 * len(items) and (items.shapes == "image").all():
+        warn(f"{len(rows):,} rows vote on {len(items):,} whole images. For points, pass --x-column and --y-column.")
+
+
+def _check_splits(rows: Items) -> None:
+    first = pd.Series(rows.splits, dtype=object).groupby(rows.photo_of).transform("first").to_numpy(object)
+    for row in np.flatnonzero(rows.splits != first)[:1]:
+        raise InputError(
+            f"The image {rows.images[row]!r} is in two splits (line {rows.extra['line'][row]} of "
+            f"{rows.extra['sheet'][row]}), which would flatter the results. Keep each photo in one split, or remove "
+            "the column."
+        )
+
+
+def _with_several(keys: np.ndarray, values: np.ndarray) -> list[str]:
+    """The keys that have more than one value. Blanks do not count."""
+    filled = (keys != "") & (values != "")
+    counts = pd.Series(values[filled], dtype=object).groupby(pd.Series(keys[filled], dtype=object)).nunique()
+    return counts.index[counts > 1].tolist()

@@ -1,1 +1,0 @@
-"""The work behind the commands that take a survey in and give results out."""

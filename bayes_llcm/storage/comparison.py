@@ -1,0 +1,188 @@
+"""A comparison's folder: comparison.json, which lists the items and names each stack by its content.
+
+The manifest is replaced after the stacks are written, so a crash mixes no two runs.
+"""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bayes_llcm._files import read_by_manifest, write_json
+from bayes_llcm._labels import Label
+from bayes_llcm._version import __version__
+from bayes_llcm.data.finding import TarImage
+from bayes_llcm.data.images import ImageFile
+from bayes_llcm.data.items import Items, images_of, make_items, texts
+from bayes_llcm.data.memory import digits, from_pictures
+from bayes_llcm.data.patches import Patch
+from bayes_llcm.data.reader import load_dataset
+from bayes_llcm.data.splits import SPLITS
+from bayes_llcm.errors import InputError, first_line
+from bayes_llcm.stack import MemberStack, check_stack, in_class_order, stack_digest
+
+FORMAT_VERSION = 1
+MANIFEST = "comparison.json"
+SCORED = SPLITS[1:]
+_STACK_FILE = re.compile(r"[a-z0-9-]+\.(validation|test)\.[0-9a-f]{12}\.safetensors")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One fit of one method. Its stacks are untempered."""
+
+    validation: MemberStack
+    test: MemberStack
+    details: dict[str, Any] = field(default_factory=dict)  # Seed, seconds and chosen settings, where known.
+
+
+@dataclass(frozen=True)
+class Results:
+    """`about` has the data's place, the backbone, the seeds, the notes, and the method behind posterior.nc."""
+
+    data: Items
+    about: dict[str, Any]
+    trials: Mapping[str, list[Trial]]
+
+    @property
+    def classes(self) -> tuple[Label, ...]:
+        return tuple(sorted(set(self.data.labels)))
+
+    def with_trials(self, trials: Mapping[str, list[Trial]]) -> "Results":
+        posterior = self.about["posterior"] if self.about["posterior"] in trials else None
+        return Results(self.data, self.about | {"posterior": posterior}, trials)
+
+    def aligned(self, trial: Trial) -> Trial:
+        """With its columns in the order of the classes. It refuses stacks of other items or classes."""
+        stacks, classes = [], self.classes
+        for split in SCORED:
+            check_stack(stack := getattr(trial, split))
+            if len(stack) != (items := int((self.data.splits == split).sum())):
+                raise InputError(
+                    f"The {split} stack has {len(stack)} items, and the split {items}. "
+                    f"Predict comparison.data.part({split!r}).items."
+                )
+            if odd := [each for each in (*stack.classes, *classes) if (each in stack.classes) != (each in classes)]:
+                raise InputError(
+                    f"The {split} stack and the comparison differ in the class {odd[0]!r}. "
+                    "Make the stack with classes=comparison.classes, its columns in that order."
+                )
+            stacks.append(
+                (stack if stack.classes == classes else in_class_order(stack, classes)).using(temperature=1.0)
+            )
+        return Trial(stacks[0], stacks[1], trial.details)
+
+
+def describe_data(items: Items) -> dict[str, Any]:
+    """Enough to find each image, patch or row of features again. Those that were only in memory are not kept."""
+    origin = items.provenance
+    are_files = items.has_pictures and all(isinstance(photo, ImageFile) for photo in items.photos)
+    files = [_file_entry(item, origin.root) for item in items.items] if are_files and origin.kind != "folder" else None
+    name = ", ".join(path.resolve().name for path in origin.paths) or items.source
+    return {"data": name, "root": origin.root and str(origin.root.resolve()), "files": files}
+
+
+def write_results(folder: Path, results: Results) -> None:
+    methods = {name: [_write_trial(folder, name, each) for each in trials] for name, trials in results.trials.items()}
+    data = {name: getattr(results.data, name) for name in ("names", "labels", "splits", "groups", "left_out")}
+    header = {"version": FORMAT_VERSION, "bayes_llcm": __version__}
+    write_json(folder / MANIFEST, header | {"about": results.about, "data": data, "methods": methods})
+    in_use = {trial[split] for trials in methods.values() for trial in trials for split in SCORED}
+    for path in (folder / "stacks").iterdir():
+        if _STACK_FILE.fullmatch(path.name) and path.name not in in_use:
+            path.unlink()
+
+
+def read_results(folder: Path, images: str | os.PathLike[str] | None = None) -> Results:
+    def read(manifest: Any) -> Results:
+        if manifest["version"] > FORMAT_VERSION:
+            raise InputError(f"{folder} comes from a newer bayes_llcm. Upgrade to open it.")
+        about = {"posterior": "bnn"} | manifest["about"]
+        if images is not None and about["root"] is not None:
+            about["root"] = str(Path(images).resolve())
+        empty = Results(_restored(manifest["data"], about), about, {})
+        trials = {
+            name: [empty.aligned(_read_trial(folder, each)) for each in runs]
+            for name, runs in manifest["methods"].items()
+        }
+        if not trials or not all(trials.values()):
+            raise ValueError("it lacks a method's stacks")
+        return replace(empty, trials=trials)
+
+    try:
+        return read_by_manifest(folder / MANIFEST, read)
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, IndexError, AttributeError) as error:
+        raise InputError(
+            f"Cannot read {folder / MANIFEST} ({first_line(error)}). Pass the --out folder of a finished compare."
+        ) from error
+
+
+def _write_trial(folder: Path, method: str, trial: Trial) -> dict[str, Any]:
+    record: dict[str, Any] = {"details": trial.details}
+    for split in SCORED:
+        stack = getattr(trial, split)
+        record[split] = (
+            f"{re.sub('[^a-z0-9]+', '-', method.lower())[:40]}.{split}.{stack_digest(stack)[:12]}.safetensors"
+        )
+        if not (path := folder / "stacks" / record[split]).is_file():
+            stack.save(path)
+    return record
+
+
+def _read_trial(folder: Path, record: dict[str, Any]) -> Trial:
+    validation, test = (MemberStack.load(folder / "stacks" / Path(record[split]).name) for split in SCORED)
+    return Trial(validation, test, dict(record["details"]))
+
+
+def _file_entry(item: ImageFile, root: Path | None) -> dict[str, Any]:
+    def relative(path: str | os.PathLike[str]) -> str:
+        return (Path(path).absolute() if root is None else Path(path).relative_to(root)).as_posix()
+
+    entry: dict[str, Any] = {"path": relative(item.path)}
+    if isinstance(item, TarImage):
+        entry["tar"] = [relative(item.tar), item.start, item.size]
+    if isinstance(item, Patch):
+        entry |= {"boxes": item.boxes, "region": item.region}
+    return entry | ({"crop": item.crop} if item.crop else {})
+
+
+def _file(root: Path, entry: dict[str, Any]) -> ImageFile:
+    if "tar" in entry:
+        tar, start, size = entry["tar"]
+        return TarImage(root / entry["path"], tar=root / tar, start=start, size=size)
+    if "boxes" in entry:
+        boxes = tuple(box and tuple(box) for box in entry["boxes"])
+        return Patch(root / entry["path"], boxes=boxes, region=entry.get("region", False))
+    return ImageFile(root / entry["path"], entry.get("crop") and tuple(entry["crop"]))
+
+
+def _restored(record: dict[str, Any], about: dict[str, Any]) -> Items:
+    names, labels, splits = (texts(record[name]) for name in ("names", "labels", "splits"))
+    groups, items = texts(record["groups"]) if record.get("groups") else None, _found_again(names, about)
+    if len({len(each) for each in (names, labels, splits, items, names if groups is None else groups)}) > 1:
+        raise ValueError("its lists of items differ in length")
+    listed: dict[str, Any] = {
+        "images": images_of(names, items.places),
+        "labels": labels,
+        "splits": splits,
+        "groups": groups,
+    }
+    return replace(items, source=about["data"], left_out=record["left_out"], **listed)
+
+
+def _found_again(names: np.ndarray, about: dict[str, Any]) -> Items:
+    root = Path(about["root"] or "")
+    if about.get("files") or (about["root"] is not None and root.suffix.lower() != ".npz"):
+        return from_pictures([_file(root, entry) for entry in about.get("files") or ({"path": each} for each in names)])
+    try:
+        whole = digits() if about["root"] is None else load_dataset(root)
+        row_of = {name: row for row, name in enumerate(whole.names)}
+        return whole[np.array([row_of[name] for name in names])]
+    except (InputError, KeyError):  # The features have moved, and the stacks can be scored without them.
+        return make_items("", np.empty((len(names), 0)), names)

@@ -1,0 +1,203 @@
+"""`compare`: one feature pass, and every method fitted and scored on the same split."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Unpack
+
+from torch import nn
+
+from bayes_llcm._distributed import end_unless_main, is_main_process
+from bayes_llcm._progress import say
+from bayes_llcm._runtime import Device, choose_device
+from bayes_llcm.backbones.base import Backbone
+from bayes_llcm.backbones.embedding import Embedder
+from bayes_llcm.backbones.preprocessing import Preprocessing
+from bayes_llcm.data.items import Items
+from bayes_llcm.data.memory import digits
+from bayes_llcm.data.points import Sampling
+from bayes_llcm.data.reader import Reader, ReadOptions
+from bayes_llcm.data.splits import SPLITS
+from bayes_llcm.errors import InputError, ResultWarning, check_count, check_seed, recorded_warnings, warn
+from bayes_llcm.export.arviz import export_groups
+from bayes_llcm.methods.base import Method, backbone_of, fit_of, fits_on_features, with_fit
+from bayes_llcm.methods.bnn import LastLayerBNN
+from bayes_llcm.methods.llcm import LLCM
+from bayes_llcm.methods.registry import METHODS, title_of
+from bayes_llcm.predictive import PosteriorPredictive
+from bayes_llcm.storage.comparison import Results, Trial, describe_data
+from bayes_llcm.workflows.blind_spots import warn_of_blind_spots
+from bayes_llcm.workflows.comparison import Comparison, check_name, claim_comparison, new_comparison, trial_of
+from bayes_llcm.workflows.preparing import (
+    BackboneChoice,
+    backbone_for,
+    check_outside,
+    method_named,
+    say_classes,
+    settings_of,
+    usable_items,
+)
+
+Contender = str | Method | PosteriorPredictive
+
+
+def compare(
+    data: Any = None,
+    methods: Mapping[str, Contender] | Sequence[str] | None = None,
+    seeds: int = 1,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    backbone: BackboneChoice = None,
+    fast: bool = False,
+    members: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    sample: int | None = None,
+    device: Device = "auto",
+    max_failures: int = 50,
+    progress: bool = False,
+    **reading: Unpack[ReadOptions],
+) -> Comparison:
+    """Fits each method on the training split, lets the validation split choose, and scores it on the test split.
+
+    Args:
+        data: A path, several, what `load_dataset` returns, or (x, y) or (x, y, groups) in memory. By default
+            scikit-learn's digits. Splits that it lacks are made as by `with_splits(seed)`.
+        methods: Names such as "llcm" and "bnn"; or a mapping from names of your own to such a name, to a method
+            with your own settings, or to a `PosteriorPredictive` that is fitted already. Methods are copied, and
+            those without a backbone share one feature pass. By default, every last-layer method.
+        seeds: How many times to fit each method, on the same split.
+        out: A folder for the report and the stacks. Other methods that it holds for the same items are kept.
+        backbone: The shared one: a module, or a name for `load_backbone`. Images get DINOv2-small.
+        fast: As for `load_backbone`.
+        members: For the methods given by name; by default each one's own number.
+        settings: More keywords for the methods given by name. Each takes those that it has, as in {"p": 0.2}.
+        seed: For the split and the sample. The fits add `seed`, `seed` + 1 and so on to the method's own.
+        sample: Use only this many photos, at random.
+        device: "cpu", "cuda", "mps" or "auto", for the features and the methods given by name.
+        max_failures: Stop after this many unreadable photos in a row.
+        progress: Show the steps on standard error.
+        **reading: The keywords of `load_dataset`, such as `images`.
+
+    Returns:
+        The comparison. Its `table()` has a row for each method.
+    """
+    check_count("seeds", seeds)
+    sampling, place, folder = Sampling(sample, seed), choose_device(device), None if out is None else Path(out)
+    check_seed(seed + seeds - 1)
+    with recorded_warnings() as warnings:
+        contenders = _contenders(methods, settings or {})
+        given = Reader(digits() if data is None else data, reading, labelled=True, sampling=sampling).labelled()
+        if not given.splits.any() and any(isinstance(each, PosteriorPredictive) for each in contenders.values()):
+            warn(
+                "The data has no splits, so a predictive may have trained on these test items. Pass data.with_splits()."
+            )
+        listed = given.with_splits(seed)
+        say(", ".join(f"{len(listed.part(split)):,} {split}" for split in SPLITS) + " images", progress)
+        say_classes(listed, progress)
+        sharing = [each for each in contenders.values() if _shares_backbone(each)]
+        shared = _shared_backbone(listed, backbone, seed, fast, data is None) if sharing else _own_backbone(contenders)
+        named = {"members": members, "device": device, "progress": progress, **(settings or {})}
+        for contender in sharing:  # Bad settings are refused before the feature pass.
+            _method(contender, shared, named)
+        if is_main_process():
+            if folder is not None:
+                check_outside(folder, listed)
+                claim_comparison(folder, listed, list(contenders))
+            warn_of_blind_spots(listed, shared)
+        start, embedder = time.perf_counter(), Embedder(shared, place, max_failures, progress)
+        is_ready = sharing and shared.origin.pretrained is not False
+        items = usable_items(listed, embedder if is_ready else embedder.only_reading(), SPLITS[1:])
+        end_unless_main()
+        if sharing and not is_ready:
+            shared = _trained(
+                shared, replace(items, features=None), {"seed": seed, "device": device, "progress": progress}
+            )
+            items = replace(embedder, backbone=shared).embed_all(items).usable()
+    about = describe_data(items) | {"backbone": _backbone_name(shared), "seeds": list(range(seed, seed + seeds))}
+    about |= {"feature_seconds": time.perf_counter() - start, "notes": warnings, "posterior": None}
+    plain, trials, posterior = replace(items, features=None), dict[str, list[Trial]](), None
+    for name, contender in contenders.items():
+        if isinstance(contender, PosteriorPredictive):
+            trials[name] = [Results(plain, about, {}).aligned(trial_of(contender, plain))]
+            continue
+        for each in range(seed, seed + seeds):
+            say(f"Fitting {title_of(name)}" + f", seed {each}" * (seeds > 1), progress)
+            method = _method(contender, shared, named)
+            method.seed += each
+            inputs = items if method.backbone is None else plain
+            trials.setdefault(name, []).append(_fitted_trial(method, inputs))
+            if folder is not None and posterior is None and isinstance(method, LastLayerBNN):
+                about["posterior"], posterior = name, export_groups(method, inputs.part("train"), None, each)
+    say("Scoring", progress)
+    return new_comparison(Results(plain, about, trials), folder, posterior)
+
+
+def _contenders(methods: Any, settings: Mapping[str, Any]) -> dict[str, Contender]:
+    if methods is None:
+        methods = [entry.name for entry in METHODS.values() if entry.compared]
+    if isinstance(methods, str | Sequence) and all(isinstance(name, str) for name in methods):
+        methods = {name: name for name in ([methods] if isinstance(methods, str) else methods)}
+    if not isinstance(methods, Mapping) or not methods:
+        raise InputError('methods must be names, or a mapping from your names to methods, as in {"mine": bl.LLCM()}.')
+    for name, contender in methods.items():
+        check_name(name)
+        if not isinstance(contender, Contender):
+            raise InputError(f"methods[{name!r}] must be a name, a method such as bl.LLCM(), or a PosteriorPredictive.")
+    taken = {setting for each in methods.values() if isinstance(each, str) for setting in settings_of(each)}
+    if idle := sorted(settings.keys() - taken):
+        warn(f"No method that was given by name has the setting {idle[0]!r}, so it changes nothing.")
+    return dict(methods)
+
+
+def _shares_backbone(contender: Contender) -> bool:
+    return isinstance(contender, str) or (isinstance(contender, Method) and contender.backbone is None)
+
+
+def _shared_backbone(items: Items, choice: BackboneChoice, seed: int, fast: bool, are_digits: bool) -> Backbone:
+    if are_digits and choice is None:
+        return Backbone(nn.Identity(), Preprocessing(mean=(0.0,), std=(1.0,)), name="none (the pixels)")
+    return backbone_for(items, choice, seed, fast)
+
+
+def _own_backbone(contenders: Mapping[str, Any]) -> Backbone:
+    """Where none is shared, the first one finds the unreadable images."""
+    first = next(iter(contenders.values()))
+    return backbone_of(first) if isinstance(first, Method) else fit_of(first.method).members.backbone
+
+
+def _backbone_name(backbone: Backbone) -> str:
+    """Without the path, which should not travel with the report."""
+    return (
+        Path(backbone.name).name if Path(backbone.name).is_absolute() else backbone.name
+    ) + ", fast" * backbone.origin.fast
+
+
+def _method(contender: Any, shared: Backbone, settings: Mapping[str, Any]) -> Method:
+    """A new one, to fit. If the shared features are enough for it, it has no backbone."""
+    if not isinstance(contender, str):
+        return with_fit(contender, None)
+    method = method_named(contender, {**settings, "backbone": shared})
+    method.backbone = None if fits_on_features(method) else shared
+    return method
+
+
+def _trained(backbone: Backbone, items: Items, settings: Mapping[str, Any]) -> Backbone:
+    """Once and under one head, so that no method has the advantage of a backbone made for it."""
+    say(f"Training {backbone.name}, which has no pretrained weights", settings["progress"])
+    trainer = LLCM(backbone, 1, train_backbone=True, batch_size=32, **settings)
+    return trainer.fit(items.part("train"), validation=items.part("validation")).trained_backbone
+
+
+def _fitted_trial(method: Method, items: Items) -> Trial:
+    with recorded_warnings(silence=ResultWarning) as notes:  # The comparison gives them, with the method's name.
+        start = time.perf_counter()
+        method.fit(items.part("train"), validation=items.part("validation"))
+        seconds = time.perf_counter() - start
+        trial = trial_of(PosteriorPredictive(method, progress=method.progress), items)
+    chosen = {name: getattr(method, f"fitted_{name}", None) for name in ("epochs", "prior_scale", "steps")}
+    details = {"seed": method.seed, "seconds": seconds + trial.details["predict_seconds"], "fit_seconds": seconds}
+    details |= {"notes": notes} | {name: value for name, value in chosen.items() if value is not None}
+    return replace(trial, details=details | trial.details)

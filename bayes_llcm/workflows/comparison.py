@@ -1,0 +1,241 @@
+"""`Comparison`: several methods' predictions for the same items, and their scores."""
+
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_llcm._files import claim_folder, locked
+from bayes_llcm._labels import Label
+from bayes_llcm.data.items import Items
+from bayes_llcm.errors import InputError, check_choice, check_positive, warn
+from bayes_llcm.export.arviz import write_netcdf
+from bayes_llcm.methods.registry import METHODS, title_of
+from bayes_llcm.predictive import PosteriorPredictive
+from bayes_llcm.report.analysis import MethodScores, as_table, recommended
+from bayes_llcm.report.files import scores_of, write_report
+from bayes_llcm.report.page import notes_of
+from bayes_llcm.stack import MemberStack
+from bayes_llcm.storage.comparison import MANIFEST, SCORED, Results, Trial, read_results, write_results
+
+# `add` has always refused these. Names that the registry gains later stay free for users' programs.
+_RESERVED = ("llcm", "llcm-anchored", "bnn", "mc-dropout", "single-head")
+_POSTERIOR = "posterior.nc"
+
+
+class Comparison:
+    """What `compare` returns. `Comparison.open(folder)` reads one that was written.
+
+    Attributes:
+        folder: Where it is kept, or None if only in memory. A change rewrites the folder's report.
+        data: The items. `data.part("test")` has a split's `items` and `labels`, in the order of the stacks.
+    """
+
+    def __init__(self, folder: Path | None, data: Items, _results: Results) -> None:
+        self.folder, self.data, self._results = folder, data, _results
+        self._known: dict[str, MethodScores] = {}  # By what they were computed from.
+
+    @classmethod
+    def open(cls, folder: str | os.PathLike[str], *, images: str | os.PathLike[str] | None = None) -> "Comparison":
+        """Reads the `folder` that `compare` wrote. `images` is the data's folder, if it has moved."""
+        results = read_results(Path(folder), images)
+        return cls(Path(folder), results.data, results)
+
+    def __repr__(self) -> str:
+        return f"Comparison(methods={self.methods}, data={self.data})"
+
+    @property
+    def classes(self) -> tuple[Label, ...]:
+        """In the order of the stacks' columns."""
+        return self._results.classes
+
+    @property
+    def methods(self) -> tuple[str, ...]:
+        """Their names."""
+        return tuple(self._results.trials)
+
+    @property
+    def recommended(self) -> str:
+        """The method with the lowest AURC on the validation split."""
+        return recommended(self._scores())
+
+    def stacks(self, method: str, split: str = "test") -> list[MemberStack]:
+        """The untempered stack of `method` for the `split` "validation" or "test", for each seed."""
+        check_choice("method", method, self.methods)
+        check_choice("split", split, SCORED)
+        return [getattr(trial, split) for trial in self._results.trials[method]]
+
+    def table(self, intervals: bool = False) -> pd.DataFrame:
+        """A row for each method: its metrics on the test split after temperature, as means over the seeds.
+
+        `kept` and `kept_accuracy` are of a threshold set for 95% accuracy on the validation split. With
+        `intervals`, each metric also has its 95% bounds, as in `nll_low` and `nll_high`.
+        """
+        return as_table(self._scores(), intervals)
+
+    def add(
+        self,
+        name: str,
+        predictive: PosteriorPredictive | None = None,
+        *,
+        validation: MemberStack | Sequence[MemberStack] | None = None,
+        test: MemberStack | Sequence[MemberStack] | None = None,
+        seconds: float | None = None,
+    ) -> None:
+        """Scores one more method beside the others. The temperature is fitted here, as for every method.
+
+        Args:
+            name: Its name. An earlier method of that name is replaced.
+            predictive: A model fitted to `data.part("train")`, which is called on the other two splits.
+            validation: Instead of `predictive`, its stack for that split, or a list with one for each seed.
+            test: The same for the test split.
+            seconds: How long it took, for the report's table of costs.
+        """
+        check_name(name)
+        if name in {each for own in _RESERVED if own in self.methods for each in (own, title_of(own))}:
+            raise InputError(f"name must not be that of a built-in method, as {name!r} is. Choose another.")
+        if seconds is not None:
+            check_positive("seconds", seconds)
+        if isinstance(predictive, PosteriorPredictive) and validation is None and test is None:
+            trials = [trial_of(predictive, self.data)]
+        elif predictive is None and validation is not None and test is not None:
+            trials = _paired(validation, test)
+        else:
+            raise InputError("Pass a PosteriorPredictive, or else the stacks validation= and test=.")
+        cost = {} if seconds is None else {"seconds": float(seconds), "fit_seconds": float(seconds)}
+        trials = [self._results.aligned(replace(trial, details=trial.details | cost)) for trial in trials]
+        self._change(lambda results: results.with_trials({**results.trials, name: trials}))
+
+    def remove(self, name: str) -> None:
+        """Drops the method `name`. At least one must remain."""
+
+        def without(results: Results) -> Results:
+            check_choice("name", name, results.trials)
+            if len(results.trials) == 1:
+                raise InputError(f"{name!r} is the comparison's only method. Add another first.")
+            return results.with_trials({each: trials for each, trials in results.trials.items() if each != name})
+
+        self._change(without)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes the report and the stacks to `folder`, as `compare(out=folder)` does, and keeps them there."""
+        self._write_to(Path(folder), None)
+
+    def _scores(self) -> dict[str, MethodScores]:
+        return scores_of(self._results, self._known, self.folder)
+
+    def _change(self, change: Callable[[Results], Results]) -> None:
+        if self.folder is None:
+            self._results = change(self._results)
+            return
+        with locked(self.folder):
+            # From the disk, so that what another process has added since `open` is kept.
+            stored = read_results(self.folder, self._results.about["root"])
+            if not _same_items(stored.data, self.data):
+                raise InputError(f"{self.folder} now holds a comparison of other items. Open it again.")
+            self._write(self.folder, change(replace(stored, data=self.data)), None)
+
+    def _write_to(self, folder: Path, posterior: Any) -> None:
+        ours = self._results
+        claim_comparison(folder, self.data, self.methods)
+        with locked(folder):
+            kept = _still_comparable(read_results(folder), ours, folder) if (folder / MANIFEST).is_file() else None
+            if kept is not None:
+                about = ours.about | {"posterior": ours.about["posterior"] or kept.about["posterior"]}
+                ours = Results(ours.data, about, {**ours.trials, **kept.trials})
+            self._write(folder, ours, posterior)
+
+    def _write(self, folder: Path, results: Results, posterior: Any) -> None:
+        scores = scores_of(results, self._known, folder)
+        write_results(folder, results)
+        write_report(folder, results, scores)
+        if posterior is not None:
+            write_netcdf(folder / _POSTERIOR, posterior)
+        elif results.about["posterior"] is None:
+            (folder / _POSTERIOR).unlink(missing_ok=True)
+        self.folder, self._results = folder, results
+
+
+def new_comparison(results: Results, folder: Path | None, posterior: Any) -> Comparison:
+    """Scores the results, and passes on the methods' warnings."""
+    comparison = Comparison(None, results.data, results)
+    if folder is not None:
+        comparison._write_to(folder, posterior)
+    for note in notes_of(comparison._scores(), {"notes": []}):
+        warn(note)
+    return comparison
+
+
+def claim_comparison(folder: Path, listed: Items, methods: Sequence[str]) -> None:
+    """Refuses, before the work starts, a folder in which something would be lost."""
+    if not (folder / MANIFEST).is_file():
+        claim_folder(folder, "comparison")
+        return
+    try:
+        earlier = read_results(folder)
+    except InputError as error:
+        raise InputError(
+            f"--out {folder} holds results that cannot be read, so name another folder. {error}"
+        ) from error
+    dropped = {name for names in earlier.data.left_out.values() for name in names}  # These may be unreadable still.
+    _check_users_methods(earlier, listed[np.array([name not in dropped for name in listed.names])], methods, folder)
+
+
+def check_name(name: object) -> None:
+    if not isinstance(name, str) or not name.strip():
+        raise InputError(f"A method's name must be text, not {name!r}.")
+
+
+def trial_of(predictive: PosteriorPredictive, items: Items) -> Trial:
+    start = time.perf_counter()
+    validation, test = (predictive(items.part(split)).using(temperature=1.0) for split in SCORED)
+    return Trial(validation, test, {"predict_seconds": time.perf_counter() - start})
+
+
+def _paired(validation: Any, test: Any) -> list[Trial]:
+    validations, tests = ([*given] if isinstance(given, Sequence) else [given] for given in (validation, test))
+    if len(validations) != len(tests) or not tests:
+        raise InputError(f"Got {len(validations)} validation and {len(tests)} test stacks. Pass one of each a seed.")
+    return [Trial(*pair) for pair in zip(validations, tests, strict=True)]
+
+
+def _users_methods(results: Results) -> list[str]:
+    """Those that the command could not fit again."""
+    return [name for name, trials in results.trials.items() if name not in METHODS or "seed" not in trials[0].details]
+
+
+def _check_users_methods(earlier: Results, items: Items, refitted: Sequence[str], folder: Path) -> None:
+    lost = [name for name in _users_methods(earlier) if name not in refitted or name in METHODS]
+    if lost and not _same_items(earlier.data, items):
+        raise InputError(
+            f"--out {folder} holds your method {lost[0]!r}, scored on another split. "
+            "Name another folder, or use the same data and --seed."
+        )
+
+
+def _still_comparable(earlier: Results, new: Results, folder: Path) -> Results | None:
+    """The earlier methods to keep: the user's own, and built-in ones if they had the same items, backbone and seeds."""
+    _check_users_methods(earlier, new.data, list(new.trials), folder)
+    same_items, users = _same_items(earlier.data, new.data), _users_methods(earlier)
+    same = same_items and all(earlier.about[name] == new.about[name] for name in ("backbone", "seeds"))
+    namesakes = [name for name in users if name in METHODS and name in new.trials]
+    kept: Mapping[str, list[Trial]] = {
+        name: [new.aligned(trial) for trial in trials]
+        for name, trials in earlier.trials.items()
+        if (name not in new.trials and (same or name in users)) or name in namesakes
+    }
+    for name in namesakes:
+        warn(f"{folder} holds a {name!r} that you added, which stays. Remove it to see the built-in one.")
+    if dropped := [name for name in earlier.trials if name not in new.trials and name not in kept]:
+        warn(f"{folder} held {', '.join(dropped)} for other data, seeds or features. Those results are replaced.")
+    return earlier.with_trials(kept) if kept else None
+
+
+def _same_items(first: Items, second: Items) -> bool:
+    columns = ("names", "labels", "splits")
+    return all(getattr(first, name).tolist() == getattr(second, name).tolist() for name in columns)

@@ -1,0 +1,204 @@
+"""`fit_survey`: a model with a temperature, an accuracy and a threshold from held-out photos."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from bayes_llcm._distributed import end_unless_main, is_main_process, share_of_command
+from bayes_llcm._files import cache_folder
+from bayes_llcm._progress import say
+from bayes_llcm._runtime import Device, choose_device
+from bayes_llcm.backbones.embedding import Embedder
+from bayes_llcm.data.items import Items
+from bayes_llcm.data.points import Sampling
+from bayes_llcm.data.reader import Reader, ReadOptions
+from bayes_llcm.data.splits import CALIBRATION, assign_calibration, assign_splits, drop_untrainable, units_of
+from bayes_llcm.errors import InputError, recorded_warnings, warn
+from bayes_llcm.methods.base import Method, backbone_of, fits_on_features, with_fit
+from bayes_llcm.methods.registry import RECOMMENDED
+from bayes_llcm.predictive import PosteriorPredictive
+from bayes_llcm.scoring.risk import check_max_error
+from bayes_llcm.scoring.risk_search import fewest_units
+from bayes_llcm.storage.folder import check_writable
+from bayes_llcm.workflows.blind_spots import warn_of_blind_spots
+from bayes_llcm.workflows.cross_fitting import Budget, Calibrated, HeldOut, HeldOutScores, calibrated, cross_fit
+from bayes_llcm.workflows.preparing import (
+    BackboneChoice,
+    backbone_for,
+    check_outside,
+    method_named,
+    say_classes,
+    settings_of,
+    usable_items,
+)
+
+
+@dataclass(frozen=True)
+class FittedSurvey:
+    """What `fit_survey` returns.
+
+    Attributes:
+        predictive: The calibrated model, with its `threshold` if `max_error` was given.
+        scores: Under "cross-validation", or "validation" for a method that trains its backbone; and under "test"
+            if the data has that split.
+        data: The items that were used. Those behind a guarantee have the split "calibration".
+        warnings: Those that the fit gave.
+    """
+
+    predictive: PosteriorPredictive = field(repr=False)
+    scores: dict[str, HeldOutScores]
+    data: Items
+    warnings: list[str] = field(repr=False)
+
+
+def fit_survey(
+    data: Any,
+    method: str | Method | None = None,
+    max_error: float | None = None,
+    *,
+    estimate: bool = False,
+    out: str | os.PathLike[str] | None = None,
+    backbone: BackboneChoice = None,
+    fast: bool = False,
+    members: int | None = None,
+    train_backbone: bool = False,
+    epochs: int | None = None,
+    seed: int = 0,
+    sample: int | None = None,
+    device: Device = "auto",
+    max_failures: int = 50,
+    progress: bool = False,
+    **reading: Unpack[ReadOptions],
+) -> FittedSurvey:
+    """Fits a method to every label, and calibrates and scores it by cross-validation, as `bayes-llcm fit` does.
+
+    Args:
+        data: A path, several, what `load_dataset` returns, or (x, y) or (x, y, groups) in memory.
+        method: A name such as "bnn", or a method with your own settings, which is copied. By default the anchored
+            committee. One that varies its backbone is calibrated on a validation split instead.
+        max_error: The most error among accepted items, such as 0.05. A quarter of the photos or groups is held out
+            to guarantee it, if they are enough.
+        estimate: Hold nothing out for `max_error`, and give no guarantee.
+        out: A folder to save the model in. It is checked before the work starts.
+        backbone: For a method that has none: a module, or a name for `load_backbone`. Images get DINOv2-small.
+        fast: As for `load_backbone`.
+        members: For a method given by name; by default its own number.
+        train_backbone: For a method given by name: train the backbone too. The default method is then "llcm".
+        epochs: For a method given by name that trains its backbone; by default the best of 10.
+        seed: For the splits, the sample, and a method given by name.
+        sample: Use only this many photos, at random.
+        device: "cpu", "cuda", "mps" or "auto".
+        max_failures: Stop after this many unreadable photos in a row.
+        progress: Show the steps on standard error.
+        **reading: The keywords of `load_dataset`, such as `images`.
+
+    Returns:
+        The model and its scores.
+    """
+    budget, place = _budget(max_error, estimate), choose_device(device)
+    named = {"members": members, "train_backbone": train_backbone or None, "epochs": epochs}
+    method = ("llcm" if train_backbone else RECOMMENDED) if method is None else method
+    _check_method(method, backbone, named)
+    with recorded_warnings() as warnings:
+        listed = Reader(data, reading, labelled=True, sampling=Sampling(sample, seed)).labelled()
+        if isinstance(method, str):
+            shared = {"backbone": backbone_for(listed, backbone, seed, fast), "seed": seed, "device": device}
+            method = _named(method, named | shared | {"progress": progress}, fast)
+        elif method.backbone is None:
+            method = with_fit(method, None)
+            method.backbone = backbone_for(listed, backbone, seed, fast)
+        on_features, network = fits_on_features(method), backbone_of(method)
+        if on_features and network.origin.pretrained is False:
+            raise InputError(f"{network.name} has no pretrained weights. Add --train-backbone.")
+        listed = _split(listed, needed := () if on_features else ("validation",), seed)
+        say_classes(listed, progress)
+        if is_main_process():
+            if out is not None:
+                check_outside(Path(out), listed)
+                check_writable(Path(out))
+            warn_of_blind_spots(listed, network)
+        embedder = Embedder(network, place, max_failures, progress, keys=True)
+        items = usable_items(listed, embedder if on_features else embedder.only_reading(), needed)
+        if budget is not None and budget.guarantee:
+            items = assign_calibration(items, items.extra["validation"], fewest_units(budget.max_error), seed)
+        items = _with_copies_together(items)
+        if on_features:
+            end_unless_main()
+            result = cross_fit(method, items, budget, lambda step: say(step, progress))
+        else:
+            result = _fit_network(method, replace(items, features=None), budget)
+        if method.members == 1 and budget is None:
+            warn("A model of one member has no spread, so k-sigma accepts every label. Add --max-error, or max_error=.")
+    predictive = result.recorded({"warnings": warnings, "left_out": dict(items.left_out)})
+    if out is not None:
+        predictive.save(out)
+    return FittedSurvey(predictive, result.scores, replace(result.items, features=None), warnings)
+
+
+def _budget(max_error: float | None, estimate: bool) -> Budget | None:
+    if max_error is None:
+        if estimate:
+            raise InputError("--estimate is for --max-error. Add that, as in --max-error 0.05.")
+        return None
+    check_max_error(max_error)
+    return Budget(float(max_error), not estimate)
+
+
+def _check_method(method: object, backbone: BackboneChoice, named: Mapping[str, Any]) -> None:
+    given = [name for name, value in named.items() if value is not None]
+    if isinstance(method, str):
+        own = settings_of(method)
+        if "epochs" in given and "train_backbone" not in given and ("train_backbone" in own or "epochs" not in own):
+            raise InputError("--epochs is for --train-backbone. Heads on a frozen backbone stop by themselves.")
+        if "train_backbone" in given and "epochs" not in own:
+            raise InputError(f"{method} cannot train its backbone. Leave out --train-backbone, or use --method llcm.")
+    elif not isinstance(method, Method):
+        raise InputError(f"method must be a name, or a method such as bl.LLCM(), not {method!r}.")
+    elif given or (method.backbone is not None and backbone is not None):
+        raise InputError(f"{[*given, 'backbone'][0]}= is for a method given by name. Set it on the method itself.")
+
+
+def _named(name: str, settings: Mapping[str, Any], fast: bool) -> Method:
+    if fits_on_features(method := method_named(name, settings)):
+        return method
+    processes = share_of_command()[1]
+    training = {"half_precision": fast, "checkpoint": cache_folder() / "checkpoints", "distributed": processes > 1}
+    return method_named(name, {**settings, **training, "batch_size": max(32, 2 * processes)})
+
+
+def _split(listed: Items, needed: tuple[str, ...], seed: int) -> Items:
+    """Cross-validation uses a given validation split as it does the rest, so `extra` remembers it."""
+    splits = listed.splits if needed else np.where(listed.splits == "test", "test", "train").astype(object)
+    listed = replace(listed, splits=splits, extra={**listed.extra, "validation": listed.splits == "validation"})
+    return drop_untrainable(assign_splits(listed, needed, seed), needed)
+
+
+def _with_copies_together(items: Items) -> Items:
+    """So that no image is scored by its copy. Every item gets a group.
+
+    A calibration photo with a copy in training has been seen, so it counts as a doubted one does.
+    """
+    if items.groups is None:
+        items = replace(items, groups=items.digests)
+    if not items.has_pictures:  # Equal rows of features may be chance.
+        return items
+    units, photos = units_of(items), items.photo_numbers
+    links = coo_array((np.ones(len(items)), (units, len(items) + photos)), (2 * len(items),) * 2)
+    _, first, joined = np.unique(connected_components(links)[1][units], return_index=True, return_inverse=True)
+    leaked = (items.splits == CALIBRATION) & np.isin(photos, photos[~np.isin(items.splits, (CALIBRATION, "test"))])
+    assert items.groups is not None
+    return replace(items, groups=items.groups[first][joined], doubted=items.doubted | leaked)
+
+
+def _fit_network(method: Method, items: Items, budget: Budget | None) -> Calibrated:
+    validation = items.part("validation")
+    method = with_fit(method, None).fit(items.part("train"), classes=sorted(set(items.labels)), validation=validation)
+    end_unless_main()
+    stack = PosteriorPredictive(method, progress=method.progress)(validation)
+    return calibrated(method, items, HeldOut(stack, validation), "validation", budget)

@@ -1,0 +1,190 @@
+"""`predict_survey`: a stream from items to rows, in the memory of one chunk at a time."""
+
+import os
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+from torch import nn
+
+from bayes_llcm._distributed import end_unless_main, is_main_process
+from bayes_llcm._runtime import Device, choose_device
+from bayes_llcm.backbones.embedding import Embedded, Embedder
+from bayes_llcm.data.items import Items
+from bayes_llcm.data.points import Sampling
+from bayes_llcm.data.reader import Reader, ReadOptions
+from bayes_llcm.data.tables.placing import ABSENT
+from bayes_llcm.errors import InputError, warn
+from bayes_llcm.export.predictions import PREDICTED, Rows, as_frame, input_columns, is_replaceable
+from bayes_llcm.methods.base import fit_of
+from bayes_llcm.predictive import PosteriorPredictive, load
+from bayes_llcm.scoring.decision import just_above
+from bayes_llcm.scoring.priority import mutual_information
+from bayes_llcm.stack import MemberStack, prediction_of
+from bayes_llcm.workflows.outputs import LOCAL_FILES, Output
+
+
+def predict_survey(
+    predictive: PosteriorPredictive | str | os.PathLike[str],
+    data: Any,
+    *,
+    k: float | None = None,
+    points: int | None = None,
+    grid: int | None = None,
+    sample: int | None = None,
+    seed: int = 0,
+    out: str | os.PathLike[str] | None = None,
+    format: str = "csv",
+    machine_labels: str = "none",
+    url_prefix: str = LOCAL_FILES,
+    overwrite: bool = False,
+    device: Device = None,
+    max_failures: int = 50,
+    progress: bool = False,
+    **reading: Unpack[ReadOptions],
+) -> pd.DataFrame:
+    """Labels new items and says which to review, as `bayes-llcm predict` does.
+
+    Args:
+        predictive: The model, or the folder that it was saved in.
+        data: A folder of photos, an .npz, one or more tables, what `load_dataset` returns, or `x` in memory.
+        k: Accept by k-sigma at this k. By default the model's threshold decides, or without one a k of 2.
+        points: For a model of points and photos that have none: how many to place at random in each; by default 50.
+        grid: Place this many by this many instead.
+        sample: Use only this many photos, at random.
+        seed: For the sample and the points.
+        out: A file to stream the rows to, for more than fit in memory.
+        format: Of that file: "csv", "coralnet" or "label-studio".
+        machine_labels: Which of our labels CoralNet will import as confirmed: "none", "accepted" or "all".
+        url_prefix: For Label Studio, what comes before each image's path.
+        overwrite: Replace `out` even if it holds something other than our unedited predictions.
+        device: "cpu", "cuda", "mps" or "auto"; by default the model's.
+        max_failures: Stop after this many unreadable photos in a row.
+        progress: Show a progress bar on standard error.
+        **reading: `images`, `columns` and `group_pattern`, as for `load_dataset`.
+
+    Returns:
+        A row for each row of the input, photo by photo, with the columns that docs/survey.md lists. With `out`,
+        the rows are in the file, and the frame has the number of `items` for each `decision` and `problem`.
+    """
+    predictive = predictive if isinstance(predictive, PosteriorPredictive) else _loaded(predictive)
+    fit = fit_of(predictive.method)
+    place = choose_device(device or predictive.device or fit.device)
+    predictive = replace(predictive, device=place, progress=False, batch_size=None)
+    if fixed := sorted(reading.keys() & {"patch_size", "merge", "level"}):
+        raise InputError(f"{fixed[0]} is settled when a model is fitted. Leave it out here.")
+    if out is None and (format, machine_labels) != ("csv", "none"):
+        raise InputError("format and machine_labels are for a file. Name one with out=.")
+    reader = reader_for(predictive, data, reading, Sampling(sample, seed, points, grid), k)
+    output = Output(reader, format, machine_labels, url_prefix)
+    if out is not None:
+        _check_out(Path(out), reader.rows, overwrite)
+    for caution in output.cautions():
+        warn(caution)
+    embedder = Embedder(fit.members.backbone, place, max_failures, progress, fit.members.forward(place))
+    chunks = embedder.embed(reader.chunks(), reader.size, "Predicting")
+    if not is_main_process():
+        deque(chunks, 0)
+    end_unless_main()
+    rows = (_rows(predictive, chunk, k) for chunk in chunks)
+    if out is None:
+        return as_frame(rows, output.header)
+    counts: Counter[tuple[str, str]] = Counter()
+    output.write(Path(out), _counted(rows, counts))
+    return pd.DataFrame([(*kind, count) for kind, count in counts.items()], columns=["decision", "problem", "items"])
+
+
+def reader_for(
+    predictive: PosteriorPredictive, data: Any, reading: ReadOptions, sampling: Sampling, k: float | None
+) -> Reader:
+    """Refuses data that the model cannot take, and a wrong `k`, before any long work."""
+    if k is not None:
+        just_above(k)
+    reader = Reader(data, reading, labelled=False, sampling=sampling)
+    fit, rows, sizes = fit_of(predictive.method), reader.rows, predictive.patch_sizes or ()
+    takes_features = isinstance(fit.members.backbone.module, nn.Identity)
+    if rows.provenance.kind != "memory" and takes_features == rows.has_pictures:
+        needs = "features, so pass an .npz file" if takes_features else "images, so pass a folder or a table"
+        raise InputError(f"The model was fitted to {needs}, not {rows.source}.")
+    if (sampling.points or sampling.grid) and not (reader.are_whole_photos and sizes):
+        raise InputError("--points and --grid are for a folder of photos and a model fitted to points. Leave them out.")
+    if reader.has_points and not sizes:
+        raise InputError(f"{rows.source} has points, and the model was fitted to whole images. Fit one to points.")
+    if sizes and rows.has_pictures and not reader.are_whole_photos and (rows.shapes == "image").all():
+        raise InputError(
+            f"The model was fitted to points, and {rows.source} has none. Name their columns with --x-column and "
+            "--y-column, or pass the folder of photos to have points sampled."
+        )
+    if rows.has_pictures and (rows.problems == ABSENT).all():
+        raise InputError(
+            f"{rows.provenance.root} has none of the table's images, such as {rows.images[0]}. "
+            "Name their folder with --images."
+        )
+    if reader.are_whole_photos and fit.regions_only:
+        warn("The model was fitted to outlined regions, and these are whole photos. Pass crops, or a table of regions.")
+    if predictive.method.members == 1 and (predictive.threshold is None or k is not None):
+        warn("A model of one member has no spread, so every label is accepted. Judge by the confidence column.")
+    reader.use_patches(sizes)
+    return reader
+
+
+def predicted_columns(predictive: PosteriorPredictive, items: Items, k: float | None) -> dict[str, np.ndarray]:
+    """For items that have their features."""
+    parts = [_columns(predictive, stack, k) for stack in predictive.batches(items)]
+    return {name: np.concatenate([part[name] for part in parts]) for name in PREDICTED}
+
+
+def _columns(predictive: PosteriorPredictive, stack: MemberStack, k: float | None) -> dict[str, np.ndarray]:
+    decision, classes = predictive.decide(stack, k), np.array(stack.classes, dtype=object)
+    confidences, columns = (each.numpy() for each in prediction_of(stack).sort(dim=1, descending=True, stable=True))
+    of_label = stack.probs[:, np.arange(len(stack)), columns[:, 0]]
+    numbers = {
+        "confidence": confidences[:, 0],
+        "runner_up_confidence": confidences[:, 1],
+        "spread": of_label.std(0, correction=min(1, stack.members - 1)).numpy(),
+        "mutual_information": mutual_information(stack),
+    }
+    return {name: values.astype(np.float64).round(4) for name, values in numbers.items()} | {
+        "label": decision.label,
+        "runner_up": classes[columns[:, 1]],
+        "critical_k": np.array([float(f"{value:.4g}") for value in decision.critical_k]),
+        "decision": np.where(decision.accepted, "accept", "review"),
+    }
+
+
+def _rows(predictive: PosteriorPredictive, chunk: Embedded, k: float | None) -> Rows:
+    rows, usable = input_columns(chunk.items), chunk.items.problems == ""
+    if usable.any():
+        items = replace(chunk.items[usable], features=chunk.features)
+        for name, values in predicted_columns(predictive, items, k).items():
+            rows[name][usable] = values
+    return rows
+
+
+def _counted(chunks: Iterable[Rows], counts: Counter[tuple[str, str]]) -> Iterator[Rows]:
+    for rows in chunks:
+        counts.update(zip(rows["decision"], rows["problem"], strict=True))
+        yield rows
+
+
+def _loaded(folder: object) -> PosteriorPredictive:
+    if not isinstance(folder, str | os.PathLike):
+        raise InputError(
+            f"predictive must be a PosteriorPredictive or a saved model's folder, not {type(folder).__name__}. "
+            "Pass fitted.predictive, or bl.PosteriorPredictive(method)."
+        )
+    return load(folder)
+
+
+def _check_out(out: Path, rows: Items, overwrite: bool) -> None:
+    in_a_model = out.exists() and (out.parent / "model.json").exists() and out.suffix in (".json", ".safetensors")
+    if out.is_dir() or in_a_model or out.resolve() in [path.resolve() for path in rows.provenance.paths]:
+        raise InputError(f"--out {out} is a folder, or one of the inputs. Name a new file, such as predictions.csv.")
+    if not overwrite and not is_replaceable(out):
+        raise InputError(
+            f"{out} holds something other than our unedited predictions. Name another --out, or add --overwrite."
+        )

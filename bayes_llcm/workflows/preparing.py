@@ -1,0 +1,69 @@
+"""The steps that `fit_survey` and `compare` share: the backbone, the methods, and the usable items."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from bayes_llcm._progress import say
+from bayes_llcm.backbones.base import Backbone, as_backbone
+from bayes_llcm.backbones.embedding import Embedder
+from bayes_llcm.backbones.loading import DEFAULT_BACKBONE, load_backbone
+from bayes_llcm.data.items import Items
+from bayes_llcm.data.splits import drop_untrainable
+from bayes_llcm.errors import InputError, check_choice, some
+from bayes_llcm.methods.base import Method
+from bayes_llcm.methods.registry import METHODS
+
+BackboneChoice = str | os.PathLike[str] | nn.Module | None
+
+
+def backbone_for(items: Items, choice: BackboneChoice, seed: int, fast: bool) -> Backbone:
+    if isinstance(choice, nn.Module) and items.provenance.kind != "features":
+        return as_backbone(choice)
+    if not items.has_pictures and items.photos.ndim == 2:
+        if choice is not None:
+            raise InputError(f"{items.source} holds features already. Leave out --backbone, or backbone=.")
+        return as_backbone(None)
+    if not items.has_pictures and choice is None:
+        raise InputError(f"x has shape {items.photos.shape}. Pass the backbone= that takes it, or flatten each item.")
+    assert not isinstance(choice, nn.Module)
+    return load_backbone(DEFAULT_BACKBONE if choice is None else choice, seed=seed, fast=fast)
+
+
+def settings_of(name: str) -> set[str]:
+    check_choice("The method", name, METHODS)
+    return {each.name for each in fields(METHODS[name].load()) if each.init}
+
+
+def method_named(name: str, settings: Mapping[str, Any]) -> Method:
+    """With those of the `settings` that it has. One that is None keeps the method's default."""
+    own = settings_of(name)
+    return METHODS[name].load()(**{key: value for key, value in settings.items() if key in own and value is not None})
+
+
+def usable_items(listed: Items, embedder: Embedder, needed: tuple[str, ...]) -> Items:
+    """With their features. Unreadable images are left out, which may empty a class."""
+    items = drop_untrainable(embedder.embed_all(listed).usable(), needed)
+    say_left_out(items, embedder.progress, already=listed)
+    return items
+
+
+def say_classes(items: Items, shown: bool) -> None:
+    classes = sorted(set(items.labels))
+    say(f"{len(items):,} labelled items in {len(classes)} classes: {some(classes, 5)}", shown)
+    say_left_out(items, shown)
+
+
+def say_left_out(items: Items, shown: bool, already: Items | None = None) -> None:
+    for reason, names in items.left_out.items():
+        if already is None or already.left_out.get(reason) != names:
+            say(f"Left out: {len(names):,}. {reason}: {some(names)}", shown)
+
+
+def check_outside(out: Path, items: Items) -> None:
+    if any(path.is_dir() and out.resolve().is_relative_to(path.resolve()) for path in items.provenance.paths):
+        raise InputError(f"--out {out} is inside the data, where it would pass for a class. Name a place outside it.")

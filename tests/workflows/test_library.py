@@ -1,0 +1,164 @@
+"""Each command against its public function, and the functions on data in memory."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from sklearn.metrics import accuracy_score
+
+import bayes_llcm as bl
+
+pytestmark = pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
+
+
+@pytest.fixture(scope="module")
+def fitted(reef, tiny_hub_model):
+    return bl.fit_survey(reef / "annotations.csv", backbone=tiny_hub_model, patch_size=(4, 8), members=20)
+
+
+def test_inspect_gives_the_commands_numbers(cli, reef):
+    found = bl.inspect_dataset(reef / "annotations.csv", group_pattern=r"dive\d")
+    assert vars(found) == json.loads(
+        cli("inspect", reef / "annotations.csv", "--group-pattern", r"dive\d", "--json").stdout
+    )
+    assert (found.items, found.photos, found.groups, found.rare_classes) == (200, 20, 4, ["rare"])
+    assert found.to_frame().loc["rare"].tolist() == [1, True]
+
+
+def test_fit_gives_the_commands_model(fitted, reef, reef_model):
+    saved, items = bl.load(reef_model), bl.load_dataset(reef / "annotations.csv", patch_size=(4, 8))
+    about = json.loads((reef_model / "model.json").read_text())["model"]["about"]
+    assert vars(fitted.scores["cross-validation"].accuracy) == about["scores"]["cross-validation"]["accuracy"]
+    assert fitted.predictive.temperature == pytest.approx(saved.temperature, rel=1e-4)
+    torch.testing.assert_close(fitted.predictive(items).probs, saved(items.items).probs, atol=1e-4, rtol=0)
+    assert (saved.patch_sizes, saved.rare_classes) == ((4, 8), ("rare",))
+
+
+@pytest.mark.parametrize(("data", "keywords"), [("annotations.csv", {"k": 3}), ("images", {"points": 3, "sample": 4})])
+def test_predict_gives_the_commands_rows(cli, reef, reef_model, tmp_path, data, keywords):
+    flags = [each for name, value in keywords.items() for each in (f"--{name}", value)]
+    cli("predict", reef_model, reef / data, *flags, "--out", tmp_path / "out.csv")
+    written = pd.read_csv(tmp_path / "out.csv", dtype=str, keep_default_na=False)
+    frame = bl.predict_survey(bl.load(reef_model), reef / data, **keywords)
+    assert list(frame) == list(written)
+    for name in ("item", "label", "decision", "image"):
+        assert frame[name].tolist() == written[name].str.removeprefix("'").tolist()
+    for name in ("confidence", "critical_k", "mutual_information", "row"):
+        assert frame[name].tolist() == written[name].astype(float).tolist()
+
+
+def test_arrays_keep_their_labels_and_a_bad_row_keeps_its_place(blobs, tmp_path):
+    x, y = blobs[0], np.arange(150) % 3
+    fitted = bl.fit_survey((x, y), members=10)
+    assert fitted.predictive.classes == (0, 1, 2)
+    frame = bl.predict_survey(fitted.predictive, x)
+    decision = fitted.predictive.decide(fitted.predictive(x))
+    assert frame["label"].tolist() == decision.label.tolist()
+    assert (frame["decision"] == "accept").tolist() == decision.accepted.tolist()
+    np.savez(tmp_path / "new.npz", features=np.where(np.arange(150)[:, None] == 1, np.nan, x))
+    holed = bl.predict_survey(fitted.predictive, tmp_path / "new.npz")
+    assert (holed["label"][1], holed["decision"][1], np.isnan(holed["confidence"][1])) == (None, "review", True)
+    assert holed["label"][2:].tolist() == frame["label"][2:].tolist()
+
+
+def test_groups_and_patches_in_memory_stay_on_one_side(reef, tiny_hub_model):
+    picker, photo = np.random.default_rng(0), np.arange(400) // 10
+    x = picker.normal(size=(40, 30))[photo] + 0.1 * picker.normal(size=(400, 30))
+    grouped = bl.fit_survey((x, photo % 2, photo), "single-head").scores["cross-validation"]
+    assert grouped.accuracy.value < 0.75
+    data = bl.load_dataset(reef / "annotations.csv", patch_size=8)
+    split = bl.compare((list(data.items), data.labels), ["single-head"], backbone=tiny_hub_model).data
+    assert split.splits.tolist() == data.with_splits().splits.tolist()
+
+
+@pytest.mark.parametrize("method", ["llcm", "bnn", "mc-dropout", "single-head"])
+def test_fit_follows_a_reports_advice(cli, blobs, tmp_path, method, monkeypatch):
+    monkeypatch.setattr(bl.LastLayerBNN, "__post_init__", lambda self: setattr(self, "steps", 20))
+    np.savez(tmp_path / "f.npz", features=blobs[0], labels=blobs[1])
+    cli("fit", tmp_path / "f.npz", "--method", method, "--members", 4, "--max-error", 0.3, "--out", tmp_path / "m")
+    kinds = {"llcm": bl.LLCM, "bnn": bl.LastLayerBNN, "mc-dropout": bl.MCDropout, "single-head": bl.SingleHead}
+    assert type(bl.load(tmp_path / "m").method) is kinds[method]
+    assert accuracy_score(blobs[1], bl.predict_survey(tmp_path / "m", blobs[0])["label"].tolist()) > 0.7
+
+
+def test_a_method_of_ones_own_is_copied_with_its_settings(blobs):
+    mine = bl.AnchoredLLCM(members=7, prior_scale=2)
+    model = bl.fit_survey(blobs, mine).predictive
+    assert (model(blobs[0]).members, model.method.fitted_prior_scale, mine.fitted_prior_scale) == (7, 2, None)
+
+
+@pytest.mark.parametrize("container", [lambda data: data.items, lambda data: list(data.items)[::-1]])
+def test_a_model_of_points_saved_from_python_keeps_its_patch_size(reef, tiny_hub_model, tmp_path, container):
+    data = bl.load_dataset(reef / "annotations.csv", patch_size=8)
+    items = container(data)
+    labels = data.labels[::-1] if isinstance(items, list) else data.labels
+    method = bl.AnchoredLLCM(bl.load_backbone(tiny_hub_model), 4, prior_scale=2).fit(items, labels)
+    bl.PosteriorPredictive(method).calibrate(items, labels).save(tmp_path / "m")
+    loaded = bl.load(tmp_path / "m")
+    assert (loaded.patch_sizes, loaded.rare_classes) == ((8,), ("rare",))
+    frame = bl.predict_survey(loaded, reef / "images", grid=2, sample=1)
+    assert frame["label"].tolist() == ["éponge", "=sand"] * 2
+
+
+def test_decide_is_k_sigma_without_the_rare_classes_or_else_the_threshold(blobs):
+    method = bl.AnchoredLLCM(members=10, prior_scale=2).fit(*blobs)
+    stack = bl.PosteriorPredictive(method)(blobs[0])
+    by_k, threshold = bl.k_sigma(stack, 1.5), bl.fit_threshold(stack, blobs[1], 0.1, guarantee=False)
+    vetoing = bl.PosteriorPredictive(method, rare_classes=["rock"], threshold=threshold)
+    assert bl.PosteriorPredictive(method).decide(stack, 1.5).accepted.tolist() == by_k.accepted.tolist()
+    assert (by_k.accepted & (by_k.label == "rock")).any()
+    assert vetoing.decide(stack, 1.5).accepted.tolist() == (by_k.accepted & (by_k.label != "rock")).tolist()
+    assert vetoing.decide(stack).accepted.tolist() == (threshold.accepts(stack) & (by_k.label != "rock")).tolist()
+
+
+def test_a_backbone_that_changed_after_the_fit_neither_saves_nor_loads(pictures, small_cnn, tmp_path):
+    backbone = small_cnn()
+    predictive = bl.PosteriorPredictive(bl.SingleHead(backbone, prior_scale=1).fit(*pictures))
+    predictive.save(tmp_path / "m")
+    loaded = bl.load(tmp_path / "m", backbone)
+    with torch.no_grad():
+        next(backbone.parameters()).add_(1)
+    for model in (predictive, loaded):
+        with pytest.raises(bl.InputError, match="changed since the fit"):
+            model.save(tmp_path / "again")
+    with pytest.raises(bl.InputError, match="weights are not"):
+        bl.load(tmp_path / "m", backbone)
+
+
+def test_saves_to_one_folder_at_once_leave_one_model_whole(blobs, tmp_path):
+    models = [bl.PosteriorPredictive(bl.SingleHead(prior_scale=n).fit(*blobs), temperature=n) for n in (1, 2, 3, 4)]
+
+    def save_and_load(model):
+        for _ in range(10):
+            model.save(tmp_path / "m")
+            loaded = bl.load(tmp_path / "m")
+            assert torch.equal(loaded(blobs[0]).logits, models[int(loaded.temperature) - 1](blobs[0]).logits)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(save_and_load, models))
+    assert len(list((tmp_path / "m").glob("*.safetensors"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda x, y: bl.fit_survey(x), "without labels"),
+        (lambda x, y: bl.fit_survey((x, y[:5])), "5 entries"),
+        (lambda x, y: bl.fit_survey((x, y), "llmc"), "'llcm'"),
+        (lambda x, y: bl.fit_survey((x, y), bl.LLCM), "bl.LLCM()"),
+        (lambda x, y: bl.fit_survey((x, y), bl.LLCM(), members=5), "on the method itself"),
+        (lambda x, y: bl.fit_survey((x, y), "bnn", train_backbone=True), "cannot train"),
+        (lambda x, y: bl.fit_survey((x, y), imgaes="photos"), "no keyword 'imgaes'"),
+        (lambda x, y: bl.fit_survey((x.view(150, 2, 3), y)), "backbone="),
+        (lambda x, y: bl.compare((x, y), [bl.LLCM()]), "mapping"),
+        (lambda x, y: bl.predict_survey(bl.LLCM(), x), "fitted.predictive"),
+        (lambda x, y: bl.inspect_dataset([Image.new("RGB", (2, 2))] * 5), "without labels"),
+    ],
+)
+def test_mistakes(blobs, call, cause):
+    with pytest.raises(bl.InputError, match=cause):
+        call(*blobs)
