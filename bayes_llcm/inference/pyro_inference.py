@@ -6,7 +6,7 @@ import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
-from pyro.infer import NUTS, Trace_ELBO
+from pyro.infer import MCMC, NUTS, Trace_ELBO
 from torch.distributions import Transform, constraints
 
 from bayes_llcm._progress import progress_bar
@@ -81,7 +81,7 @@ def by_nuts(
 ) -> tuple[torch.Tensor, dict[str, np.ndarray]]:
     """Draws over (chains × draws, classes, directions), and each statistic over (chains, draws)."""
     colouring = _Colouring(mode)
-    weights = mode.weights[0].new_empty(chains, draws, *mode.weights[0].shape)
+    weights = []
     stats: dict[str, list[float]] = defaultdict(list)
     evaluations = 0
 
@@ -90,25 +90,26 @@ def by_nuts(
         evaluations += 1
         model(mode.regression)
 
-    bar = progress_bar("NUTS", chains * (warmup + draws), "draws", progress)
-    with pyro.validation_enabled(False), bar:
-        for chain in range(chains):
+    def record(kernel: NUTS, state: dict[str, torch.Tensor], stage: str, draw: int) -> None:
+        nonlocal evaluations
+        bar.update()
+        if stage == "Sample":
+            stats["n_steps"].append(evaluations)
+            stats["tree_depth"].append(evaluations.bit_length())
+            stats["step_size"].append(kernel.step_size)
+            stats["diverging"].append(draw in kernel.diagnostics()["divergences"])
+            with torch.no_grad():
+                stats["lp"].append(float(-kernel.potential_fn(state) - colouring.log_volume))
+        evaluations = 0
+
+    with progress_bar("NUTS", chains * (warmup + draws), "draws", progress) as bar:
+        # One run a chain: given several, Pyro starts processes, whose statistics would not reach `record`.
+        for _ in range(chains):
             # The whitening does the mass matrix's job, better than a short warm-up could.
             kernel = NUTS(counted_model, transforms={"weights": colouring.inv}, adapt_mass_matrix=False, step_size=0.1)
             # Scattered about the mode, so that R-hat can tell when the chains have not met.
-            kernel.initial_params = state = {"weights": torch.randn_like(mode.weights[0])}
-            kernel.setup(warmup)
-            for draw in range(-warmup, draws):
-                evaluations = 0
-                state = kernel.sample(state)
-                bar.update()
-                if draw >= 0:
-                    weights[chain, draw] = colouring(state["weights"].detach())
-                    stats["n_steps"].append(evaluations)
-                    stats["tree_depth"].append(evaluations.bit_length())
-                    stats["step_size"].append(kernel.step_size)
-                    with torch.no_grad():
-                        stats["lp"].append(float(-kernel.potential_fn(state) - colouring.log_volume))
-            stats["diverging"].extend(np.isin(range(draws), kernel.diagnostics()["divergences"]))
-            kernel.cleanup()
-    return weights.flatten(0, 1), {name: np.reshape(values, (chains, draws)) for name, values in stats.items()}
+            start = {"weights": torch.randn_like(mode.weights[0])}
+            mcmc = MCMC(kernel, draws, warmup, start, hook_fn=record, disable_progbar=True)
+            mcmc.run()
+            weights.append(mcmc.get_samples()["weights"])
+    return torch.cat(weights), {name: np.reshape(values, (chains, draws)) for name, values in stats.items()}
