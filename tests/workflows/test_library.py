@@ -1,6 +1,7 @@
 """Each command against its public function, and the functions on data in memory."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,6 +12,7 @@ from PIL import Image
 from sklearn.metrics import accuracy_score
 
 import bayes_llcm as bl
+from bayes_llcm.methods.registry import METHODS, Entry
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
 
@@ -162,3 +164,22 @@ def test_saves_to_one_folder_at_once_leave_one_model_whole(blobs, tmp_path):
 def test_mistakes(blobs, call, cause):
     with pytest.raises(bl.InputError, match=cause):
         call(*blobs)
+
+
+def test_the_manuals_examples_run(project):
+    names = {}
+    for example in re.findall(r"```python\n(.*?)```", (project / "docs/workflows.md").read_text(), re.DOTALL):
+        exec(example, names)
+    assert (names["rows"]["decision"] == "accept").tolist() == names["decision"].accepted.tolist()
+
+
+def test_a_new_method_takes_a_class_and_a_line(blobs, tmp_path, monkeypatch):
+    (tmp_path / "flat.py").write_text(
+        "import dataclasses, bayes_llcm as bl\n@dataclasses.dataclass(eq=False)\nclass Flat(bl.SingleHead): pass"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(METHODS, "flat", Entry("flat", "Flat head", "flat:Flat"))
+    bl.fit_survey(blobs, "flat", out=tmp_path / "m")
+    assert type(bl.load(tmp_path / "m").method).__name__ == "Flat"
+    bl.compare(blobs, ["flat"], out=tmp_path / "c")
+    assert "Flat head" in (tmp_path / "c/report.html").read_text()
