@@ -1,5 +1,7 @@
 import gzip
 import os
+import subprocess
+import sys
 import tarfile
 from pathlib import Path
 
@@ -157,6 +159,22 @@ def cli():
         result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
         assert result.exit_code == status, result.output
         return result
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def torchrun():
+    """Runs a script or `-m module` as two processes on the loopback, and returns what they print."""
+
+    def run(*arguments):
+        launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
+        loopback = ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
+        environment = os.environ | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {})
+        command = [*launcher, *loopback, *map(str, arguments)]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
 
     return run
 

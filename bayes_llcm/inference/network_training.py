@@ -2,13 +2,16 @@
 
 import copy
 import math
+import statistics
 from typing import Any
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from torch import nn
+from torch.nn.parallel import DistributedDataParallel
 
-from bayes_llcm._distributed import average_buffers, average_gradients, gathered, rank_and_size
+from bayes_llcm._distributed import gathered, rank_and_size
 from bayes_llcm._progress import progress_bar
 from bayes_llcm._runtime import device_of, digest, evaluating, half_precision, module_digest, seeded
 from bayes_llcm.backbones.base import Backbone
@@ -70,6 +73,17 @@ class Classifier(nn.Module):
         ]
 
 
+class _Objective(nn.Module):
+    """A network's loss as a `forward`, which is the only call that `DistributedDataParallel` follows."""
+
+    def __init__(self, network: Classifier, loss: Loss) -> None:
+        super().__init__()
+        self.network, self.loss = network, loss
+
+    def forward(self, inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        return self.network.loss(self.loss, inputs, targets)
+
+
 def train_network(
     network: Classifier,
     examples: Examples,
@@ -86,6 +100,11 @@ def train_network(
     optimizer = make_optimizer(schedule.optimizer, network.parameter_groups(schedule))
     rates = [group["lr"] for group in optimizer.param_groups]
     rank, processes = rank_and_size() if schedule.distributed else (0, 1)
+    objective: nn.Module = _Objective(network, loss)
+    if processes > 1:
+        # Every process takes the first one's weights and buffers here, before they name the checkpoint.
+        objective = DistributedDataParallel(objective, find_unused_parameters=True)
+        objective.broadcast_buffers = False  # From now on they are averaged, after each epoch.
     checkpoint = None
     if schedule.checkpoint is not None:
         identity = _identity(network, examples, loss, schedule, rates, seed)
@@ -111,19 +130,15 @@ def train_network(
                         group["lr"] = rate * share
                     inputs = to_device(inputs, device)
                     inputs = inputs if schedule.augment is None else schedule.augment(inputs)
-                    batch_loss = network.loss(loss, inputs, targets.to(device))
+                    count, weight = _whole_batch(loss, targets) if processes > 1 else (len(targets), 1.0)
+                    batch_loss = objective(inputs, targets.to(device))
                     optimizer.zero_grad()
-                    batch_loss.backward()
-                    count = len(targets)
-                    if processes > 1:
-                        weight = count if loss.class_weights is None else float(loss.class_weights[targets].sum())
-                        average_gradients(list(network.parameters()), weight)
-                        count = sum(gathered(count))
+                    (weight * batch_loss).backward()
                     optimizer.step()
                     seen += count
                     bar.update(count)
             if processes > 1:
-                average_buffers(network)
+                _average_buffers(network)
             check_not_diverged(batch_loss)
             state.epochs += 1
             if keeps_best and (nll := _validation_nll(network, examples, schedule)) < state.best_nll:
@@ -140,6 +155,26 @@ def train_network(
 
 def child_seed(seed: int, child: int) -> int:
     return int(np.random.SeedSequence([seed, child]).generate_state(1)[0])
+
+
+def _whole_batch(loss: Loss, targets: torch.Tensor) -> tuple[int, float]:
+    """The items in all the processes' shares of a batch, and the weight of this process's loss.
+
+    `DistributedDataParallel` takes the plain mean of the gradients. With these weights that is the whole batch's
+    gradient, also where the shares differ in size or in class weight.
+    """
+    own = len(targets) if loss.class_weights is None else float(loss.class_weights[targets].sum())
+    counts, weights = zip(*gathered((len(targets), own)), strict=True)
+    return sum(counts), own / statistics.fmean(weights)
+
+
+def _average_buffers(network: nn.Module) -> None:
+    """Batch norm's running statistics, which each process keeps of its own items."""
+    for buffer in network.buffers():
+        if buffer.is_floating_point():
+            total = buffer.contiguous().clone()
+            dist.all_reduce(total)
+            buffer.copy_(total / dist.get_world_size())
 
 
 def _validation_nll(network: Classifier, examples: Examples, schedule: Schedule) -> float:
