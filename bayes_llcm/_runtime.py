@@ -10,6 +10,7 @@ from typing import TypeVar
 import torch
 from torch import nn
 
+from bayes_llcm._torch_internals import cpu_has_bfloat16
 from bayes_llcm.errors import InputError, first_line
 
 Device = str | torch.device | None
@@ -71,8 +72,7 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
 def half_precision(device: torch.device, wanted: bool) -> torch.autocast:
     """16-bit arithmetic where it is wanted and the hardware has it. Emulated, it is slower than 32."""
     if device.type == "cpu":
-        checks = ("_is_avx512_bf16_supported", "_is_amx_tile_supported")
-        native = any(getattr(torch.cpu, check, lambda: False)() for check in checks)
+        native = cpu_has_bfloat16()
     else:
         native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     kind = device.type if native else "cpu"

@@ -10,6 +10,7 @@ from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from bayes_llcm._matmul import linear
+from bayes_llcm._torch_internals import has_forward_hooks
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.networks import channels_last
 
@@ -27,8 +28,7 @@ def accelerated(backbone: Backbone, probe: torch.Tensor) -> Backbone:
 
     Only for the networks that we load: a user's own may count on running as written.
     """
-    hooked = any(layer._forward_hooks or layer._forward_pre_hooks for layer in backbone.modules())
-    if not backbone.origin.pretrained or hooked or not probe.is_cpu:
+    if not backbone.origin.pretrained or has_forward_hooks(backbone) or not probe.is_cpu:
         return backbone
     fast = twin(backbone, own_convolutions=True).eval()
     expected, pairs = _trace(fast, probe)

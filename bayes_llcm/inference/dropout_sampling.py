@@ -38,7 +38,7 @@ class DropoutMembers(Members, kind="dropout"):
 
     def runner(self, device: torch.device) -> Runner:
         backbone, head = twin(on_device(self.backbone, device)).eval(), on_device(self.heads, device)
-        prefix, masks = _Prefix(backbone, self.sites), _Masks(self.noise, self.seed)
+        prefix, masks = _Prefix(backbone), _Masks(self.noise, self.seed)
 
         def run_member(member: int, inputs: torch.Tensor) -> torch.Tensor:
             calls = 0
@@ -50,8 +50,7 @@ class DropoutMembers(Members, kind="dropout"):
                 return masks.apply(values, len(inputs), member, calls)
 
             prefix.rewind(recording=member == 0)
-            # Outside inference mode, tensors count their changes, which `_Prefix` reads.
-            with dropping(backbone, self.sites, drop), torch.inference_mode(False), torch.no_grad():
+            with dropping(backbone, self.sites, drop), torch.no_grad():
                 logits = head(backbone(inputs.clone()))
             if not calls:
                 raise InputError(
@@ -92,13 +91,12 @@ class _Prefix:
     It needs no graph of the network, only a `forward` that passes its results on as values.
     """
 
-    def __init__(self, backbone: Backbone, sites: list[str]) -> None:
+    def __init__(self, backbone: Backbone) -> None:
         self._tape: list[tuple[nn.Module, Any]] = []
         self._recording, self._position = False, 0
-        for name, layer in backbone.module.named_modules():
-            # A replay skips a module's hooks too, but for a site's, which apply the mask.
-            entry = "forward" if name in sites else "_call_impl"
-            setattr(layer, entry, partial(self._call, layer, getattr(layer, entry)))
+        for layer in backbone.module.modules():
+            # A replayed module's own hooks still run, and a site's hook applies the mask.
+            layer.forward = partial(self._call, layer, layer.forward)
 
     def rewind(self, recording: bool) -> None:
         self._recording, self._position = recording, 0
@@ -115,11 +113,11 @@ class _Prefix:
         if not self._recording:
             return forward(*args, **kwargs)
         start, given = len(self._tape), [each for each in (*args, *kwargs.values()) if torch.is_tensor(each)]
-        versions = [each._version for each in given]
+        before = [each.clone() for each in given]
         output = forward(*args, **kwargs)
         # A call that changes or hands back its input is not recorded: a replay would lose that link.
         if self._recording and all(
-            each._version == was and each is not output for each, was in zip(given, versions, strict=True)
+            each is not output and torch.equal(each, was) for each, was in zip(given, before, strict=True)
         ):
             self._tape[start:] = [(layer, _copied(output))]
         return output

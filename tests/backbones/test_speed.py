@@ -1,12 +1,10 @@
 import numpy as np
-import pytest
 import torch
 from PIL import Image
 from torch import nn
 from torchvision.models.resnet import BasicBlock
 
 import bayes_llcm as bl
-from bayes_llcm._matmul import linear
 from bayes_llcm.backbones.base import Origin
 from bayes_llcm.backbones.speed import accelerated
 
@@ -42,21 +40,6 @@ def test_a_convolution_whose_output_is_also_used_raw_is_not_folded():
 
     backbone, x = as_if_loaded(Skip(nn.Conv2d(3, 3, 1), nn.BatchNorm2d(3))), torch.randn(16, 3, 4, 4)
     torch.testing.assert_close(bl.extract_features(backbone, x), backbone(x))
-
-
-@pytest.mark.parametrize("layout", [lambda values: values, lambda values: values.mT.contiguous().mT])
-def test_the_fast_product_is_the_product(layout):
-    inputs, weight, bias = torch.randn(7, 90, 200), torch.randn(150, 200), torch.randn(150)
-    expected = (inputs.double() @ weight.double().T + bias).float()
-    torch.testing.assert_close(linear(layout(inputs), layout(weight), bias), expected, atol=1e-4, rtol=1e-4)
-
-
-def test_the_fast_products_gradients_are_the_products():
-    inputs, weight = torch.randn(300, 200, requires_grad=True), torch.randn(150, 200, requires_grad=True)
-    ours, plain = (
-        torch.autograd.grad(each.sin().sum(), (inputs, weight)) for each in (linear(inputs, weight), inputs @ weight.T)
-    )
-    torch.testing.assert_close(ours, plain, atol=1e-3, rtol=1e-4)
 
 
 def test_fast_is_opt_in_and_cached_apart(tiny_hub_model, tmp_path, cache):

@@ -52,13 +52,26 @@ def test_each_call_of_a_shared_relu_has_its_own_mask(pictures):
 def test_layers_before_the_first_dropout_run_once(pictures):
     calls = []
 
-    network = nn.Sequential(nn.Conv2d(3, 4, 1), nn.ReLU(inplace=True), nn.Conv2d(4, 2, 1))
-    for layer in network[::2]:
-        layer.register_forward_hook(lambda layer, *_: calls.append(layer.in_channels))
+    class Counted(nn.Conv2d):
+        def forward(self, inputs):
+            calls.append(self.in_channels)
+            return super().forward(inputs)
+
+    network = nn.Sequential(Counted(3, 4, 1), nn.ReLU(inplace=True), Counted(4, 2, 1))
     method = bl.MCDropout(network, 5, at="relu", epochs=1).fit(*pictures)
     calls.clear()
     bl.PosteriorPredictive(method, batch_size=24)(pictures[0])
     assert (calls.count(3), calls.count(4)) == (2, 10)
+
+
+@pytest.mark.filterwarnings("ignore:Dropout changes nothing")
+def test_a_users_hook_before_the_first_dropout_acts_once_on_every_member(blobs):
+    network = nn.Sequential(nn.Sequential(nn.Linear(6, 6)), nn.Tanh(), nn.Linear(6, 6))
+    for layer in (network[0], network[0][0]):
+        layer.register_forward_hook(lambda layer, inputs, output: output.mul_(2))
+    method = bl.MCDropout(network, 3, at=["1"], p=1e-9, epochs=1).fit(*blobs)
+    expected = method._fitted.members.heads(network(blobs[0])).expand(3, -1, -1)
+    torch.testing.assert_close(bl.PosteriorPredictive(method)(blobs[0]).logits, expected)
 
 
 def test_blocks_are_found(small_cnn, tiny_hub_model):

@@ -101,9 +101,14 @@ def test_divergence_is_an_error(blobs):
         bl.DeepEnsemble(nn.Linear(6, 6), 1, optimizer="sgd", learning_rate=1e30).fit(*blobs)
 
 
-def test_half_precision_trains_as_full_precision_does(pictures, small_cnn):
-    settings = QUICK | {"optimizer": "sgd", "learning_rate": 0.05}
-    half, full = (
-        logits(bl.DeepEnsemble(small_cnn, 1, half_precision=on, **settings), pictures) for on in (True, False)
-    )
+@pytest.mark.parametrize("native", [True, False])
+def test_half_precision_trains_as_full_precision_does(pictures, small_cnn, monkeypatch, native):
+    """A CPU without bfloat16 can emulate it, so both kinds of CPU are tested on either."""
+    monkeypatch.setattr("bayes_llcm._runtime.cpu_has_bfloat16", lambda: native)
+    settings, network, seen = QUICK | {"optimizer": "sgd", "learning_rate": 0.05}, small_cnn(), set()
+    full = logits(bl.DeepEnsemble(network, 1, **settings), pictures)
+    network[0][0].register_forward_hook(lambda layer, _, output: seen.add((layer.training, output.dtype)))
+    half = logits(bl.DeepEnsemble(network, 1, half_precision=True, **settings), pictures)
+    assert seen == {(True, torch.bfloat16 if native else torch.float32), (False, torch.float32)}
+    assert torch.equal(half, full) != native
     assert (half - full).norm() < 0.05 * full.norm()

@@ -1,0 +1,38 @@
+"""Every call into torch's private API, each with the gain that justifies it. docs/benchmarks.md has the figures.
+
+torch may change these without notice. Where one is gone, the caller takes its slower, ordinary path.
+"""
+
+from functools import cache
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+
+def onednn_linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    """`F.linear` without gradients, through oneDNN. With AVX-512, AMD CPUs run it twice as fast as torch's MKL."""
+    bias = None if bias is None else bias.detach().contiguous()
+    return torch.ops.mkldnn._linear_pointwise(inputs.detach(), weight.detach().contiguous(), bias, "none", [], "")
+
+
+@cache
+def has_onednn_linear() -> bool:
+    """Whether the operator exists, and gives the right product."""
+    probe = torch.arange(6, dtype=torch.float32, device="cpu").view(2, 3)
+    try:
+        return torch.equal(onednn_linear(probe, probe, probe[:, 0]), F.linear(probe, probe, probe[:, 0]))
+    except (AttributeError, RuntimeError, TypeError):
+        return False
+
+
+def cpu_has_bfloat16() -> bool:
+    """Whether the CPU has instructions for it. Emulated, it is many times slower than float32."""
+    checks = ("_is_avx512_bf16_supported", "_is_amx_tile_supported")
+    return any(getattr(torch.cpu, check, lambda: False)() for check in checks)
+
+
+def has_forward_hooks(network: nn.Module) -> bool:
+    """Whether any layer has one. Only a network without them can be swapped for its faster, folded copy."""
+    kinds = ("_forward_hooks", "_forward_pre_hooks")
+    return any(getattr(layer, kind, True) for layer in network.modules() for kind in kinds)
