@@ -1,0 +1,59 @@
+"""Who may touch a private name. `.importlinter` holds the direction of imports."""
+
+import ast
+import re
+from collections import defaultdict
+
+import pytest
+
+PRIVATE = re.compile(r"_[a-z]\w*", re.IGNORECASE)
+OF_NAMED_TUPLES = {"_asdict", "_fields", "_make", "_replace"}  # Public, despite their look.
+
+
+def defined(tree):
+    for node in ast.walk(tree):
+        match node:
+            case ast.FunctionDef(name=name) | ast.ClassDef(name=name) | ast.arg(arg=name):
+                yield name
+            case ast.Name(id=name, ctx=ast.Store()):
+                yield name
+            case ast.Attribute(value=ast.Name(id="self" | "cls"), attr=name, ctx=ast.Store()):
+                yield name
+
+
+def used(tree):
+    for node in ast.walk(tree):
+        match node:
+            case ast.Attribute(attr=name) | ast.keyword(arg=str(name)) | ast.alias(name=name):
+                yield name, node.lineno
+            case ast.Call(func=ast.Name(id="getattr" | "setattr"), args=[_, ast.Constant(value=str(name)), *_]):
+                yield name, node.lineno
+
+
+@pytest.fixture(scope="module")
+def foreign_uses(project):
+    """Each use of a private name that the user's own package does not define, with the packages that do.
+
+    A module at the top, such as stack.py, is a package of its own.
+    """
+    root, owners, uses = project / "bayes_llcm", defaultdict(set), []
+    paths = [path.relative_to(root) for path in sorted(root.rglob("*.py"))]
+    allowed = OF_NAMED_TUPLES | {path.stem for path in paths if len(path.parts) == 1}  # The shared modules.
+    for path in paths:
+        tree = ast.parse((root / path).read_bytes())
+        for name in defined(tree):
+            owners[name].add(path.parts[0])
+        uses += [(path, line, name) for name, line in used(tree) if PRIVATE.fullmatch(name) and name not in allowed]
+    return {
+        f"{path.as_posix()}:{line} {name}": owners[name]
+        for path, line, name in uses
+        if path.parts[0] not in owners[name]
+    }
+
+
+def test_no_package_reads_anothers_underscore_attributes(foreign_uses):
+    assert [use for use, owners in foreign_uses.items() if owners] == []
+
+
+def test_other_libraries_private_names_are_used_in_one_file(foreign_uses):
+    assert {use.partition(":")[0] for use, owners in foreign_uses.items() if not owners} == {"_torch_internals.py"}
