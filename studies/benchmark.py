@@ -6,7 +6,6 @@ import importlib.util
 import warnings
 from typing import Any
 
-from common import benchmark_commands as commands
 from common import benchmark_heads as heads
 from common import benchmark_images as images
 from common import harness, peers
@@ -27,7 +26,6 @@ JOBS = {
     "help": images.start_up,
     "backbones": images.backbones,
     "scaling": heads.scaling,
-    "commands": commands.at_scale,
 }
 
 
@@ -123,17 +121,6 @@ def tables(record: harness.Result) -> dict[str, str]:
             for items, run in record["scaling"].items()
         ]
         found["Scaling"] = table(["Items", "Seconds", "Peak of the whole process, GiB"], rows)
-    if "commands" in record:
-        rows = [
-            [
-                f"`{run['command']}`",
-                f"{run['rows']:,}",
-                number(run["seconds"], ".1f"),
-                *(number(run[key], ".0f") for key in ("working_mib", "peak_mib")),
-            ]
-            for run in record["commands"]
-        ]
-        found["Commands at scale"] = table(["Command", "Rows", "Seconds", "Working memory, MiB", "Peak, MiB"], rows)
     return found
 
 

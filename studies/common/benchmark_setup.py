@@ -26,8 +26,6 @@ class Budget:
     nuts_draws: int = 100
     peer_epochs: int = 150
     scaling_items: tuple[int, ...] = (10_000, 100_000)
-    predicted_rows: tuple[int, ...] = (100_000, 1_000_000)
-    inspected_rows: int = 3_000_000
 
 
 BUDGETS = {
@@ -43,8 +41,6 @@ BUDGETS = {
         nuts_draws=8,
         peer_epochs=1,
         scaling_items=(100,),
-        predicted_rows=(300,),
-        inspected_rows=300,
     ),
 }
 

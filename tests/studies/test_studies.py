@@ -84,13 +84,24 @@ def test_fidelity(smoke, dataset, idx_folder, class_folders, tiny_hub_model, tmp
 
 
 def test_the_benchmarks_that_need_no_peer(smoke, class_folders, tiny_hub_model, tmp_path):
-    jobs = ["members", "step", "nuts", "refit", "features", "help", "backbones", "scaling", "commands"]
+    jobs = ["members", "step", "nuts", "refit", "features", "help", "backbones", "scaling"]
     flags = ["--backbone", tiny_hub_model, "--small-backbone", tiny_hub_model, "--jobs", *jobs]
     record = smoke("benchmark", "--data", class_folders(tmp_path / "data"), *flags)
     assert len(record["races"]) == 6
     assert [each["fast"] for each in record["backbones"]] == [False, True]
     assert list(record["scaling"]) == ["100"]
-    assert [run["command"] for run in record["commands"]] == ["predict", "inspect"]
+
+
+def test_the_commands_run_beside_another_version(smoke, tmp_path):
+    (tmp_path / "other/bayes_llcm").mkdir(parents=True)
+    (tmp_path / "other/bayes_llcm/__init__.py").touch()
+    (tmp_path / "other/bayes_llcm/__main__.py").write_text("held = b'x' * (100 << 20)")
+    runs = smoke("benchmark_commands", "--against", tmp_path / "other")["runs"]
+    assert [run["command"] for run in runs] == ["predict", "inspect"]
+    for run in runs if sys.platform == "linux" else ():
+        assert 100 < run["earlier"]["peak_mib"] < 150 < run["present"]["peak_mib"]
+    with pytest.raises(SystemExit, match="2"):
+        smoke("benchmark_commands", "--against", tmp_path / "absent")
 
 
 def test_the_benchmarks_against_the_peers(smoke, class_folders, tiny_hub_model, benthicnet_checkpoint, tmp_path):
