@@ -40,7 +40,8 @@ def main(arguments: list[str]) -> int:
         if not any(map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))):
             # If this fails, the browser's tests skip and say why.
             subprocess.call([PYTHON, "-m", "playwright", "install", "--only-shell", "chromium"])
-        in_parallel = ["--numprocesses", "auto", "--maxprocesses", "4", "--dist", "loadfile"]
+        # A worker that runs out of tests takes over some of another's, so all end together.
+        in_parallel = ["--numprocesses", "auto", "--maxprocesses", "4", "--dist", "worksteal"]
         return subprocess.call([PYTHON, "-m", "pytest", *in_parallel, *arguments[1:]], cwd=PROJECT)
     set_up("")
     return subprocess.call([PYTHON, "-m", "bayes_llcm", *arguments])

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import sysconfig
 import venv
+from pathlib import Path
 
 import pytest
 
@@ -20,40 +21,63 @@ def run(*command, **options):
     return done.stdout
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_an_install_runs_compare_outside_the_checkout(project, tmp_path, origin):
-    source, environment = tmp_path / "source", tmp_path / "environment"
+PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
+ALONE = ["--no-deps", "--no-build-isolation", "--no-index"]
+
+
+def copy_of(project, source):
     shutil.copytree(project / "bayes_llcm", source / "bayes_llcm")
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(project / name, source)
-    pip = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
-    if origin == "git" and shutil.which("git") is None:
-        pytest.skip("git is not installed.")
+    return source
+
+
+def install(package, environment):
+    """Into a new environment. Returns its folders of libraries and of scripts."""
     venv.create(environment)
-    folders = {name: sysconfig.get_path(name, "venv", {"base": environment}) for name in ("purelib", "scripts")}
-    # It borrows this environment's libraries but not its .pth files, so it cannot see the checkout.
-    (environment / folders["purelib"] / "libraries.pth").write_text(sysconfig.get_path("purelib"))
-    alone = ["--no-deps", "--no-build-isolation", "--no-index"]
-    if origin == "wheel":
-        run(*pip, "wheel", *alone, "--wheel-dir", tmp_path, source)
-        (package,) = tmp_path.glob("*.whl")
-    else:
-        git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com"]
-        for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Test"]):
-            run(*git, *step)
-        package = f"git+{source.as_uri()}"
-    python = shutil.which("python", path=folders["scripts"])
-    run(python, "-m", "pip", "--disable-pip-version-check", "install", *alone, "--ignore-installed", package)
-    shutil.rmtree(source, ignore_errors=True)
-    offline = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {"HF_HUB_OFFLINE": "1"}
-    assert str(environment) in run(
-        python, "-c", "import bayes_llcm; print(bayes_llcm.__file__)", cwd=tmp_path, env=offline
+    libraries, scripts = (
+        Path(sysconfig.get_path(name, "venv", {"base": environment})) for name in ("purelib", "scripts")
     )
-    assert (environment / folders["purelib"] / "bayes_llcm/py.typed").exists()
-    run(shutil.which("bayes-llcm", path=folders["scripts"]), "compare", "--out", "out", cwd=tmp_path, env=offline)
+    # It borrows this environment's libraries but not its .pth files, so it cannot see the checkout.
+    (libraries / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+    run(shutil.which("python", path=scripts), *PIP[1:], "install", *ALONE, "--ignore-installed", package)
+    return libraries, scripts
+
+
+@pytest.fixture(scope="module")
+def from_wheel(project, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    run(*PIP, "wheel", *ALONE, "--wheel-dir", folder, copy_of(project, folder / "source"))
+    shutil.rmtree(folder / "source")
+    return install(*folder.glob("*.whl"), folder / "environment")
+
+
+def test_an_install_runs_compare_outside_the_checkout(from_wheel, tmp_path):
+    libraries, scripts = from_wheel
+    offline = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {"HF_HUB_OFFLINE": "1"}
+    where = "import bayes_llcm; print(bayes_llcm.__file__)"
+    assert str(libraries) in run(shutil.which("python", path=scripts), "-c", where, cwd=tmp_path, env=offline)
+    assert (libraries / "bayes_llcm/py.typed").exists()
+    run(shutil.which("bayes-llcm", path=scripts), "compare", "--out", "out", cwd=tmp_path, env=offline)
     methods = json.loads((tmp_path / "out/metrics.json").read_text())["methods"]
     assert min(method["tempered"]["accuracy"] for method in methods.values()) > 0.95
     assert "Use " in (tmp_path / "out/report.html").read_text()
+
+
+@pytest.mark.skipif(shutil.which("git") is None, reason="git is not installed.")
+def test_an_install_from_git_is_the_wheels_byte_for_byte(project, from_wheel, tmp_path):
+    def contents(libraries):
+        paths = [*libraries.glob("bayes_llcm/**/*"), *libraries.glob("bayes_llcm-*/entry_points.txt")]
+        files = [path for path in paths if path.is_file() and path.suffix != ".pyc"]
+        return {path.relative_to(libraries): path.read_bytes() for path in files}
+
+    source = copy_of(project, tmp_path / "source")
+    git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Test"]):
+        run(*git, *step)
+    libraries, scripts = install(f"git+{source.as_uri()}", tmp_path / "environment")
+    assert contents(libraries) == contents(from_wheel[0])
+    assert "compare" in run(shutil.which("bayes-llcm", path=scripts), "--help", cwd=tmp_path)
 
 
 @pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
@@ -78,6 +102,9 @@ assert not {"arviz", "pyro", "timm", "transformers", "huggingface_hub", "matplot
     assert "--backbone" in run(sys.executable, "-c", script)
 
 
-def test_the_manual_names_every_public_name(project):
-    manual = "".join(path.read_text() for path in (project / "docs").glob("*.md"))
-    assert [name for name in bl.__all__ if not re.search(rf"\b{name}\b", manual)] == []
+def test_the_manual_names_every_public_name_as_code(project):
+    """As `bl.load`, or in code of its own if it is not an everyday word, as `LLCM` and `fit_threshold(...)` are not."""
+    manual = "\n".join(path.read_text("utf-8") for path in (project / "docs").rglob("*.md"))
+    qualified = re.findall(r"\bbl\.(\w+)", manual)
+    alone = [name for name in re.findall(r"`(\w+)[`(.]", manual) if not re.fullmatch("[a-z]+", name)]
+    assert sorted(set(bl.__all__) - {*qualified, *alone}) == []

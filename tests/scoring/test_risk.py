@@ -45,6 +45,24 @@ def test_lone_items_get_the_exact_binomial_test():
     assert Search(tally, 0.05, 600, 1).passes(tally, tally.count).tolist() == expected
 
 
+@pytest.mark.parametrize(("size", "grouped", "holds"), [(1, True, True), (10, True, True), (10, False, False)])
+def test_the_exact_chance_of_a_guarantee_for_a_model_at_the_budget_is_at_most_a_tenth(size, grouped, holds):
+    """The hardest case: 10% of the units are wrong, all their items together, and tuning shows only 4%."""
+
+    def sample(wrong_units):
+        stack, _, groups = faultless(500, size)
+        return stack, labels_of(groups < wrong_units), groups if grouped else None
+
+    def is_guaranteed(wrong_units):
+        stack, y, groups = sample(wrong_units)
+        found = bl.fit_threshold(stack, y, 0.1, groups=groups, tuning=sample(20))
+        return found.guaranteed and found.value is not None
+
+    passing = [wrong_units for wrong_units in range(20, 70) if is_guaranteed(wrong_units)]
+    assert passing == list(range(20, passing[-1] + 1))
+    assert (binom.cdf(passing[-1], 500, 0.1) <= 0.1) == holds
+
+
 def drawn(picker, units, size):
     """Confidence is uniform on (0.5, 1), and the error above t is 0.3 (1 − t). A unit's items err together."""
     confidence = picker.uniform(0.5, 1, units * size)
