@@ -146,7 +146,7 @@ def test_the_head_learns_from_features_that_dropout_has_moved():
 
     y = torch.arange(120) % 2
     x, network = (1 + 0.3 * y[:, None]) + 0.05 * torch.randn(120, 400), nn.Sequential(nn.ReLU(), Energy())
-    fits = (bl.MCDropout(network, 10, at="relu", p=0.5, train_p=rate).fit(x, y) for rate in (None, 0.0))
+    fits = (bl.MCDropout(network, 10, at="relu", p=0.5, train_p=rate, epochs=200).fit(x, y) for rate in (None, 0.0))
     default, clean = (bl.evaluate(bl.PosteriorPredictive(fit)(x), y)["accuracy"] for fit in fits)
     assert (default, clean) == (1, 0.5)
 

@@ -73,12 +73,12 @@ def drawn(picker, units, size):
 @pytest.mark.parametrize(("size", "grouped", "holds"), [(1, True, True), (10, True, True), (10, False, False)])
 def test_the_budget_holds_only_if_correlated_items_are_grouped(size, grouped, holds):
     picker, values = np.random.default_rng(0), []
-    for _ in range(60):
+    for _ in range(150 if size == 1 else 30):  # Lone items come closest to the 10% allowed, and are quickest.
         (stack, y, groups), tuning = drawn(picker, 500, size), drawn(picker, 500, size)
         found = bl.fit_threshold(stack, y, 0.1, groups=groups if grouped else None, tuning=tuning[: 2 + grouped])
         values.append(found.value if found.guaranteed and found.value is not None else 1)
-    broken = int((0.3 * (1 - np.array(values)) > 0.1).sum())
-    assert (binom.sf(broken - 1, 60, 0.1) > 0.02) == holds
+    broken = 0.3 * (1 - np.array(values)) > 0.1
+    assert (broken.mean() <= 0.1) == holds
     assert np.median(values) < 0.9
 
 

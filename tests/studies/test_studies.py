@@ -1,12 +1,17 @@
 import json
 import runpy
 import sys
+from dataclasses import replace
+from functools import partial, partialmethod
 
 import pytest
 import update_docs
 from common import peers
 from common.tables import verdict
+from pyro.infer import NUTS
 
+import bayes_llcm as bl
+from bayes_llcm.backbones import benthicnet as benthicnet_loader
 from bayes_llcm.inference.network_training import Classifier
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -15,6 +20,9 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 @pytest.fixture
 def smoke(project, tmp_path, monkeypatch):
     """Runs a script as its command line does, checks the files of every study, and returns its JSON."""
+    # tests/methods shows that these converge. Here they need only run.
+    monkeypatch.setattr(NUTS, "__init__", partialmethod(NUTS.__init__, max_tree_depth=3))
+    monkeypatch.setattr(bl, "LastLayerBNN", partial(bl.LastLayerBNN, steps=20))
 
     def run(study, *flags):
         script = project / "studies" / f"{study}.py"
@@ -49,7 +57,9 @@ def test_bma_mnist(smoke, idx_folder):
     assert record["costs"]["LLCM"]["parameters"] - record["costs"]["MC dropout"]["parameters"] == 2 * 2049 * 10
 
 
-def test_bma_seafloor_on_benthicnets_layout(smoke, benthicnet, benthicnet_checkpoint):
+def test_bma_seafloor_on_benthicnets_layout(smoke, benthicnet, benthicnet_checkpoint, monkeypatch):
+    small = replace(benthicnet_loader._PREPROCESSING, resize=32, crop=(32, 32))  # The images are 12 pixels a side.
+    monkeypatch.setattr(benthicnet_loader, "_PREPROCESSING", small)
     record = smoke("bma_seafloor", "--data", benthicnet, "--backbone", benthicnet_checkpoint)
     assert record["methods"]["BNN"]["at_k"]["0"]["kept"] == 12
     assert record["methods"]["LLCM"]["metrics"]["accuracy"]["value"] > 0.8
