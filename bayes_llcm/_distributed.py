@@ -77,23 +77,3 @@ def in_turns(own: Iterator[T]) -> Iterator[T]:
         return
     while turn := [value for value in gathered(next(own, None)) if value is not None]:
         yield from turn
-
-
-def average_gradients(weights: list[torch.nn.Parameter], share: float) -> None:
-    """Each process's gradient counts by its `share` of the batch, so that the sum is the whole batch's."""
-    gradients = [weight.grad for weight in weights if weight.grad is not None]
-    flat = torch.cat([*(each.reshape(-1) for each in gradients), gradients[0].new_ones(1)]) * share
-    dist.all_reduce(flat)
-    for gradient, total in zip(
-        gradients, (flat[:-1] / flat[-1]).split([each.numel() for each in gradients]), strict=True
-    ):
-        gradient.copy_(total.view(gradient.shape))
-
-
-def average_buffers(module: torch.nn.Module) -> None:
-    """Batch norm's running statistics, which each process keeps of its own items."""
-    for buffer in module.buffers():
-        if buffer.is_floating_point():
-            total = buffer.contiguous().clone()
-            dist.all_reduce(total)
-            buffer.copy_(total / dist.get_world_size())

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -11,15 +12,17 @@ import numpy as np
 from bayes_llcm._files import write_bytes, write_csv, write_json
 from bayes_llcm._runtime import digest
 from bayes_llcm._version import __version__
-from bayes_llcm.data.items import rare_classes
+from bayes_llcm.data.items import Items, rare_classes
 from bayes_llcm.data.splits import SPLITS
 from bayes_llcm.report.analysis import MethodScores, as_record, recommended, score_method
-from bayes_llcm.report.page import confusion_picture, notes_of, render
+from bayes_llcm.report.page import as_svg, notes_of, render
+from bayes_llcm.report.plots import plot_confusion
 from bayes_llcm.scoring.intervals import Resampled
 from bayes_llcm.scoring.metrics import metric_table
 from bayes_llcm.stack import stack_digest
 from bayes_llcm.storage.comparison import FORMAT_VERSION, Results, Trial
 
+_KEPT_FILE = re.compile(r"[0-9a-f]{24}\.(json|svg)")
 _RESAMPLED = ("raw", "tempered", "decision")
 
 
@@ -51,18 +54,19 @@ def write_report(folder: Path, results: Results, scores: dict[str, MethodScores]
         "methods": as_record(scores),
     }
     write_json(folder / "metrics.json", {"version": FORMAT_VERSION, "bayes_llcm": __version__} | summary)
-    for each in scores.values():
-        write_bytes(_path(folder, each.key), json.dumps(_record(each)).encode())
-    pictures = {name: confusion_picture(each, data) for name, each in scores.items()}
+    pictures = {name: _kept_picture(folder, each, data) for name, each in scores.items()}
     write_bytes(folder / "report.html", render(scores, pictures, data, about).encode(errors="backslashreplace"))
-    for path in set((folder / "scores").glob("?" * 24 + ".json")) - {
-        _path(folder, each.key) for each in scores.values()
-    }:
-        path.unlink()
+    for path in (folder / "scores").iterdir():
+        if _KEPT_FILE.fullmatch(path.name) and all(path.stem != each.key for each in scores.values()):
+            path.unlink()
 
 
-def _path(folder: Path, key: str) -> Path:
-    return folder / "scores" / f"{key}.json"
+def _kept_picture(folder: Path, scores: MethodScores, data: Items) -> bytes:
+    """Keeps the scores with their confusion matrix, which takes as long to draw as they do to compute."""
+    write_bytes(folder / "scores" / f"{scores.key}.json", json.dumps(_record(scores)).encode())
+    if not (path := folder / "scores" / f"{scores.key}.svg").is_file():
+        write_bytes(path, as_svg(plot_confusion(scores.trials[0].test, data.part("test").labels)))
+    return path.read_bytes()
 
 
 def _record(scores: MethodScores) -> dict[str, Any]:
@@ -77,7 +81,7 @@ def _read(folder: Path | None, key: str, trials: list[Trial]) -> MethodScores | 
     if folder is None:
         return None
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-        record = json.loads(_path(folder, key).read_bytes())
+        record = json.loads((folder / "scores" / f"{key}.json").read_bytes())
         for part in _RESAMPLED:
             record[part] = {name: Resampled(value, np.array(draws)) for name, (value, draws) in record[part].items()}
         return MethodScores(**record | {"key": key, "trials": trials, "confusion": np.array(record["confusion"])})

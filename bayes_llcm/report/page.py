@@ -22,11 +22,12 @@ from bayes_llcm.data.splits import SPLITS, UNKNOWN_CLASS
 from bayes_llcm.errors import warn
 from bayes_llcm.methods.registry import title_of
 from bayes_llcm.report.analysis import TARGET_ACCURACY, MethodScores, recommended
-from bayes_llcm.report.plots import plot_confusion, plot_reliability, plot_sigma
+from bayes_llcm.report.plots import plot_reliability, plot_sigma
 from bayes_llcm.scoring.metrics import ItemScores
 
 _LEAST_CERTAIN = 24
 _THUMBNAIL = 176
+_SVG = "image/svg+xml"
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class _Card:
 
 
 def render(
-    scores: Mapping[str, MethodScores], confusion: Mapping[str, str], data: Items, about: Mapping[str, Any]
+    scores: Mapping[str, MethodScores], confusion: Mapping[str, bytes], data: Items, about: Mapping[str, Any]
 ) -> str:
     test, best = data.part("test"), recommended(scores)
     titles = {name: title_of(name) for name in scores}
@@ -67,16 +68,12 @@ def render(
         left_out=data.left_out,
         unknown_class=sum(len(names) for reason, names in data.left_out.items() if reason.endswith(UNKNOWN_CLASS)),
         notes=notes_of(scores, about),
-        sigma=_svg(plot_sigma(raw, test.labels)),
-        reliability_raw=_svg(plot_reliability(raw, test.labels)),
-        reliability_tempered=_svg(plot_reliability(tempered, test.labels)),
-        confusion=confusion,
+        sigma=_data_url(_SVG, as_svg(plot_sigma(raw, test.labels))),
+        reliability_raw=_data_url(_SVG, as_svg(plot_reliability(raw, test.labels))),
+        reliability_tempered=_data_url(_SVG, as_svg(plot_reliability(tempered, test.labels))),
+        confusion={name: _data_url(_SVG, picture) for name, picture in confusion.items()},
         cards=_least_certain(scores[best], test),
     )
-
-
-def confusion_picture(found: MethodScores, data: Items) -> str:
-    return _svg(plot_confusion(found.trials[0].test, data.part("test").labels))
 
 
 def notes_of(scores: Mapping[str, MethodScores], about: Mapping[str, Any]) -> list[str]:
@@ -115,10 +112,10 @@ def _thumbnail(item: Picture | np.ndarray) -> str | None:
     small.info.clear()  # A photo's comments should not travel with the report.
     content = io.BytesIO()
     small.save(content, "JPEG", quality=85)
-    return _data_url("image/jpeg", content)
+    return _data_url("image/jpeg", content.getvalue())
 
 
-def _svg(figure: Figure) -> str:
+def as_svg(figure: Figure) -> bytes:
     """Text stays text, so that the browser's fonts draw the scripts that matplotlib's lack."""
     content = io.BytesIO()
     with (
@@ -127,8 +124,8 @@ def _svg(figure: Figure) -> str:
     ):
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
         figure.savefig(content, format="svg", metadata={"Date": None})
-    return _data_url("image/svg+xml", content)
+    return content.getvalue()
 
 
-def _data_url(kind: str, content: io.BytesIO) -> str:
-    return f"data:{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
+def _data_url(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"

@@ -13,6 +13,8 @@ from sklearn.metrics import accuracy_score
 
 import bayes_llcm as bl
 from bayes_llcm.methods.registry import METHODS, Entry
+from bayes_llcm.workflows import fit
+from bayes_llcm.workflows.preparing import method_named
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
 
@@ -79,7 +81,8 @@ def test_groups_and_patches_in_memory_stay_on_one_side(reef, tiny_hub_model):
 
 @pytest.mark.parametrize("method", ["llcm", "bnn", "mc-dropout", "single-head"])
 def test_fit_follows_a_reports_advice(cli, blobs, tmp_path, method, monkeypatch):
-    monkeypatch.setattr(bl.LastLayerBNN, "__post_init__", lambda self: setattr(self, "steps", 20))
+    quick = {"steps": 20, "epochs": 100}
+    monkeypatch.setattr(fit, "method_named", lambda name, settings: method_named(name, {**settings, **quick}))
     np.savez(tmp_path / "f.npz", features=blobs[0], labels=blobs[1])
     cli("fit", tmp_path / "f.npz", "--method", method, "--members", 4, "--max-error", 0.3, "--out", tmp_path / "m")
     kinds = {"llcm": bl.LLCM, "bnn": bl.LastLayerBNN, "mc-dropout": bl.MCDropout, "single-head": bl.SingleHead}

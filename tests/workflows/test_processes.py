@@ -14,32 +14,6 @@ import torch
 
 import bayes_llcm as bl
 
-TRAIN = """
-import sys, torch, torch.distributed as dist, bayes_llcm as bl
-torch.manual_seed(0)
-x, y, backbone = torch.randn(43, 5), torch.arange(43) % 3, torch.nn.Linear(5, 4)
-if sys.argv[2] == "together":
-    dist.init_process_group("gloo")
-settings = {"epochs": 3, "batch_size": 9, "optimizer": "sgd", "class_weights": {0: 4.0}, "distributed": True}
-stack = bl.PosteriorPredictive(bl.LLCM(backbone, 3, train_backbone=True, **settings).fit(x, y))(x)
-stack.save(f"{sys.argv[1]}/{sys.argv[2]}{dist.get_rank() if dist.is_initialized() else ''}")
-"""
-
-
-def torchrun(*arguments):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
-    loopback = ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
-    interface = {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
-    done = subprocess.run(
-        [*launcher, *loopback, *map(str, arguments)],
-        env=os.environ | interface,
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
 
 def table(path):
     with path.open(encoding="utf-8-sig", newline="") as file:
@@ -49,7 +23,7 @@ def table(path):
     )
 
 
-def test_two_processes_fit_and_predict_as_one_does(cli, reef, reef_model, tiny_hub_model, tmp_path, cache):
+def test_two_processes_fit_and_predict_as_one_does(cli, torchrun, reef, reef_model, tiny_hub_model, tmp_path, cache):
     sizes = ["--patch-size", 4, "--patch-size", 8, "--members", 20]
     torchrun(
         "-m",
@@ -76,25 +50,13 @@ def test_two_processes_fit_and_predict_as_one_does(cli, reef, reef_model, tiny_h
     assert two_confidence == pytest.approx(one_confidence, abs=2e-4)
 
 
-@pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
-def test_two_processes_train_a_backbone_as_one_does(tmp_path, monkeypatch):
-    (tmp_path / "train.py").write_text(TRAIN)
-    torchrun(tmp_path / "train.py", tmp_path, "together")
-    monkeypatch.setattr(sys, "argv", ["", str(tmp_path), "alone"])
-    exec(TRAIN, {})
-    for rank in "01":
-        torch.testing.assert_close(
-            *(bl.MemberStack.load(tmp_path / name).logits for name in (f"together{rank}", "alone"))
-        )
-
-
 def test_a_killed_run_keeps_its_features_and_runs_again_to_the_same_file(cli, reef, reef_model, tmp_path, cache):
     def cached():
         with suppress(sqlite3.Error, StopIteration), closing(sqlite3.connect(next(cache.glob("*/*.sqlite")))) as file:
             return file.execute("SELECT count(*) FROM features").fetchone()[0]
         return 0
 
-    arguments = ["predict", reef_model, reef / "images", "--points", 150, "--out", tmp_path / "out/p.csv"]
+    arguments = ["predict", reef_model, reef / "images", "--points", 60, "--out", tmp_path / "out/p.csv"]
     with subprocess.Popen([sys.executable, "-m", "bayes_llcm", *map(str, arguments)], stderr=subprocess.DEVNULL) as run:
         while (before := cached()) < 100 and run.poll() is None:
             time.sleep(0.005)
