@@ -1,18 +1,23 @@
 """The workflows' results as sentences."""
 
+from __future__ import annotations
+
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from bayes_llcm.data.splits import CALIBRATION, CALIBRATION_SHARE, units_of
 from bayes_llcm.methods.registry import METHODS, title_of
-from bayes_llcm.predictive import PosteriorPredictive
 from bayes_llcm.scoring.decision import DEFAULT_K
 from bayes_llcm.scoring.risk import Threshold, shortfall
-from bayes_llcm.workflows.comparison import Comparison
-from bayes_llcm.workflows.cross_fitting import HeldOutScores
-from bayes_llcm.workflows.fit import FittedSurvey
-from bayes_llcm.workflows.inspect import Inspection
+
+if TYPE_CHECKING:  # A command loads only its own workflow.
+    from bayes_llcm.predictive import PosteriorPredictive
+    from bayes_llcm.workflows.comparison import Comparison
+    from bayes_llcm.workflows.cross_fitting import HeldOutScores
+    from bayes_llcm.workflows.fit import FittedSurvey
+    from bayes_llcm.workflows.inspect import Inspection
 
 
 def inspection(found: Inspection) -> list[str]:

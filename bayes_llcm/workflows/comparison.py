@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,7 @@ _RESERVED = ("llcm", "llcm-anchored", "bnn", "mc-dropout", "single-head")
 _POSTERIOR = "posterior.nc"
 
 
+@dataclass(eq=False, repr=False)
 class Comparison:
     """What `compare` returns. `Comparison.open(folder)` reads one that was written.
 
@@ -36,9 +37,10 @@ class Comparison:
         data: The items. `data.part("test")` has a split's `items` and `labels`, in the order of the stacks.
     """
 
-    def __init__(self, folder: Path | None, data: Items, _results: Results) -> None:
-        self.folder, self.data, self._results = folder, data, _results
-        self._known: dict[str, MethodScores] = {}  # By what they were computed from.
+    folder: Path | None
+    data: Items
+    _results: Results
+    _known: dict[str, MethodScores] = field(default_factory=dict)  # By what they were computed from.
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str], *, images: str | os.PathLike[str] | None = None) -> "Comparison":

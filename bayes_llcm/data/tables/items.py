@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bayes_llcm.data.items import MACHINE, PERSON, Items, Provenance, make_items, texts
+from bayes_llcm.data.items import MACHINE, PERSON, Items, Provenance, make_items, numbers, texts
 from bayes_llcm.data.tables.placing import place
 from bayes_llcm.data.tables.reading import read_tables
 from bayes_llcm.errors import InputError, warn
@@ -17,8 +17,6 @@ def from_tables(paths: Sequence[Path], images: Path, named: Mapping[str, str], l
     """An entry for each row. In `extra`, rows at one place of one photo share an "item"."""
     table = read_tables(paths, named, labelled)
     rows, placed = table.rows, place(table.rows, images)
-    # By the table's own numbers: a place given in fractions is unknown while its photo is absent.
-    item_of = rows.groupby([placed.photo_of, "x", "y", "width", "height"], sort=False, dropna=False).ngroup()
     extra = {name: rows[name].to_numpy() for name in rows if name.startswith("id ") or name in ("url", "line")}
     extra["sheet"] = texts(Path(name).name for name in table.sheets)[rows["sheet"]]
     return make_items(
@@ -34,9 +32,18 @@ def from_tables(paths: Sequence[Path], images: Path, named: Mapping[str, str], l
         authority=np.where(rows["machine"], MACHINE, PERSON + rows["primary"]).astype(np.int8),
         doubted=rows["doubted"].to_numpy(),
         problems=placed.problems,
-        extra=extra | {"item": item_of.to_numpy(), "given label": rows["label"].to_numpy(object)},
+        extra=extra | {"item": _item_numbers(rows, placed.photo_of), "given label": rows["label"].to_numpy(object)},
         provenance=Provenance("tables", tuple(paths), images, tuple(table.understood)),
     )
+
+
+def _item_numbers(rows: pd.DataFrame, photo_of: np.ndarray) -> np.ndarray:
+    """By the table's own coordinates, since a place given in fractions is unknown while its photo is absent."""
+    item_of = photo_of
+    for name in ("x", "y", "width", "height"):
+        codes, distinct = pd.factorize(rows[name].to_numpy(), use_na_sentinel=False)
+        item_of = numbers(item_of * len(distinct) + codes) if len(distinct) > 1 else item_of
+    return item_of
 
 
 def by_photo(items: Items) -> Items:

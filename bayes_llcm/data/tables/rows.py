@@ -76,7 +76,7 @@ def frame_of(sheet: Sheet, layout: Layout) -> pd.DataFrame:
     _check_points(sheet, layout, frame["x"], frame["y"])
     shapes = np.array(["image", "point", "region"], dtype=object)
     frame["shape"] = shapes[np.where(np.isnan(frame["x"]), 0, 1 + (frame["width"] + frame["height"] > 0))]
-    series = {name: pd.Series(np.array(values), dtype=values.dtype, copy=False) for name, values in frame.items()}
+    series = {name: pd.Series(values, dtype=values.dtype, copy=False) for name, values in frame.items()}
     clamps = is_squidle or layout.name == layouts.BIIGLE_SHAPES.name
     return pd.DataFrame(series, copy=False).assign(fractions=is_squidle, clamps=clamps)
 

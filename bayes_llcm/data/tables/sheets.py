@@ -23,7 +23,8 @@ from bayes_llcm.errors import InputError, first_line, warn
 MOST_BYTES = 1 << 32  # Of a table, and of all that an archive expands to.
 _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 20
-_ROWS_AT_ONCE = 20_000
+_ROWS_AT_ONCE = 250  # With many more alive at once, the garbage collector takes half the time.
+_CELLS_REMEMBERED = 20_000
 
 Row = tuple[int, list[str]]  # A line number and its cells.
 Wanted = Callable[[list[str]], Collection[str]]  # From a possible header to the columns to read: none if it is not one.
@@ -193,15 +194,16 @@ def _sheet(name: str, rows: Iterator[Row], wanted: Wanted, ragged: bool = False)
 
 
 class _Column:
-    """Equal cells of a chunk share one string, which is what lets millions of rows fit."""
+    """Equal cells share one string, which is what lets millions of rows fit."""
 
     def __init__(self) -> None:
-        self._chunks = [np.empty(0, dtype=object)]
+        self._chunks, self._clean = [np.empty(0, dtype=object)], dict[str, str]()
 
     def extend(self, cells: list[str]) -> None:
-        clean = {
-            cell: as_typed(unicodedata.normalize("NFC", cell).strip().strip("\u200b\ufeff")) for cell in set(cells)
-        }
+        if len(clean := self._clean) > _CELLS_REMEMBERED:
+            clean.clear()
+        for cell in set(cells).difference(clean):
+            clean[cell] = as_typed(unicodedata.normalize("NFC", cell).strip().strip("\u200b\ufeff"))
         self._chunks.append(np.array([clean[cell] for cell in cells], dtype=object))
 
     def joined(self) -> np.ndarray:
