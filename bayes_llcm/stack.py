@@ -8,28 +8,34 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 import safetensors
 import safetensors.torch
 import torch
 
+from bayes_llcm._arrays import as_index, as_tensor
 from bayes_llcm._files import write_bytes
 from bayes_llcm._labels import Label, as_classes
 from bayes_llcm._runtime import digest
-from bayes_llcm.errors import InputError, check_choice, check_positive, first_line
+from bayes_llcm.errors import InputError, check_choice, check_positive, first_line, warn
+from bayes_llcm.uncertainty import Uncertainty, std_over_members
 
 Average = Literal["probs", "logits"]
 AVERAGES = ("probs", "logits")
 FLOOR = 1e-12  # No probability is smaller when its log is taken.
 _FORMAT_VERSION = 1
-_CHUNK_VALUES = 1 << 20
+_CHUNK_VALUES = 1 << 18
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MemberStack:
     """Predictions over (members, items, classes), on the CPU. Make one with `from_probs` or `from_logits`.
 
-    `classes` are the user's labels in column order. `average` and `temperature` say how `mean` combines
-    the members; neither changes `probs` or `logits`.
+    Attributes:
+        classes: The user's labels, in column order.
+        average: How `mean` combines the members: "probs" is the mean of their softmaxes, and "logits" the softmax
+            of their mean logits.
+        temperature: Divides the log of that average. Like `average`, it changes neither `probs` nor `logits`.
     """
 
     _values: torch.Tensor
@@ -46,24 +52,72 @@ class MemberStack:
     def from_probs(
         cls, probs: Any, classes: Any = None, *, average: Average = "probs", temperature: float = 1.0
     ) -> "MemberStack":
-        """From probabilities over (members, items, classes), or (items, classes) for one member."""
-        values, rounding = _as_values(probs, "probs")
-        _refuse(~values.isfinite().all(-1), "probs", "holds NaN or infinity. Check what produced it")
-        wrong = (values < 0).any(-1) | ((values.sum(-1) - 1).abs() > max(1e-3, 2 * rounding))
-        fix = "is not a set of probabilities that sum to 1. For logits, use MemberStack.from_logits"
-        _refuse(wrong, "probs", fix)
+        """A stack from probabilities.
+
+        Args:
+            probs: A tensor, array or list over (members, items, classes), or (items, classes) for one member.
+                Each row must sum to 1. It is copied.
+            classes: The label of each column. By default 0, 1, 2 and so on.
+            average: "probs" or "logits": what the prediction averages over the members.
+            temperature: Applied after averaging. Above 1, it lowers the confidence.
+
+        Returns:
+            The stack, in float64 if `probs` is, and otherwise in float32.
+        """
+        values = _as_probs(probs)
         return cls(values, "probs", _classes_for(values, classes), average, temperature)
 
     @classmethod
     def from_logits(
         cls, logits: Any, classes: Any = None, *, average: Average = "probs", temperature: float = 1.0
     ) -> "MemberStack":
-        """From logits or log-probabilities, shaped as for `from_probs`."""
-        values, _ = _as_values(logits, "logits")
-        _refuse(~values.amax(-1).isfinite(), "logits", "holds NaN or infinity. Check what produced it")
-        if values.isneginf().any():  # The log of a probability of 0.
-            values = torch.where(values.isneginf(), values.amax(-1, keepdim=True) + np.log(FLOOR), values)
-        return cls(values, "logits", _classes_for(values, classes), average, temperature)
+        """A stack from logits or log-probabilities. It warns if they look like probabilities.
+
+        Args:
+            logits: A tensor, array or list over (members, items, classes), or (items, classes) for one member.
+                It is copied.
+            classes: The label of each column. By default 0, 1, 2 and so on.
+            average: "probs" or "logits": what the prediction averages over the members.
+            temperature: Applied after averaging. Above 1, it lowers the confidence.
+
+        Returns:
+            The stack, in float64 if `logits` is, and otherwise in float32.
+        """
+        values = _as_logits(logits)
+        stack = cls(values, "logits", _classes_for(values, classes), average, temperature)
+        if _look_like_probs(values):
+            warn(
+                "These logits look like probabilities: none is negative, and every row sums to 1. They were taken "
+                "as logits, so a second softmax flattens them. For probabilities, use MemberStack.from_probs."
+            )
+        return stack
+
+    @classmethod
+    def join(cls, stacks: Sequence["MemberStack"], along: Literal["items", "members"] = "items") -> "MemberStack":
+        """Several stacks as one.
+
+        Args:
+            stacks: Stacks with the same classes, in any order, and the same average and temperature.
+            along: "items" joins one model's predictions for different items. "members" joins different models'
+                predictions for the same items, in the same order; every member then has the same weight.
+
+        Returns:
+            A stack with the class order of the first.
+        """
+        check_choice("along", along, ("items", "members"))
+        if not isinstance(stacks, Sequence) or not stacks:
+            raise InputError("stacks must be a list of at least one stack, as in MemberStack.join([first, second]).")
+        first, (axis, shared) = stacks[0], (1, "members") if along == "items" else (0, "items")
+        for position, stack in enumerate(stacks):
+            check_alike(first, stack, "stacks[0]", f"stacks[{position}]")
+            if (size := stack._values.shape[1 - axis]) != (expected := first._values.shape[1 - axis]):
+                raise InputError(
+                    f"stacks[{position}] has {size} {shared}, and stacks[0] has {expected}. Joining along {along} "
+                    f"needs the same {shared} in each. Did you mean along={shared!r}?"
+                )
+        kind: Average = "probs" if all(stack._kind == "probs" for stack in stacks) else "logits"
+        values = [getattr(in_class_order(stack, first.classes), kind) for stack in stacks]
+        return replace(first, _values=torch.cat(values, dim=axis), _kind=kind)
 
     @property
     def probs(self) -> torch.Tensor:
@@ -77,6 +131,7 @@ class MemberStack:
 
     @property
     def members(self) -> int:
+        """How many members there are. `len(stack)` counts the items."""
         return self._values.shape[0]
 
     def __len__(self) -> int:
@@ -84,10 +139,7 @@ class MemberStack:
 
     def __getitem__(self, items: Any) -> "MemberStack":
         """The stack of some items: a position, a slice, positions or a mask."""
-        if not isinstance(items, slice):
-            items = (items.cpu() if torch.is_tensor(items) else torch.from_numpy(np.array(items))).reshape(-1)
-            items = items if len(items) else items.long()
-        return replace(self, _values=self._values[:, items])
+        return replace(self, _values=self._values[:, as_index(items, "A stack's index, which picks items,")])
 
     def __repr__(self) -> str:
         return (
@@ -95,8 +147,34 @@ class MemberStack:
             f"average={self.average!r}, temperature={self.temperature:.4g})"
         )
 
+    def pick_members(self, members: Any) -> "MemberStack":
+        """The stack of some members.
+
+        Args:
+            members: A position, a slice, positions such as `range(10)`, or a mask of booleans.
+
+        Returns:
+            A stack of the same items, with those members in that order.
+        """
+        index = as_index(members, "members")
+        try:
+            values = self._values[index]
+        except (IndexError, TypeError, ValueError) as error:
+            raise InputError(f"members must pick among positions 0 to {self.members - 1} ({error}).") from error
+        if not len(values):
+            raise InputError("members picks no member. Pick at least one.")
+        return replace(self, _values=values)
+
     def using(self, *, average: Average | None = None, temperature: float | None = None) -> "MemberStack":
-        """The same members with another average or temperature."""
+        """The same members, combined in another way.
+
+        Args:
+            average: "probs" or "logits". None keeps this stack's.
+            temperature: It replaces this stack's. None keeps it.
+
+        Returns:
+            A new stack that shares this one's memory.
+        """
         return replace(
             self,
             average=self.average if average is None else average,
@@ -104,7 +182,14 @@ class MemberStack:
         )
 
     def mean(self, average: Average | None = None) -> torch.Tensor:
-        """The prediction over (items, classes): softmax(log(average of the members) / temperature)."""
+        """The prediction: softmax(log(average of the members) / temperature).
+
+        Args:
+            average: "probs" or "logits", in place of the stack's own.
+
+        Returns:
+            Probabilities over (items, classes).
+        """
         stack = self.using(average=average)
         if stack.average == "probs" and stack.temperature == 1:  # No log is taken, so float32 will do.
             return stack.probs.mean(0)
@@ -114,8 +199,29 @@ class MemberStack:
         """The spread of the untempered members' probabilities (ddof 1) over (items, classes)."""
         return mean_and_std(self)[1].to(self._values.dtype)
 
+    def to_frame(self) -> pd.DataFrame:
+        """Every score that needs no labels.
+
+        Returns:
+            A row for each item. `label`, `confidence`, `runner_up` and `runner_up_confidence` are the prediction's
+            two likeliest classes, and `margin` is the gap between them. The rest are of the untempered members,
+            whose probabilities have the mean μ and the standard deviation σ, with μi and μj the two highest:
+
+            - `critical_k`: (μi − μj) / (σi + σj). The k-sigma rule accepts the item at every k below it.
+            - `vgmu`: 1 − μi (1 − exp(−critical k)), of Gillis et al. (arXiv 2602.08142).
+            - `entropy`: of μ, in nats. It is the sum of the next two.
+            - `expected_entropy`: the mean of the members' entropies.
+            - `mutual_information`: the part of the entropy that comes from the members' disagreement.
+            - `spread`: σ of the label.
+        """
+        return uncertainty_of(self).to_frame(self.classes)
+
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes one safetensors file."""
+        """Writes one safetensors file.
+
+        Args:
+            path: The file, which is replaced if it exists.
+        """
         header = {
             "version": _FORMAT_VERSION,
             "classes": self.classes,
@@ -127,6 +233,14 @@ class MemberStack:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "MemberStack":
+        """Reads a saved stack. Nothing in the file is run.
+
+        Args:
+            path: A file from `save`.
+
+        Returns:
+            The stack, with its classes, average and temperature.
+        """
         try:
             with safetensors.safe_open(path, "pt") as file:
                 header = json.loads(file.metadata()["bayes_llcm.stack"])
@@ -134,8 +248,8 @@ class MemberStack:
                     raise InputError("it comes from a newer bayes_llcm; upgrade to read it")
                 (kind,) = file.keys()
                 values = file.get_tensor(kind)
-            make = {"probs": cls.from_probs, "logits": cls.from_logits}[kind]
-            return make(values, header["classes"], average=header["average"], temperature=header["temperature"])
+            values = {"probs": _as_probs, "logits": _as_logits}[kind](values)
+            return cls(values, kind, _classes_for(values, header["classes"]), header["average"], header["temperature"])
         except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
             raise InputError(
                 f"Cannot read {path} as a stack ({first_line(error)}). Pass a file from MemberStack.save."
@@ -162,26 +276,41 @@ def mean_and_std(stack: MemberStack) -> tuple[torch.Tensor, torch.Tensor]:
     for chunk in chunks_of(stack):
         probs = chunk.probs
         means.append(probs.mean(0))
-        stds.append(probs.std(0) if stack.members > 1 and len(stack) else torch.zeros_like(probs[0]))
+        stds.append(std_over_members(probs))
     return torch.cat(means), torch.cat(stds)
 
 
-def log_average(stack: MemberStack) -> torch.Tensor:
-    """The log of the prediction before temperature."""
+def log_average(stack: MemberStack, mean: torch.Tensor | None = None) -> torch.Tensor:
+    """The log of the prediction before temperature. `mean` is `mean_probs(stack)`, if that is at hand."""
     if stack.average == "logits":
         return torch.cat([chunk.logits.mean(0).log_softmax(-1) for chunk in chunks_of(stack)])
     # Stored logits keep their order far below the floor, and a high temperature can bring that out.
     floor = FLOOR if stack._kind == "probs" else torch.finfo(torch.float64).tiny
-    return mean_probs(stack).clamp_min(floor).log()
+    return (mean_probs(stack) if mean is None else mean).clamp_min(floor).log()
 
 
-def prediction_of(stack: MemberStack) -> torch.Tensor:
+def prediction_of(stack: MemberStack, mean: torch.Tensor | None = None) -> torch.Tensor:
+    """With the stack's average and temperature. `mean` is `mean_probs(stack)`, if that is at hand."""
     if stack.average == "probs" and stack.temperature == 1:
-        return mean_probs(stack)
-    return (log_average(stack) / stack.temperature).softmax(-1)
+        return mean_probs(stack) if mean is None else mean
+    return (log_average(stack, mean) / stack.temperature).softmax(-1)
+
+
+def uncertainty_of(stack: MemberStack) -> Uncertainty:
+    """The prediction and every score that needs no labels, from one softmax of the members."""
+    parts = []
+    for chunk in chunks_of(stack):
+        probs = chunk.probs
+        mean = probs.mean(0)
+        untempered = prediction_of(chunk.using(temperature=1.0), mean)
+        prediction = untempered if stack.temperature == 1 else prediction_of(chunk, mean)
+        parts.append(Uncertainty.of_members(probs, mean, untempered, prediction))
+    return Uncertainty.joined(parts)
 
 
 def in_class_order(stack: MemberStack, classes: tuple[Label, ...]) -> MemberStack:
+    if classes == stack.classes:
+        return stack
     columns = [stack.classes.index(label) for label in classes]
     return replace(stack, _values=stack._values[..., columns], classes=classes)
 
@@ -205,14 +334,51 @@ def check_stack(stack: object) -> None:
         )
 
 
+def check_classes(stack: MemberStack, classes: tuple[Label, ...], name: str, other: str) -> None:
+    """That the stack called `name` has the `classes` of `other`, in any order."""
+    check_stack(stack)
+    if differing := set(classes) ^ set(stack.classes):
+        label = min(differing, key=repr)
+        has, lacks = (other, name) if label in classes else (name, other)
+        raise InputError(f"The class {label!r} is in {has} but not in {lacks}. Both need the same classes.")
+
+
+def check_alike(first: MemberStack, second: MemberStack, first_name: str, second_name: str) -> None:
+    """That two stacks have the same classes, average and temperature, so that their scores can be compared."""
+    check_stack(first)
+    check_classes(second, first.classes, second_name, first_name)
+    for setting in ("average", "temperature"):
+        if (theirs := getattr(second, setting)) != (ours := getattr(first, setting)):
+            raise InputError(
+                f"{second_name} has the {setting} {theirs!r}, and {first_name} has {ours!r}. "
+                f"Give them the same with .using({setting}=...)."
+            )
+
+
+def _as_probs(probs: Any) -> torch.Tensor:
+    values, rounding = _as_values(probs, "probs")
+    _refuse(~values.isfinite().all(-1), "probs", "holds NaN or infinity. Check what produced it")
+    wrong = (values < 0).any(-1) | ((values.sum(-1) - 1).abs() > max(1e-3, 2 * rounding))
+    _refuse(wrong, "probs", "is not a set of probabilities that sum to 1. For logits, use MemberStack.from_logits")
+    return values
+
+
+def _as_logits(logits: Any) -> torch.Tensor:
+    values, _ = _as_values(logits, "logits")
+    _refuse(~values.amax(-1).isfinite(), "logits", "holds NaN or infinity. Check what produced it")
+    if values.isneginf().any():  # The log of a probability of 0.
+        values = torch.where(values.isneginf(), values.amax(-1, keepdim=True) + np.log(FLOOR), values)
+    return values
+
+
+def _look_like_probs(values: torch.Tensor) -> bool:
+    # The sum may be well off 1, since probabilities that were rounded for a table are probabilities still.
+    return bool(values.numel() and values.amin() >= 0 and ((values.sum(-1) - 1).abs() < 0.05).all())
+
+
 def _as_values(given: Any, name: str) -> tuple[torch.Tensor, float]:
     """A private copy, and the rounding error of the type that it came in."""
-    try:
-        if isinstance(given, list | tuple) and given and isinstance(given[0], torch.Tensor):
-            given = torch.stack(list(given))
-        values = given.detach().to("cpu", copy=True) if torch.is_tensor(given) else torch.tensor(np.array(given))
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"{name} must be a regular array of numbers ({first_line(error)}).") from error
+    values = as_tensor(given, name)
     shape = tuple(values.shape)
     if values.ndim == 2:
         values = values[None]

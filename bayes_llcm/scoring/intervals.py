@@ -1,26 +1,19 @@
 """Percentile bootstrap intervals, for one method and for the difference between two."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from bayes_llcm._labels import group_numbers
-from bayes_llcm.errors import InputError, check_choice, check_count, check_seed, check_share
-from bayes_llcm.scoring.metrics import ItemScores, Metric, metric_table
+from bayes_llcm._labels import as_labels, group_numbers
+from bayes_llcm.errors import InputError, check_choice, check_count, check_seed, check_share, first_line
+from bayes_llcm.scoring.metrics import CountedMetric, ItemScores, Metric, Resampler, metric_table
+from bayes_llcm.scoring.results import Interval, Intervals
 from bayes_llcm.stack import MemberStack, check_stack
 
-
-@dataclass(frozen=True)
-class Interval:
-    value: float
-    low: float
-    high: float
-
-    @property
-    def excludes_zero(self) -> bool:
-        return self.low > 0 or self.high < 0
+OwnMetric = Callable[[MemberStack, np.ndarray], Any]
+_BATCH_VALUES = 1 << 16  # Resamples times items. Arrays of this size stay in the processor's cache.
 
 
 @dataclass(frozen=True)
@@ -49,28 +42,45 @@ def resample(
     seed: int = 0,
 ) -> dict[str, Resampled]:
     """Each metric's mean over `runs`, fits of one method from several seeds; the runs are resampled too."""
+    items = len(runs[0].truth)
+    resamplers = [Resampler(run) for run in runs]
 
-    def measure(chosen: Sequence[ItemScores]) -> np.ndarray:
-        return np.mean([[metric(run) for metric in metrics.values()] for run in chosen], axis=0)
+    def measure(counts: np.ndarray) -> np.ndarray:
+        return np.stack([_measure(resampler, metrics, counts) for resampler in resamplers], axis=1)
 
-    run_picker = np.random.default_rng([seed, 1])
-    draws = np.array(
-        [
-            measure([runs[run].take(rows) for run in run_picker.integers(len(runs), size=len(runs))])
-            for rows in _resampled_rows(len(runs[0].truth), groups, resamples, seed)
-        ]
-    )
-    values = measure(runs)
+    values = measure(np.ones((1, items), dtype=np.int64))[0].mean(0)
+    # Over (resamples, runs, metrics).
+    measured = np.concatenate([measure(counts) for counts in _times_drawn(items, groups, resamples, seed)])
+    picked = np.random.default_rng([seed, 1]).integers(len(runs), size=(resamples, len(runs), 1))
+    draws = np.take_along_axis(measured, picked, axis=1).mean(1)
     return {name: Resampled(float(values[column]), draws[:, column]) for column, name in enumerate(metrics)}
 
 
-def _resampled_rows(items: int, groups: np.ndarray | None, resamples: int, seed: int) -> Iterator[np.ndarray]:
-    groups = np.arange(items) if groups is None else groups
-    count = groups.max() + 1
+def _times_drawn(items: int, groups: np.ndarray | None, resamples: int, seed: int) -> Iterator[np.ndarray]:
+    """How often each item is in each resample, over (resamples, items), a few resamples at a time."""
+    units = items if groups is None else groups.max() + 1
     picker = np.random.default_rng(seed)
-    for _ in range(resamples):
-        times_drawn = np.bincount(picker.integers(count, size=count), minlength=count)
-        yield np.repeat(np.arange(items), times_drawn[groups])
+    step = max(1, _BATCH_VALUES // items)
+    for start in range(0, resamples, step):
+        drawn = picker.integers(units, size=(min(step, resamples - start), units))
+        counts = np.array([np.bincount(row, minlength=units) for row in drawn])
+        yield counts if groups is None else counts.take(groups, axis=1)
+
+
+def _measure(resampler: Resampler, metrics: Mapping[str, Metric], counts: np.ndarray) -> np.ndarray:
+    """Over (resamples, metrics)."""
+    resampler.count(counts)
+    values, one_by_one = np.empty((len(counts), len(metrics))), {}
+    for column, metric in enumerate(metrics.values()):
+        if isinstance(metric, CountedMetric):
+            values[:, column] = metric.of_resamples(resampler)
+        else:
+            one_by_one[column] = metric
+    if one_by_one:
+        for position, times in enumerate(counts):
+            drawn = resampler.items.take(np.repeat(np.arange(len(times)), times))
+            values[position, list(one_by_one)] = [metric(drawn) for metric in one_by_one.values()]
+    return values
 
 
 def bootstrap(
@@ -79,33 +89,81 @@ def bootstrap(
     *,
     minus: MemberStack | None = None,
     groups: Any = None,
-    metrics: Sequence[str] | None = None,
+    metrics: Sequence[str | OwnMetric] | Mapping[str, str | OwnMetric] | OwnMetric | None = None,
     resamples: int = 1000,
     level: float = 0.95,
     bins: int = 15,
     target_accuracy: float = 0.95,
     seed: int = 0,
-) -> dict[str, Interval]:
-    """An interval for each metric of `evaluate`, or for those named in `metrics`.
+) -> Intervals:
+    """Percentile bootstrap intervals for the metrics of `evaluate`, and for functions of your own.
 
-    With `minus`, a stack for the same items, the intervals are of the paired difference `stack − minus`.
-    With `groups`, whole groups are resampled.
+    Args:
+        stack: The members' predictions.
+        y: The true label of each item.
+        minus: A stack for the same items. The intervals are then of the paired difference `stack − minus`.
+        groups: A name for each item's photo, dive or site. Whole groups are then resampled.
+        metrics: Names from `evaluate`, all by default, and functions. A function is called as `function(stack, y)`
+            on each resample, with `y` as a NumPy array, and returns a number, or NaN where it is undefined.
+            It is reported under its `__name__`; a dict gives names of your choice.
+        resamples: How many resamples to draw.
+        level: The share of the resamples that an interval holds.
+        bins: As for `evaluate`.
+        target_accuracy: As for `evaluate`.
+        seed: Picks the resamples.
+
+    Returns:
+        A dict from each metric's name to its `value`, `low` and `high`.
     """
     check_stack(stack)
     check_count("resamples", resamples, 2)
     check_share("level", level)
     check_seed(seed)
     table = metric_table(bins, target_accuracy)
-    if metrics is not None:
-        names = [metrics] if isinstance(metrics, str) else metrics
-        for name in names:
-            check_choice("Each of metrics", name, table)
-        table = {name: table[name] for name in names}
+    wanted = _by_name(list(table) if metrics is None else metrics, table)
     numbers = group_numbers(groups, len(stack))
     if numbers is not None and not numbers.any():
         raise InputError("groups names one group, which cannot be resampled. Pass several, or none.")
-    runs = [ItemScores.of(each, y) for each in ([stack] if minus is None else [stack, minus])]
-    results, *others = (resample([run], table, numbers, resamples, seed) for run in runs)
+    runs = [(each, ItemScores.of(each, y)) for each in ([stack] if minus is None else [stack, minus])]
+
+    def resampled(each: MemberStack, items: ItemScores) -> dict[str, Resampled]:
+        chosen = {
+            name: table[metric] if isinstance(metric, str) else _as_metric(name, metric, each, as_labels(y))
+            for name, metric in wanted.items()
+        }
+        return resample([items], chosen, numbers, resamples, seed)
+
+    results, *others = (resampled(*run) for run in runs)
     for other in others:
-        results = {name: results[name] - other[name] for name in table}
-    return {name: result.interval(level) for name, result in results.items()}
+        results = {name: results[name] - other[name] for name in wanted}
+    return Intervals({name: result.interval(level) for name, result in results.items()})
+
+
+def _by_name(metrics: Any, table: Mapping[str, Metric]) -> dict[str, str | OwnMetric]:
+    # Any other mapping, such as an earlier result, is read as its keys.
+    if isinstance(metrics, Mapping) and all(callable(each) or isinstance(each, str) for each in metrics.values()):
+        pairs = list(metrics.items())
+    else:
+        listed = metrics if isinstance(metrics, Iterable) and not isinstance(metrics, str) else [metrics]
+        pairs = [(getattr(each, "__name__", type(each).__name__) if callable(each) else each, each) for each in listed]
+    named: dict[str, str | OwnMetric] = {}
+    for name, metric in pairs:
+        if not callable(metric):
+            check_choice("Each of metrics that is not a function", metric, table)
+        if named.setdefault(name, metric) != metric:
+            raise InputError(f"Two of metrics are called {name!r}. Pass a dict, with a name for each.")
+    return named
+
+
+def _as_metric(name: str, function: OwnMetric, stack: MemberStack, labels: np.ndarray) -> Metric:
+    def metric(items: ItemScores) -> float:
+        drawn = stack[items.row]
+        try:
+            return float(function(drawn, labels[items.row]))
+        except (TypeError, ValueError, RuntimeError, AttributeError, LookupError) as error:
+            raise InputError(
+                f"The metric {name!r} failed ({first_line(error)}). It is called as function(stack, y), with a "
+                "MemberStack and an array of labels, and must return one number."
+            ) from error
+
+    return metric

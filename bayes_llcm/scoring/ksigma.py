@@ -6,23 +6,40 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from bayes_llcm import uncertainty
 from bayes_llcm._labels import as_labels
 from bayes_llcm.errors import InputError
 from bayes_llcm.scoring.confusion import confusion_matrix, macro_f1
+from bayes_llcm.scoring.results import Metrics
 from bayes_llcm.scoring.selection import Selection
 from bayes_llcm.scoring.truth import true_columns
-from bayes_llcm.stack import MemberStack, check_stack, mean_and_std
+from bayes_llcm.stack import MemberStack, check_stack, chunks_of
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Decision:
-    """NumPy arrays with one entry an item. An item is accepted at every k below its `critical_k`."""
+    """What `k_sigma` decided, as NumPy arrays with one entry an item.
+
+    Attributes:
+        label: The class with the highest mean probability.
+        score: (μi − kσi) − (μj + kσj).
+        accepted: Whether the score is above 0.
+        critical_k: The item is accepted at every k below this.
+    """
 
     label: np.ndarray
     score: np.ndarray
     accepted: np.ndarray
     critical_k: np.ndarray
+
+    def __repr__(self) -> str:
+        return f"Decision(items={len(self.label)}, accepted={np.count_nonzero(self.accepted)})"
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each item, with its `label`, `score`, `accepted` and `critical_k`."""
+        return pd.DataFrame(vars(self)).rename_axis("item")
 
 
 @dataclass(frozen=True)
@@ -36,21 +53,22 @@ class TopTwo:
 
     @classmethod
     def of(cls, stack: MemberStack) -> "TopTwo":
-        mean, std = (each.numpy() for each in mean_and_std(stack))
-        columns = np.argsort(-mean, axis=1, kind="stable")[:, :2]
-        first, second = np.take_along_axis(mean, columns, axis=1).T
-        spread = np.take_along_axis(std, columns, axis=1).sum(1)
-        return cls(columns[:, 0], first, first - second, spread)
+        members = (chunk.probs for chunk in chunks_of(stack))
+        parts = [uncertainty.top_two(probs, probs.mean(0)) for probs in members]
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    @classmethod
+    def among(cls, scores: uncertainty.Uncertainty) -> "TopTwo":
+        """From scores that are at hand, without another softmax."""
+        return cls(scores.top_column, scores.top_mean, scores.top_gap, scores.top_spread)
 
     @property
     def critical_k(self) -> np.ndarray:
-        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            return np.where(self.gap > 0, self.gap / self.spread, 0.0)
+        return uncertainty.critical_k(self.gap, self.spread)
 
     @property
     def has_spread(self) -> bool:
-        """Beyond the rounding that parts identical members."""
-        return bool((self.spread > 1e-6).any())
+        return uncertainty.has_spread(self.spread)
 
     @property
     def ranking(self) -> np.ndarray:
@@ -68,6 +86,13 @@ def k_sigma(stack: MemberStack, k: float = 2.0) -> Decision:
 
     i and j are the two classes with the highest mean probability μ, and σ is the spread over members.
     The stack's average and temperature play no part.
+
+    Args:
+        stack: The members' predictions.
+        k: How many standard deviations must part the two classes. A larger k accepts fewer items.
+
+    Returns:
+        Each item's `label`, `score`, `accepted` and `critical_k`.
     """
     check_stack(stack)
     top = TopTwo.of(stack)
@@ -79,22 +104,38 @@ def sigma_curve(stack: MemberStack, y: Any) -> Selection:
     """What k-sigma keeps at every k. An entry holds for k just below its `threshold`, down to the next.
 
     A stack without spread is ranked by confidence, and its thresholds are confidences.
+
+    Args:
+        stack: The members' predictions.
+        y: The true label of each item.
+
+    Returns:
+        The exact curve, with an entry for each distinct critical k, highest first.
     """
     truth = true_columns(stack, y)
     top = TopTwo.of(stack)
     return Selection.by_score(top.ranking, top.column == truth)
 
 
-def evaluate_at_k(stack: MemberStack, y: Any, k: float = 2.0) -> dict[str, Any]:
-    """`kept`, `fraction_kept`, and `accuracy`, `f1` and `confusion` among the items accepted at `k`."""
+def evaluate_at_k(stack: MemberStack, y: Any, k: float = 2.0) -> Metrics:
+    """Scores the items that k-sigma accepts.
+
+    Args:
+        stack: The members' predictions.
+        y: The true label of each item.
+        k: As for `k_sigma`.
+
+    Returns:
+        A dict of `kept`, `fraction_kept`, and the `accuracy`, `f1` and `confusion` of the accepted items.
+    """
     truth = true_columns(stack, y)
     top = TopTwo.of(stack)
     accepted = top.accepted(k)
     truth, predicted = truth[accepted], top.column[accepted]
-    return {
-        "kept": len(truth),
-        "fraction_kept": len(truth) / len(stack),
-        "accuracy": float(np.mean(truth == predicted)) if len(truth) else math.nan,
-        "f1": macro_f1(truth, predicted),
-        "confusion": confusion_matrix(truth, predicted, len(stack.classes)).tolist(),
-    }
+    return Metrics(
+        kept=len(truth),
+        fraction_kept=len(truth) / len(stack),
+        accuracy=float(np.mean(truth == predicted)) if len(truth) else math.nan,
+        f1=float(macro_f1(truth, predicted, np.ones((1, len(truth))))[0]) if len(truth) else math.nan,
+        confusion=confusion_matrix(truth, predicted, len(stack.classes)).tolist(),
+    )

@@ -1,25 +1,27 @@
 """`evaluate`: every metric, from one table of per-item scores that the bootstrap can resample."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 
 from bayes_llcm.errors import check_count, check_share
-from bayes_llcm.scoring.calibration import reliability
+from bayes_llcm.scoring.calibration import BinnedGaps, equal_mass_ece
 from bayes_llcm.scoring.confusion import confusion_matrix, macro_f1
 from bayes_llcm.scoring.ksigma import TopTwo
-from bayes_llcm.scoring.selection import Selection
+from bayes_llcm.scoring.results import Metrics
+from bayes_llcm.scoring.selection import Ranking, Selection, area_under_risk, area_under_roc, largest_coverage
 from bayes_llcm.scoring.truth import true_columns
-from bayes_llcm.stack import FLOOR, MemberStack, chunks_of, mean_probs, prediction_of
+from bayes_llcm.scoring.votes import vote_metrics
+from bayes_llcm.stack import FLOOR, MemberStack, uncertainty_of
+from bayes_llcm.uncertainty import Uncertainty
 
 
 @dataclass(frozen=True)
 class ItemScores:
-    """One entry an item, in float64."""
+    """A stack's scores beside the true labels: one entry an item, in float64."""
 
     truth: np.ndarray
     predicted: np.ndarray
@@ -29,31 +31,35 @@ class ItemScores:
     brier: np.ndarray
     entropy: np.ndarray
     expected_entropy: np.ndarray
-    critical_k: np.ndarray
+    mutual_information: np.ndarray
+    critical_k: np.ndarray  # Or the mean probability, where the stack has no spread to rank by.
+    row: np.ndarray  # The item's position in the stack, and in `whole`.
+    whole: Uncertainty = field(repr=False)  # Of the whole stack. It is too wide to copy for each resample.
 
     @classmethod
     def of(cls, stack: MemberStack, y: Any) -> "ItemScores":
         truth = true_columns(stack, y)
-        prediction = prediction_of(stack).numpy()
-        second, first = np.partition(prediction, -2, axis=1)[:, -2:].T
-        of_truth = prediction[np.arange(len(truth)), truth]
-        error = prediction.copy()
-        error[np.arange(len(truth)), truth] -= 1
+        scores, row = uncertainty_of(stack), np.arange(len(truth))
+        error = scores.prediction.copy()
+        error[row, truth] -= 1
         return cls(
             truth=truth,
-            # Before temperature, whose rounding could make a tie.
-            predicted=prediction_of(stack.using(temperature=1.0)).numpy().argmax(1),
-            confidence=first,
-            top2_gap=first - second,
-            nll=0.0 - np.log(np.maximum(of_truth, FLOOR)),
+            predicted=scores.column,
+            confidence=scores.confidence,
+            top2_gap=scores.margin,
+            nll=0.0 - np.log(np.maximum(scores.prediction[row, truth], FLOOR)),
             brier=np.square(error).sum(1),
-            entropy=_entropy(mean_probs(stack)).numpy(),
-            expected_entropy=torch.cat([_entropy(chunk.probs).mean(0) for chunk in chunks_of(stack)]).numpy(),
-            critical_k=TopTwo.of(stack).ranking,
+            entropy=scores.entropy,
+            expected_entropy=scores.expected_entropy,
+            mutual_information=scores.mutual_information,
+            critical_k=TopTwo.among(scores).ranking,
+            row=row,
+            whole=scores,
         )
 
     def take(self, rows: np.ndarray) -> "ItemScores":
-        return ItemScores(*(getattr(self, field.name)[rows] for field in fields(self)))
+        names = (each.name for each in fields(self) if each.name != "whole")
+        return replace(self, **{name: getattr(self, name)[rows] for name in names})
 
     @cached_property
     def right(self) -> np.ndarray:
@@ -68,43 +74,118 @@ class ItemScores:
         return Selection.by_score(self.critical_k, self.right)
 
 
-def _entropy(probs: torch.Tensor) -> torch.Tensor:
-    return torch.special.entr(probs).sum(-1)
+class Resampler:
+    """Scores many resamples of some items at once. It sorts and bins the items once, and then only counts.
+
+    `counts` says how often each item was drawn, over (resamples, items). At first, it holds each item once.
+    """
+
+    def __init__(self, items: ItemScores) -> None:
+        self.items = items
+        self._rankings: dict[str, Ranking] = {}
+        self._binned: dict[tuple[int, bool], BinnedGaps] = {}
+        self.count(np.ones((1, len(items.truth)), dtype=np.int64))
+
+    def count(self, counts: np.ndarray) -> None:
+        """Moves on to other resamples."""
+        self.counts, self._weights = counts, counts.astype(np.float64)
+        self._curves: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        return self._weights @ values / self._weights.sum(1)
+
+    def f1(self) -> np.ndarray:
+        return macro_f1(self.items.truth, self.items.predicted, self._weights)
+
+    def curve(self, score: str) -> tuple[np.ndarray, np.ndarray]:
+        """A `Selection`'s `kept` and `right`, over (resamples, distinct scores)."""
+        if score not in self._curves:
+            ranking = self._ranking(score)
+            self._curves[score] = ranking.totals(self.counts), ranking.totals(self.counts * self.items.right)
+        return self._curves[score]
+
+    def ece(self, bins: int, classwise: bool = False) -> np.ndarray:
+        if (bins, classwise) not in self._binned:
+            items = self.items
+            if classwise:
+                probs = items.whole.prediction[items.row]
+                outcomes = items.truth[:, None] == np.arange(probs.shape[1])
+            else:
+                probs, outcomes = items.confidence[:, None], items.right[:, None]
+            self._binned[bins, classwise] = BinnedGaps.of(probs, outcomes, bins)
+        return self._binned[bins, classwise].ece(self._weights)
+
+    def ece_equal_mass(self, bins: int) -> np.ndarray:
+        gaps = self._ranking("confidence").totals(self._weights * (self.items.right - self.items.confidence))
+        return equal_mass_ece(self.curve("confidence")[0], gaps, bins)
+
+    def _ranking(self, score: str) -> Ranking:
+        if score not in self._rankings:
+            self._rankings[score] = Ranking.of(getattr(self.items, score))
+        return self._rankings[score]
 
 
 Metric = Callable[[ItemScores], Any]
 
 
+@dataclass(frozen=True)
+class CountedMetric:
+    """A `Metric` that can also score many resamples at once, which is many times quicker than one by one."""
+
+    of_resamples: Callable[[Resampler], np.ndarray]
+
+    def __call__(self, items: ItemScores) -> float:
+        return float(self.of_resamples(Resampler(items))[0])
+
+
 def metric_table(bins: int = 15, target_accuracy: float = 0.95) -> dict[str, Metric]:
     check_count("bins", bins)
     check_share("target_accuracy", target_accuracy)
-    return {
-        "accuracy": lambda items: items.right.mean(),
-        "f1": lambda items: macro_f1(items.truth, items.predicted),
-        "confidence": lambda items: items.confidence.mean(),
-        "top2_gap": lambda items: items.top2_gap.mean(),
-        "nll": lambda items: items.nll.mean(),
-        "brier": lambda items: items.brier.mean(),
-        "ece": lambda items: reliability(items.confidence, items.right, bins).ece,
-        "ece_equal_mass": lambda items: reliability(items.confidence, items.right, bins, True).ece,
-        "auroc": lambda items: items.by_confidence.auroc(),
-        "aurc": lambda items: items.by_confidence.aurc(),
-        "coverage": lambda items: items.by_confidence.coverage_at(target_accuracy),
-        "auroc_critical_k": lambda items: items.by_critical_k.auroc(),
-        "aurc_critical_k": lambda items: items.by_critical_k.aurc(),
-        "coverage_critical_k": lambda items: items.by_critical_k.coverage_at(target_accuracy),
-        "entropy": lambda items: items.entropy.mean(),
-        "expected_entropy": lambda items: items.expected_entropy.mean(),
-        "mutual_information": lambda items: np.maximum(items.entropy - items.expected_entropy, 0).mean(),
+    table: dict[str, Callable[[Resampler], np.ndarray]] = {
+        "accuracy": lambda drawn: drawn.mean(drawn.items.right),
+        "f1": lambda drawn: drawn.f1(),
+        "confidence": lambda drawn: drawn.mean(drawn.items.confidence),
+        "top2_gap": lambda drawn: drawn.mean(drawn.items.top2_gap),
+        "nll": lambda drawn: drawn.mean(drawn.items.nll),
+        "brier": lambda drawn: drawn.mean(drawn.items.brier),
+        "ece": lambda drawn: drawn.ece(bins),
+        "ece_equal_mass": lambda drawn: drawn.ece_equal_mass(bins),
+        "ece_classwise": lambda drawn: drawn.ece(bins, classwise=True),
+        "auroc": lambda drawn: area_under_roc(*drawn.curve("confidence")),
+        "aurc": lambda drawn: area_under_risk(*drawn.curve("confidence")),
+        "coverage": lambda drawn: largest_coverage(*drawn.curve("confidence"), target_accuracy),
+        "auroc_critical_k": lambda drawn: area_under_roc(*drawn.curve("critical_k")),
+        "aurc_critical_k": lambda drawn: area_under_risk(*drawn.curve("critical_k")),
+        "coverage_critical_k": lambda drawn: largest_coverage(*drawn.curve("critical_k"), target_accuracy),
+        "entropy": lambda drawn: drawn.mean(drawn.items.entropy),
+        "expected_entropy": lambda drawn: drawn.mean(drawn.items.expected_entropy),
+        "mutual_information": lambda drawn: drawn.mean(drawn.items.mutual_information),
     }
+    return {name: CountedMetric(metric) for name, metric in table.items()}
 
 
-def evaluate(stack: MemberStack, y: Any, bins: int = 15, *, target_accuracy: float = 0.95) -> dict[str, Any]:
-    """The metrics of the stack's prediction against the labels `y`; NaN where one is undefined.
+def evaluate(
+    stack: MemberStack, y: Any, bins: int = 15, *, target_accuracy: float = 0.95, votes: Any = None
+) -> Metrics:
+    """Scores the stack's prediction against the true labels. docs/scoring.md defines each metric.
 
-    docs/scoring.md defines each. `confusion` is a list of rows, one for each true class.
+    Args:
+        stack: The members' predictions. Its average and temperature apply.
+        y: The true label of each item. Each must be among the stack's classes.
+        bins: How many bins the calibration errors use.
+        target_accuracy: The accuracy at which `coverage` is read.
+        votes: How many annotators chose each class: an array over (items, classes) in the stack's column order,
+            or a data frame whose columns are classes. It adds the metrics named `votes_...`, which say how well
+            the prediction matches the votes, and how well each score follows the annotators' disagreement.
+
+    Returns:
+        A dict from names to numbers, NaN where one is undefined. `confusion` is a list of rows, one for each
+        true class.
     """
     table = metric_table(bins, target_accuracy)
     items = ItemScores.of(stack, y)
-    confusion = confusion_matrix(items.truth, items.predicted, len(stack.classes))
-    return {name: float(metric(items)) for name, metric in table.items()} | {"confusion": confusion.tolist()}
+    metrics = Metrics({name: metric(items) for name, metric in table.items()})
+    if votes is not None:
+        metrics.update(vote_metrics(items.whole, votes, stack.classes))
+    metrics["confusion"] = confusion_matrix(items.truth, items.predicted, len(stack.classes)).tolist()
+    return metrics

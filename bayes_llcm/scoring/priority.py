@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.nn import functional as F
 
+from bayes_llcm._arrays import as_tensor
 from bayes_llcm._labels import check_length
 from bayes_llcm.errors import InputError, check_choice
 from bayes_llcm.scoring.ksigma import TopTwo
 from bayes_llcm.scoring.truth import true_columns
-from bayes_llcm.stack import FLOOR, MemberStack, check_stack, prediction_of
+from bayes_llcm.stack import FLOOR, MemberStack, check_stack, prediction_of, uncertainty_of
 
 ORDERS = ("margin", "k-sigma", "information")
 _ALIKE = 0.9  # The cosine of centred features above which two items are near-duplicates.
@@ -19,16 +19,23 @@ _WINDOW = 2000
 
 
 def review_order(stack: MemberStack, features: Any = None, by: str = "margin") -> np.ndarray:
-    """The items' positions, the most worth labelling first: by "margin", "k-sigma" or mutual "information".
+    """Orders the items for an expert, the most worth labelling first.
 
-    With their `features`, near-duplicates are spread out.
+    Args:
+        stack: The members' predictions.
+        features: Optional, over (items, features). With them, near-duplicates are spread out.
+        by: "margin" (the smallest gap between the two highest mean probabilities), "k-sigma" (the lowest
+            critical k) or "information" (the highest mutual information).
+
+    Returns:
+        Every item's position, once.
     """
     check_stack(stack)
     check_choice("by", by, ORDERS)
     order = np.argsort(sureness(stack, by), kind="stable")
     if features is None:
         return order
-    features = torch.as_tensor(features).detach().cpu().float()
+    features = as_tensor(features, "features").float()
     if features.ndim != 2 or not features.isfinite().all():
         raise InputError("features must be finite numbers over (items, features).")
     check_length("features", len(features), len(stack))
@@ -43,23 +50,30 @@ def sureness(stack: MemberStack, by: str) -> np.ndarray:
 
 
 def mutual_information(stack: MemberStack) -> np.ndarray:
-    probs, entropy = stack.probs, torch.special.entr
-    return (entropy(probs.mean(0)).sum(1) - entropy(probs).sum(2).mean(0)).clamp_min(0).numpy()
+    return uncertainty_of(stack).mutual_information
 
 
 def spread_out(order: np.ndarray, features: torch.Tensor) -> np.ndarray:
     """Moves an item back for each near-duplicate that is not far ahead of it."""
-    centre, places = features.mean(0), np.arange(len(order))
+    # In NumPy, where neither autocast nor torch's matmul precision can round the cosines.
+    values = features.numpy(force=True)
+    centre, places = features.mean(0).numpy(force=True), np.arange(len(order))
     for start in range(0, len(order), _WINDOW):
-        unit = F.normalize(features[order[start : start + _WINDOW]] - centre)
-        places[start : start + _WINDOW] += _PLACES_APART * (unit @ unit.T > _ALIKE).tril(-1).sum(1).numpy()
+        centred = values[order[start : start + _WINDOW]] - centre
+        unit = centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-12)
+        places[start : start + _WINDOW] += _PLACES_APART * np.tril(unit @ unit.T > _ALIKE, -1).sum(1)
     return order[np.argsort(places, kind="stable")]
 
 
 def label_doubt(stack: MemberStack, y: Any) -> np.ndarray:
-    """For each item, the log odds of the likeliest other class against its label: above 0, the model disagrees.
+    """Finds labels that look wrong.
 
-    The stack must come from models that were not trained on these items, as in cross-validation.
+    Args:
+        stack: Predictions from models that were not trained on these items, as in cross-validation.
+        y: The label that each item was given.
+
+    Returns:
+        For each item, the log odds of the likeliest other class against its label. Above 0, the model disagrees.
     """
     columns = true_columns(stack, y)
     return doubt_of(prediction_of(stack).numpy(), columns)

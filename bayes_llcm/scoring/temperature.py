@@ -16,6 +16,13 @@ def fit_temperature(stack: MemberStack, y: Any) -> float:
     """The T in [0.01, 100] that minimises the NLL of softmax(log(mean) / T). Use held-out items.
 
     The stack's own temperature is ignored. Where no T inside the bounds is best, it warns.
+
+    Args:
+        stack: The members' predictions for held-out items, with the average that will be used.
+        y: The true label of each item.
+
+    Returns:
+        The temperature, for `stack.using(temperature=...)`.
     """
     truth = true_columns(stack, y)
     return temperature_of(log_average(stack), torch.from_numpy(truth))

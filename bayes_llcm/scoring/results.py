@@ -1,0 +1,70 @@
+"""Results that are dicts, with a short repr and a data frame."""
+
+from collections import OrderedDict
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import pandas as pd
+
+Value = TypeVar("Value")
+_MOST_SHOWN = 30
+
+
+@dataclass(frozen=True)
+class Interval:
+    """An estimate with its interval.
+
+    Attributes:
+        value: The estimate, from the data as it is.
+        low: The interval's lower end.
+        high: Its upper end.
+    """
+
+    value: float
+    low: float
+    high: float
+
+    @property
+    def excludes_zero(self) -> bool:
+        """For a difference: whether the whole interval has one sign."""
+        return self.low > 0 or self.high < 0
+
+
+class _Result(dict[Any, Value]):
+    def __repr__(self) -> str:
+        lines = [f"    {name}: {_brief(value)}" for name, value in list(self.items())[:_MOST_SHOWN]]
+        if len(self) > _MOST_SHOWN:
+            lines.append(f"    and {len(self) - _MOST_SHOWN} more")
+        return "\n".join([f"{type(self).__name__}(", *lines, ")"])
+
+    def __str__(self) -> str:
+        """Whole, as a dict prints: programs write this to their logs."""
+        return dict.__repr__(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles as a standard mapping, since `torch.load` refuses a checkpoint that holds a class of ours."""
+        return OrderedDict, (), None, None, iter(self.items())
+
+
+class Metrics(_Result[Any]):
+    """A dict from each metric's name to its value, as `evaluate` and `evaluate_at_k` give."""
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row, with a column for each metric but `confusion`. `pd.concat` makes a table of several."""
+        return pd.DataFrame([{name: value for name, value in self.items() if name != "confusion"}])
+
+
+class Intervals(_Result[Interval]):
+    """A dict from names to `Interval`s, as `bootstrap` gives."""
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each name, with its `value`, `low` and `high`."""
+        return pd.DataFrame(map(vars, self.values()), index=list(self), columns=["value", "low", "high"])
+
+
+def _brief(value: object) -> str:
+    if isinstance(value, Interval):
+        return f"{value.value:.4g} ({value.low:.4g} to {value.high:.4g})"
+    if isinstance(value, list):
+        return f"[{len(value)} rows]"
+    return f"{value:.4g}" if isinstance(value, float) else repr(value)
