@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
-from torchmetrics.functional.classification import multiclass_calibration_error
+from torchmetrics.functional.classification import binary_calibration_error, multiclass_calibration_error
 
 import bayes_llcm as bl
 
@@ -89,7 +89,7 @@ def test_no_metric_depends_on_row_order(rows, random):
     assert scores() == pytest.approx(before, nan_ok=True)
 
 
-SCORERS = [bl.evaluate, bl.evaluate_at_k, bl.sigma_curve, bl.fit_temperature, bl.bootstrap, bl.plot_sigma]
+SCORERS = [bl.evaluate, bl.evaluate_at_k, bl.sigma_curve, bl.fit_temperature, bl.bootstrap, bl.fit_sets, bl.plot_sigma]
 
 
 @pytest.mark.parametrize("scorer", SCORERS)
@@ -104,3 +104,10 @@ def test_odd_labels_are_refused_everywhere(scorer, labels, cause):
 
 def test_a_column_of_labels_does_not_broadcast():
     assert bl.evaluate(bl.MemberStack.from_probs([[0.9, 0.1], [0.2, 0.8]]), torch.tensor([[0], [1]]))["accuracy"] == 1
+
+
+@pytest.mark.parametrize("bins", [1, 4, 15])
+def test_classwise_ece_is_the_mean_of_torchmetrics_binary_errors(stack_and_labels, bins):
+    stack, y = stack_and_labels
+    errors = [binary_calibration_error(stack.mean()[:, c], torch.tensor(y == c).long(), bins) for c in range(4)]
+    assert bl.evaluate(stack, y, bins)["ece_classwise"] == pytest.approx(np.mean(errors), abs=1e-6)
