@@ -117,7 +117,7 @@ def plot_reliability(stacks: Stacks, y: Any, bins: int = 15, *, ax: Axes | Seque
         else:
             axes.set_title(f"{name}\nECE {ece:.3f}", fontsize=10, parse_math=False)
     for position, axes in enumerate(panels):
-        _finish(axes, "Confidence", "" if ax is None and position % columns else "Accuracy", legend, "upper left")
+        _finish(axes, "Confidence", "" if ax is None and position % columns else "Accuracy", legend, "best")
     return _figure_of(panels[0])
 
 

@@ -41,7 +41,18 @@ def resample(
     resamples: int = 1000,
     seed: int = 0,
 ) -> dict[str, Resampled]:
-    """Each metric's mean over `runs`, fits of one method from several seeds; the runs are resampled too."""
+    """Each metric's mean over `runs`, fits of one method from several seeds; the runs are resampled too.
+
+    Args:
+        runs: The scores of the same items, from each seed.
+        metrics: By name. Those from `metric_table` are quick; any other function is called on each resample.
+        groups: Each item's group as a number from 0, to resample whole groups.
+        resamples: How many to draw.
+        seed: Picks the resamples. Results from one seed are paired.
+
+    Returns:
+        Each metric's value and draws.
+    """
     items = len(runs[0].truth)
     resamplers = [Resampler(run) for run in runs]
 

@@ -12,7 +12,7 @@ from bayes_llcm.scoring.calibration import BinnedGaps, equal_mass_ece
 from bayes_llcm.scoring.confusion import confusion_matrix, macro_f1
 from bayes_llcm.scoring.ksigma import TopTwo
 from bayes_llcm.scoring.results import Metrics
-from bayes_llcm.scoring.selection import Ranking, Selection, area_under_risk, area_under_roc, largest_coverage
+from bayes_llcm.scoring.selection import ScoreOrder, Selection, area_under_risk, area_under_roc, largest_coverage
 from bayes_llcm.scoring.truth import true_columns
 from bayes_llcm.scoring.votes import vote_metrics
 from bayes_llcm.stack import FLOOR, MemberStack, uncertainty_of
@@ -38,6 +38,7 @@ class ItemScores:
 
     @classmethod
     def of(cls, stack: MemberStack, y: Any) -> "ItemScores":
+        """The scores of `stack`, whose items have the true labels `y`."""
         truth = true_columns(stack, y)
         scores, row = uncertainty_of(stack), np.arange(len(truth))
         error = scores.prediction.copy()
@@ -58,6 +59,7 @@ class ItemScores:
         )
 
     def take(self, rows: np.ndarray) -> "ItemScores":
+        """The items at `rows`, which may repeat."""
         names = (each.name for each in fields(self) if each.name != "whole")
         return replace(self, **{name: getattr(self, name)[rows] for name in names})
 
@@ -82,7 +84,7 @@ class Resampler:
 
     def __init__(self, items: ItemScores) -> None:
         self.items = items
-        self._rankings: dict[str, Ranking] = {}
+        self._orders: dict[str, ScoreOrder] = {}
         self._binned: dict[tuple[int, bool], BinnedGaps] = {}
         self.count(np.ones((1, len(items.truth)), dtype=np.int64))
 
@@ -100,8 +102,8 @@ class Resampler:
     def curve(self, score: str) -> tuple[np.ndarray, np.ndarray]:
         """A `Selection`'s `kept` and `right`, over (resamples, distinct scores)."""
         if score not in self._curves:
-            ranking = self._ranking(score)
-            self._curves[score] = ranking.totals(self.counts), ranking.totals(self.counts * self.items.right)
+            order = self._order(score)
+            self._curves[score] = order.totals(self.counts), order.totals(self.counts * self.items.right)
         return self._curves[score]
 
     def ece(self, bins: int, classwise: bool = False) -> np.ndarray:
@@ -116,13 +118,13 @@ class Resampler:
         return self._binned[bins, classwise].ece(self._weights)
 
     def ece_equal_mass(self, bins: int) -> np.ndarray:
-        gaps = self._ranking("confidence").totals(self._weights * (self.items.right - self.items.confidence))
+        gaps = self._order("confidence").totals(self._weights * (self.items.right - self.items.confidence))
         return equal_mass_ece(self.curve("confidence")[0], gaps, bins)
 
-    def _ranking(self, score: str) -> Ranking:
-        if score not in self._rankings:
-            self._rankings[score] = Ranking.of(getattr(self.items, score))
-        return self._rankings[score]
+    def _order(self, score: str) -> ScoreOrder:
+        if score not in self._orders:
+            self._orders[score] = ScoreOrder.of(getattr(self.items, score))
+        return self._orders[score]
 
 
 Metric = Callable[[ItemScores], Any]
@@ -139,9 +141,14 @@ class CountedMetric:
 
 
 def metric_table(bins: int = 15, target_accuracy: float = 0.95) -> dict[str, Metric]:
+    """Each metric of `evaluate` by name, as a function of `ItemScores`. The arguments are those of `evaluate`."""
+    return {name: CountedMetric(formula) for name, formula in _formulas(bins, target_accuracy).items()}
+
+
+def _formulas(bins: int, target_accuracy: float) -> dict[str, Callable[[Resampler], np.ndarray]]:
     check_count("bins", bins)
     check_share("target_accuracy", target_accuracy)
-    table: dict[str, Callable[[Resampler], np.ndarray]] = {
+    return {
         "accuracy": lambda drawn: drawn.mean(drawn.items.right),
         "f1": lambda drawn: drawn.f1(),
         "confidence": lambda drawn: drawn.mean(drawn.items.confidence),
@@ -161,7 +168,6 @@ def metric_table(bins: int = 15, target_accuracy: float = 0.95) -> dict[str, Met
         "expected_entropy": lambda drawn: drawn.mean(drawn.items.expected_entropy),
         "mutual_information": lambda drawn: drawn.mean(drawn.items.mutual_information),
     }
-    return {name: CountedMetric(metric) for name, metric in table.items()}
 
 
 def evaluate(
@@ -182,9 +188,10 @@ def evaluate(
         A dict from names to numbers, NaN where one is undefined. `confusion` is a list of rows, one for each
         true class.
     """
-    table = metric_table(bins, target_accuracy)
+    formulas = _formulas(bins, target_accuracy)
     items = ItemScores.of(stack, y)
-    metrics = Metrics({name: metric(items) for name, metric in table.items()})
+    each_once = Resampler(items)
+    metrics = Metrics({name: float(formula(each_once)[0]) for name, formula in formulas.items()})
     if votes is not None:
         metrics.update(vote_metrics(items.whole, votes, stack.classes))
     metrics["confusion"] = confusion_matrix(items.truth, items.predicted, len(stack.classes)).tolist()

@@ -12,7 +12,7 @@ from bayes_llcm.errors import InputError
 
 
 @dataclass(frozen=True)
-class Ranking:
+class ScoreOrder:
     """The items from the highest score down. One sort serves every resample."""
 
     order: np.ndarray
@@ -20,7 +20,7 @@ class Ranking:
     distinct: np.ndarray
 
     @classmethod
-    def of(cls, scores: np.ndarray) -> "Ranking":
+    def of(cls, scores: np.ndarray) -> "ScoreOrder":
         order = np.argsort(-scores)
         ranked = scores[order]
         last_of_tie = np.flatnonzero(np.append(ranked[1:] != ranked[:-1], True))
@@ -49,8 +49,8 @@ class Selection:
     @classmethod
     def by_score(cls, scores: np.ndarray, right: np.ndarray) -> "Selection":
         """The curve of each item's score in `scores`, where `right` says which items are right."""
-        ranking = Ranking.of(scores)
-        return cls(ranking.distinct, ranking.last_of_tie + 1, ranking.totals(right))
+        ordered = ScoreOrder.of(scores)
+        return cls(ordered.distinct, ordered.last_of_tie + 1, ordered.totals(right))
 
     def __repr__(self) -> str:
         return (

@@ -109,5 +109,5 @@ def test_a_column_of_labels_does_not_broadcast():
 @pytest.mark.parametrize("bins", [1, 4, 15])
 def test_classwise_ece_is_the_mean_of_torchmetrics_binary_errors(stack_and_labels, bins):
     stack, y = stack_and_labels
-    errors = [binary_calibration_error(stack.mean()[:, c], torch.tensor(y == c).long(), bins) for c in range(4)]
+    errors = [binary_calibration_error(stack.mean()[:, c].clone(), torch.tensor(y == c).long(), bins) for c in range(4)]
     assert bl.evaluate(stack, y, bins)["ece_classwise"] == pytest.approx(np.mean(errors), abs=1e-6)

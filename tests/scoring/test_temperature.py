@@ -14,7 +14,7 @@ def test_by_hand_also_without_gradients(logit, labels, expected):
 @pytest.mark.parametrize(("labels", "cause"), [([0, 0], "Every held-out item is right"), ([1, 1], "bound")])
 def test_no_best_temperature_gives_a_bounded_one_and_a_warning(labels, cause):
     with pytest.warns(bl.ResultWarning, match=cause):
-        assert 0.01 <= bl.fit_temperature(bl.MemberStack.from_logits([[1.0, 0.0]] * 2), labels) <= 100
+        assert 0.01 <= bl.fit_temperature(bl.MemberStack.from_logits([[2.0, 1.0]] * 2), labels) <= 100
 
 
 @pytest.mark.parametrize("average", ["probs", "logits"])
