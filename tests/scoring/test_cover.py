@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from _simulated_photos import photos
+from common.simulated_photos import photos
 
 import bayes_llcm as bl
 from bayes_llcm.scoring.cover import error_rate
