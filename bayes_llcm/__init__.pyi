@@ -34,10 +34,16 @@ from .scoring.ksigma import evaluate_at_k as evaluate_at_k
 from .scoring.ksigma import k_sigma as k_sigma
 from .scoring.ksigma import sigma_curve as sigma_curve
 from .scoring.metrics import evaluate as evaluate
+from .scoring.ood import evaluate_ood as evaluate_ood
 from .scoring.priority import label_doubt as label_doubt
 from .scoring.priority import review_order as review_order
+from .scoring.results import Interval as Interval
+from .scoring.results import Intervals as Intervals
+from .scoring.results import Metrics as Metrics
 from .scoring.risk import fit_threshold as fit_threshold
 from .scoring.selection import auroc as auroc
+from .scoring.sets import PredictionSets as PredictionSets
+from .scoring.sets import fit_sets as fit_sets
 from .scoring.temperature import fit_temperature as fit_temperature
 from .stack import MemberStack as MemberStack
 from .workflows.compare import compare as compare

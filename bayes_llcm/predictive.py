@@ -16,8 +16,8 @@ from bayes_llcm.data.patches import as_patch_sizes
 from bayes_llcm.data.source import Source
 from bayes_llcm.errors import InputError, check_choice, check_count, check_positive
 from bayes_llcm.methods.base import Method, fit_of, with_fit
-from bayes_llcm.scoring.decision import DEFAULT_K, decide, just_above
-from bayes_llcm.scoring.ksigma import Decision
+from bayes_llcm.scoring.decision import DEFAULT_K, decide
+from bayes_llcm.scoring.ksigma import Decision, just_above
 from bayes_llcm.scoring.risk import Threshold, decide_by
 from bayes_llcm.scoring.temperature import temperature_of
 from bayes_llcm.stack import AVERAGES, Average, MemberStack, check_stack, concatenate, log_average

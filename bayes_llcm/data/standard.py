@@ -34,6 +34,9 @@ class SmallImages:
     images: torch.Tensor  # (items, channels, height, width), in [0, 1]
     labels: np.ndarray
 
+    def __repr__(self) -> str:
+        return f"SmallImages(shape={tuple(self.images.shape)})"
+
 
 def load_standard_set(
     name: str, split: Literal["train", "test"], folder: str | os.PathLike[str] | None = None

@@ -68,7 +68,7 @@ class MethodScores:
 _DECISION: dict[str, Metric] = {
     "kept": lambda items: np.mean(items.critical_k > 0),
     "kept_accuracy": lambda items: items.right[kept].mean() if (kept := items.critical_k > 0).any() else math.nan,
-    "ranking_aurc": lambda items: items.by_confidence.aurc(),
+    "ranking_aurc": metric_table()["aurc"],
 }
 
 

@@ -8,14 +8,14 @@ from scipy import stats
 
 from bayes_llcm._labels import Label, as_labels, check_length
 from bayes_llcm.errors import InputError
-from bayes_llcm.scoring.intervals import Interval
+from bayes_llcm.scoring.results import Interval, Intervals
 from bayes_llcm.scoring.risk_search import CONFIDENCE
 from bayes_llcm.stack import MemberStack, check_stack, prediction_of
 
 FEWEST_AUDITED = 10
 
 
-def estimate_cover(stack: MemberStack, audited: Any, y: Any, *, exclude: Sequence[Label] = ()) -> dict[Label, Interval]:
+def estimate_cover(stack: MemberStack, audited: Any, y: Any, *, exclude: Sequence[Label] = ()) -> Intervals:
     """Each class's share of the stack's items, with a 90% interval.
 
     `audited` holds the positions of a uniformly random sample of the items, which the model was not trained on,
@@ -38,7 +38,9 @@ def estimate_cover(stack: MemberStack, audited: Any, y: Any, *, exclude: Sequenc
     found = corrected_shares(np.zeros(len(classes)), probs, rows, np.array(list(map(classes.index, truth))), counted)
     if found is None:
         raise InputError("exclude leaves no item to count. Exclude fewer classes.")
-    return {label: Interval(*found[:, column].tolist()) for column, label in enumerate(classes) if counted[column]}
+    return Intervals(
+        (label, Interval(*found[:, column].tolist())) for column, label in enumerate(classes) if counted[column]
+    )
 
 
 def corrected_shares(

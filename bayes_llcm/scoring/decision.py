@@ -1,14 +1,12 @@
 """The one accept rule, behind `predictive.decide`, thresholds and comparisons."""
 
 import math
-import numbers
 from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
 from bayes_llcm._labels import Label, as_labels
-from bayes_llcm.errors import InputError
 from bayes_llcm.scoring.ksigma import Decision, TopTwo
 from bayes_llcm.stack import MemberStack, check_stack, prediction_of
 
@@ -35,10 +33,3 @@ def decide(stack: MemberStack, ranking: Ranking, least: float | None, never: Seq
     scores = np.where(np.array([label in never for label in stack.classes])[columns], _VETOED, scores)
     accepted = scores >= (math.inf if least is None else least)
     return Decision(as_labels(stack.classes)[columns], scores, accepted, top.critical_k)
-
-
-def just_above(k: float) -> float:
-    """The least critical k that the k-sigma rule accepts."""
-    if isinstance(k, bool) or not isinstance(k, numbers.Real) or not 0 <= float(k) < math.inf:
-        raise InputError(f"k must be a finite number of at least 0, not {k!r}.")
-    return math.nextafter(k, math.inf)

@@ -20,13 +20,14 @@ from bayes_llcm.stack import MemberStack, check_stack, chunks_of
 
 @dataclass(frozen=True, repr=False)
 class Decision:
-    """What `k_sigma` decided, as NumPy arrays with one entry an item.
+    """What `k_sigma` or `PosteriorPredictive.decide` decided, as NumPy arrays with one entry an item.
 
     Attributes:
-        label: The class with the highest mean probability.
-        score: (μi − kσi) − (μj + kσj).
-        accepted: Whether the score is above 0.
-        critical_k: The item is accepted at every k below this.
+        label: The predicted class.
+        score: From `k_sigma`, (μi − kσi) − (μj + kσj), which passes above 0. From `decide`, the confidence or critical
+            k that its rule judges, or -1 for a label that it never accepts.
+        accepted: Whether the label stands without an expert.
+        critical_k: The k-sigma rule accepts the item at every k below this.
     """
 
     label: np.ndarray
@@ -76,9 +77,14 @@ class TopTwo:
         return self.critical_k if self.has_spread else self.confidence
 
     def accepted(self, k: float) -> np.ndarray:
-        if isinstance(k, bool) or not isinstance(k, numbers.Real) or not 0 <= float(k) < math.inf:
-            raise InputError(f"k must be a finite number of at least 0, not {k!r}.")
-        return self.critical_k > k
+        return self.critical_k >= just_above(k)
+
+
+def just_above(k: float) -> float:
+    """The least critical k that the rule accepts."""
+    if isinstance(k, bool) or not isinstance(k, numbers.Real) or not 0 <= float(k) < math.inf:
+        raise InputError(f"k must be a finite number of at least 0, not {k!r}.")
+    return math.nextafter(k, math.inf)
 
 
 def k_sigma(stack: MemberStack, k: float = 2.0) -> Decision:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import pandas as pd
+import yaml
 
 Value = TypeVar("Value")
 _MOST_SHOWN = 30
@@ -31,6 +32,11 @@ class Interval:
 
 
 class _Result(dict[Any, Value]):
+    def __init_subclass__(cls) -> None:
+        """PyYAML goes by the exact type, and programs dump these results as the plain dicts that they were."""
+        for dumper in (yaml.SafeDumper, yaml.Dumper):
+            dumper.add_representer(cls, yaml.SafeDumper.represent_dict)
+
     def __repr__(self) -> str:
         lines = [f"    {name}: {_brief(value)}" for name, value in list(self.items())[:_MOST_SHOWN]]
         if len(self) > _MOST_SHOWN:

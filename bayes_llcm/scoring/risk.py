@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bayes_llcm._labels import Label, as_labels, check_length, group_numbers
 from bayes_llcm.errors import InputError, check_seed, warn
@@ -29,7 +30,7 @@ class Threshold:
     guaranteed: bool
     units: int
     units_needed: int | None
-    never: Sequence[Label]
+    never: Sequence[Label] = field(repr=False)
     per_class: Sequence[dict[str, Any]] = field(repr=False)
     _average: Average = field(repr=False)
     _temperature: float = field(repr=False)
@@ -37,6 +38,11 @@ class Threshold:
     def accepts(self, stack: MemberStack) -> np.ndarray:
         """For each item. The stack must come from the model for which the threshold was fitted."""
         return decide_by(self, stack).accepted
+
+    def to_frame(self) -> pd.DataFrame:
+        """For each class: its `items`, how many are `accepted` as it, how many of those are `wrong`, and how many
+        of its own are `lost` to another class."""
+        return pd.DataFrame(self.per_class).set_index("class")
 
     def __str__(self) -> str:
         budget, chance = f"{100 * self.max_error:g}%", f"{CONFIDENCE:.0%}"

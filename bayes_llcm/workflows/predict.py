@@ -22,9 +22,8 @@ from bayes_llcm.errors import InputError, warn
 from bayes_llcm.export.predictions import PREDICTED, Rows, as_frame, input_columns, is_replaceable
 from bayes_llcm.methods.base import fit_of
 from bayes_llcm.predictive import PosteriorPredictive, load
-from bayes_llcm.scoring.decision import just_above
-from bayes_llcm.scoring.priority import mutual_information
-from bayes_llcm.stack import MemberStack, prediction_of
+from bayes_llcm.scoring.ksigma import just_above
+from bayes_llcm.stack import MemberStack, uncertainty_of
 from bayes_llcm.workflows.outputs import LOCAL_FILES, Output
 
 
@@ -139,18 +138,11 @@ def predicted_columns(predictive: PosteriorPredictive, items: Items, k: float | 
 
 
 def _columns(predictive: PosteriorPredictive, stack: MemberStack, k: float | None) -> dict[str, np.ndarray]:
-    decision, classes = predictive.decide(stack, k), np.array(stack.classes, dtype=object)
-    confidences, columns = (each.numpy() for each in prediction_of(stack).sort(dim=1, descending=True, stable=True))
-    of_label = stack.probs[:, np.arange(len(stack)), columns[:, 0]]
-    numbers = {
-        "confidence": confidences[:, 0],
-        "runner_up_confidence": confidences[:, 1],
-        "spread": of_label.std(0, correction=min(1, stack.members - 1)).numpy(),
-        "mutual_information": mutual_information(stack),
-    }
-    return {name: values.astype(np.float64).round(4) for name, values in numbers.items()} | {
+    decision, scores = predictive.decide(stack, k), uncertainty_of(stack)
+    numbers = ("confidence", "runner_up_confidence", "spread", "mutual_information")
+    return {name: getattr(scores, name).round(4) for name in numbers} | {
         "label": decision.label,
-        "runner_up": classes[columns[:, 1]],
+        "runner_up": np.array(stack.classes, dtype=object)[scores.runner_up_column],
         "critical_k": np.array([float(f"{value:.4g}") for value in decision.critical_k]),
         "decision": np.where(decision.accepted, "accept", "review"),
     }
