@@ -102,6 +102,12 @@ def inspect(data: tuple[Path, ...], as_json: bool, **flags: Any) -> None:
 )
 @options.fitting
 @click.option("--seeds", type=click.IntRange(1), default=1, help="How many times to fit, on the same split.")
+@click.option(
+    "--unseen",
+    metavar="CLASS",
+    multiple=True,
+    help="Leave this class out of training, and report how well each method notices it. Repeat it for several.",
+)
 @click.option("--inference", type=click.Choice(["svi", "nuts"]), default="svi", help="For the BNN.")
 @click.option(
     "--dropout-at",
@@ -128,7 +134,7 @@ def compare(
         settings["at"] = dropout_at[0] if len(dropout_at) == 1 else dropout_at
     if dropout_p != 0.1:
         settings["p"] = dropout_p
-    with _running(flags) as keywords:
+    with _running(flags | {"unseen": flags["unseen"] or None}) as keywords:
         _show(wording.comparison(bl.compare(data or None, settings=settings, **keywords), flags["out"]))
 
 

@@ -16,12 +16,11 @@ from bayes_llcm.methods.registry import BASELINE
 from bayes_llcm.scoring.confusion import confusion_matrix
 from bayes_llcm.scoring.decision import RANKINGS, Ranking, decide
 from bayes_llcm.scoring.intervals import Interval, Resampled, resample
-from bayes_llcm.scoring.ksigma import TopTwo
 from bayes_llcm.scoring.metrics import ItemScores, Metric, metric_table
 from bayes_llcm.scoring.selection import Selection
 from bayes_llcm.scoring.temperature import fit_temperature
 from bayes_llcm.stack import MemberStack
-from bayes_llcm.storage.comparison import Trial
+from bayes_llcm.storage.comparison import Trial, classes_of
 
 TARGET_ACCURACY = 0.95
 COMPARED = ("ranking_aurc", "accuracy", "nll")
@@ -34,6 +33,7 @@ class MethodScores:
 
     key: str  # A digest of all that they were computed from.
     trials: Sequence[Trial]
+    members: list[int]
     temperatures: list[float]
     ranking: Ranking
     validation_aurc: float
@@ -46,12 +46,12 @@ class MethodScores:
 
     def tempered_test(self) -> MemberStack:
         """The first trial's."""
-        return self.trials[0].test.using(temperature=self.temperatures[0])
+        return self.trials[0].test.load().using(temperature=self.temperatures[0])
 
     def kept_accuracy(self) -> Interval:
         """The bootstrap's interval has no width when all are right, so Wilson's bounds it from outside."""
         resampled = self.decision["kept_accuracy"].interval()
-        if not (kept := round(self.decision["kept"].value * len(self.trials[0].test))) or math.isnan(resampled.value):
+        if not (kept := round(self.decision["kept"].value * self.confusion.sum())) or math.isnan(resampled.value):
             return resampled
         low, high = binomtest(round(resampled.value * kept), kept).proportion_ci(method="wilson")
         return Interval(resampled.value, float(np.fmin(resampled.low, low)), float(np.fmax(resampled.high, high)))
@@ -59,6 +59,11 @@ class MethodScores:
     def mean_detail(self, name: str) -> float | None:
         values = [trial.details[name] for trial in self.trials if trial.details.get(name) is not None]
         return float(np.mean(values)) if values else None
+
+    def unseen_aurocs(self) -> dict[str, float]:
+        """By score, where classes were kept unseen and the method has that score."""
+        by_trial = pd.DataFrame([trial.details.get("unseen_auroc", {}) for trial in self.trials], dtype=float)
+        return {str(score): value for score, value in by_trial.mean().dropna().items()}
 
     def minus(self, other: "MethodScores") -> dict[str, Interval]:
         ours, theirs = self.tempered | self.decision, other.tempered | other.decision
@@ -72,37 +77,48 @@ _DECISION: dict[str, Metric] = {
 }
 
 
+@dataclass(frozen=True)
+class _Choices:
+    """What one trial's validation items say, for each ranking that its stack allows."""
+
+    temperature: float
+    aurcs: dict[Ranking, float]
+    thresholds: dict[Ranking, float | None]
+
+
 def score_method(key: str, trials: Sequence[Trial], data: Items, rare: Sequence[Label]) -> MethodScores:
+    """It loads one stack at a time."""
     labels, test = data.part("validation").labels, data.part("test")
     with recorded_warnings(silence=ResultWarning) as notes:
-        temperatures = [fit_temperature(trial.validation, labels) for trial in trials]
-    validations = [trial.validation.using(temperature=t) for trial, t in zip(trials, temperatures, strict=True)]
-    tests = [trial.test.using(temperature=t) for trial, t in zip(trials, temperatures, strict=True)]
-    ranking, validation_aurc = _best_ranking(validations, labels)
-    thresholds = [_threshold(stack, labels, ranking, rare) for stack in validations]
-    raw = [ItemScores.of(trial.test, test.labels) for trial in trials]
-    tempered = [ItemScores.of(stack, test.labels) for stack in tests]
-    # For `_DECISION`: the ranking score in place of the confidence, and a critical k of 1 where accepted.
-    decided = [
-        replace(
-            items, confidence=getattr(items, ranking), critical_k=1.0 * decide(stack, ranking, least, rare).accepted
-        )
-        for items, stack, least in zip(tempered, tests, thresholds, strict=True)
-    ]
+        choices = [_choose(trial.validation.load(), labels, rare) for trial in trials]
+    rankings = [name for name in RANKINGS if all(name in each.aurcs for each in choices)]
+    aurcs = {name: float(np.mean([each.aurcs[name] for each in choices])) for name in rankings}
+    ranking = min(aurcs, key=aurcs.__getitem__)
+
+    def on_test(trial: Trial, chosen: _Choices) -> tuple[ItemScores, ItemScores, ItemScores, int]:
+        stack = trial.test.load().using(temperature=chosen.temperature)
+        raw, tempered = ItemScores.of(stack.using(temperature=1.0), test.labels), ItemScores.of(stack, test.labels)
+        accepted = decide(stack, ranking, chosen.thresholds[ranking], rare).accepted
+        # For `_DECISION`: the ranking score in place of the confidence, and a critical k of 1 where accepted.
+        decided = replace(tempered, confidence=getattr(tempered, ranking), critical_k=accepted.astype(float))
+        return raw, tempered, decided, stack.members
+
+    raw, tempered, decided, members = zip(*map(on_test, trials, choices), strict=True)
     groups = group_numbers(test.groups, len(test))
     groups = groups if groups is not None and groups.any() else None  # One group cannot be resampled.
     table, decision = metric_table(target_accuracy=TARGET_ACCURACY), resample(decided, _DECISION, groups)
     accuracies = [items.right[items.critical_k > 0].mean() for items in decided if items.critical_k.any()]
     if accuracies:  # A seed that accepts nothing has no accuracy, and must not hide the others'.
         decision["kept_accuracy"] = replace(decision["kept_accuracy"], value=float(np.mean(accuracies)))
-    confusions = [confusion_matrix(items.truth, items.predicted, len(tests[0].classes)) for items in raw]
+    confusions = [confusion_matrix(items.truth, items.predicted, len(classes_of(data))) for items in raw]
     return MethodScores(
         key,
         trials,
-        temperatures,
+        list(members),
+        [each.temperature for each in choices],
         ranking,
-        validation_aurc,
-        thresholds,
+        aurcs[ranking],
+        [each.thresholds[ranking] for each in choices],
         resample(raw, table, groups),
         resample(tempered, table, groups),
         decision,
@@ -111,25 +127,15 @@ def score_method(key: str, trials: Sequence[Trial], data: Items, rare: Sequence[
     )
 
 
-def _best_ranking(stacks: Sequence[MemberStack], labels: np.ndarray) -> tuple[Ranking, float]:
-    """The score with the lower mean AURC, and that AURC."""
-    scored = [ItemScores.of(stack, labels) for stack in stacks]
-    aurcs = {
-        ranking: float(np.mean([Selection.by_score(getattr(items, ranking), items.right).aurc() for items in scored]))
-        for ranking in (RANKINGS if TopTwo.of(stacks[0]).has_spread else RANKINGS[:1])
-    }
-    return min(aurcs.items(), key=lambda pair: pair[1])
-
-
-def _threshold(stack: MemberStack, labels: np.ndarray, ranking: Ranking, rare: Sequence[Label]) -> float | None:
-    """The lowest at which the accepted labels reach the target."""
-    every = decide(stack, ranking, 0.0, rare)
-    right, allowed = every.label == labels, every.accepted
-    return (
-        Selection.by_score(every.score[allowed], right[allowed]).threshold_at(TARGET_ACCURACY)
-        if allowed.any()
-        else None
-    )
+def _choose(stack: MemberStack, labels: np.ndarray, rare: Sequence[Label]) -> _Choices:
+    stack = stack.using(temperature=fit_temperature(stack, labels))
+    items, aurcs, thresholds = ItemScores.of(stack, labels), {}, {}
+    for ranking in RANKINGS if items.whole.has_spread else RANKINGS[:1]:
+        aurcs[ranking] = Selection.by_score(getattr(items, ranking), items.right).aurc()
+        allowed = decide(stack, ranking, 0.0, rare)
+        scores, right = allowed.score[allowed.accepted], items.right[allowed.accepted]
+        thresholds[ranking] = Selection.by_score(scores, right).threshold_at(TARGET_ACCURACY) if len(right) else None
+    return _Choices(stack.temperature, aurcs, thresholds)
 
 
 def as_table(scores: Mapping[str, MethodScores], intervals: bool) -> pd.DataFrame:
@@ -141,6 +147,7 @@ def as_table(scores: Mapping[str, MethodScores], intervals: bool) -> pd.DataFram
         for name in dict.fromkeys([*_FIRST_COLUMNS, *metrics]):
             row[name] = metrics[name].value
             row |= {f"{name}_low": metrics[name].low, f"{name}_high": metrics[name].high} if intervals else {}
+        row |= {f"unseen_auroc_{score}": value for score, value in found.unseen_aurocs().items()}
         row |= {"ranking": found.ranking, "validation_aurc": found.validation_aurc}
         rows.append(row | {"temperature": np.mean(found.temperatures), "seconds": found.mean_detail("seconds")})
     return pd.DataFrame(rows, pd.Index(list(scores), name="method"))
@@ -174,11 +181,12 @@ def as_record(scores: Mapping[str, MethodScores]) -> dict[str, Any]:
             "decision": values(found.decision) | {"ranking": found.ranking, "validation_aurc": found.validation_aurc},
             "intervals": {part: bounds(found, part) for part in ("raw", "tempered", "decision")},
             "minus_baseline": gaps(found),
+            "unseen_auroc": found.unseen_aurocs(),
             "seconds": found.mean_detail("seconds"),
             "runs": [
-                trial.details | {"members": trial.test.members, "temperature": temperature, "threshold": threshold}
-                for trial, temperature, threshold in zip(
-                    found.trials, found.temperatures, found.thresholds, strict=True
+                trial.details | {"members": members, "temperature": temperature, "threshold": threshold}
+                for trial, members, temperature, threshold in zip(
+                    found.trials, found.members, found.temperatures, found.thresholds, strict=True
                 )
             ],
         }

@@ -19,7 +19,6 @@ from bayes_llcm.report.page import as_svg, notes_of, render
 from bayes_llcm.report.plots import plot_confusion
 from bayes_llcm.scoring.intervals import Resampled
 from bayes_llcm.scoring.metrics import metric_table
-from bayes_llcm.stack import stack_digest
 from bayes_llcm.storage.comparison import FORMAT_VERSION, Results, Trial
 
 _KEPT_FILE = re.compile(r"[0-9a-f]{24}\.(json|svg)")
@@ -34,7 +33,7 @@ def scores_of(results: Results, known: dict[str, MethodScores], folder: Path | N
     context = repr((__version__, list(metric_table()), data.labels.tolist(), data.splits.tolist(), groups, rare))
     scores = {}
     for name, trials in results.trials.items():
-        stacks = (stack_digest(stack) for trial in trials for stack in (trial.validation, trial.test))
+        stacks = (stack.digest for trial in trials for stack in (trial.validation, trial.test))
         key = digest(context, json.dumps([trial.details for trial in trials]), *stacks)[:24]
         if key not in known:
             known[key] = _read(folder, key, trials) or score_method(key, trials, data, rare)
@@ -65,7 +64,7 @@ def _kept_picture(folder: Path, scores: MethodScores, data: Items) -> bytes:
     """Keeps the scores with their confusion matrix, which takes as long to draw as they do to compute."""
     write_bytes(folder / "scores" / f"{scores.key}.json", json.dumps(_record(scores)).encode())
     if not (path := folder / "scores" / f"{scores.key}.svg").is_file():
-        write_bytes(path, as_svg(plot_confusion(scores.trials[0].test, data.part("test").labels)))
+        write_bytes(path, as_svg(plot_confusion(scores.trials[0].test.load(), data.part("test").labels)))
     return path.read_bytes()
 
 

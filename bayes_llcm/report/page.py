@@ -4,7 +4,7 @@ import base64
 import io
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +24,8 @@ from bayes_llcm.methods.registry import title_of
 from bayes_llcm.report.analysis import TARGET_ACCURACY, MethodScores, recommended
 from bayes_llcm.report.plots import plot_reliability, plot_sigma
 from bayes_llcm.scoring.metrics import ItemScores
+from bayes_llcm.stack import MemberStack
+from bayes_llcm.storage.comparison import classes_of
 
 _LEAST_CERTAIN = 24
 _THUMBNAIL = 176
@@ -38,13 +40,29 @@ class _Card:
     top_two: list[tuple[object, float]]
 
 
+@dataclass(frozen=True)
+class _OnDemand(Mapping[str, MemberStack]):
+    """Stacks that are loaded as a plot comes to them, since all may not fit in memory."""
+
+    loaders: Mapping[str, Callable[[], MemberStack]]
+
+    def __getitem__(self, name: str) -> MemberStack:
+        return self.loaders[name]()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.loaders)
+
+    def __len__(self) -> int:
+        return len(self.loaders)
+
+
 def render(
     scores: Mapping[str, MethodScores], confusion: Mapping[str, bytes], data: Items, about: Mapping[str, Any]
 ) -> str:
     test, best = data.part("test"), recommended(scores)
     titles = {name: title_of(name) for name in scores}
-    raw = {titles[name]: found.trials[0].test for name, found in scores.items()}
-    tempered = {titles[name]: found.tempered_test() for name, found in scores.items()}
+    raw = _OnDemand({titles[name]: found.trials[0].test.load for name, found in scores.items()})
+    tempered = _OnDemand({titles[name]: found.tempered_test for name, found in scores.items()})
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("bayes_llcm.report", "."),
         autoescape=True,
@@ -64,7 +82,7 @@ def render(
         best=best,
         gaps={name: scores[best].minus(found) for name, found in scores.items() if name != best},
         sizes={split: len(data.part(split)) for split in SPLITS},
-        classes=scores[best].trials[0].test.classes,
+        classes=classes_of(data),
         left_out=data.left_out,
         unknown_class=sum(len(names) for reason, names in data.left_out.items() if reason.endswith(UNKNOWN_CLASS)),
         notes=notes_of(scores, about),

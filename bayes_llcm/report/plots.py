@@ -1,8 +1,8 @@
 """Plots of stacks. Each returns a matplotlib `Figure`, and none touches pyplot's state."""
 
 import io
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -18,6 +18,7 @@ from bayes_llcm.scoring.selection import Selection
 from bayes_llcm.scoring.truth import true_columns
 from bayes_llcm.stack import MemberStack, check_classes, check_stack, in_class_order
 
+T = TypeVar("T")
 Seeds = MemberStack | Sequence[MemberStack]
 Stacks = Seeds | Mapping[str, Seeds]
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -48,18 +49,17 @@ def plot_sigma(stacks: Stacks, y: Any, *, ax: Axes | Sequence[Axes] | None = Non
     Returns:
         A new figure, or the one that holds `ax`.
     """
-    named = _coloured(stacks)
+    named = _coloured(_named(stacks), lambda stack: (TopTwo.of(stack), true_columns(stack, y)))
     panels = _new_panels(2, 2, (10, 4.3)) if ax is None else _given_panels(ax, 2)
     methods = []
-    for name, seeds, colour in named:
-        tops = [(TopTwo.of(stack), true_columns(stack, y)) for stack in seeds]
+    for name, tops, colour in named:
         curves = [Selection.by_score(top.ranking, top.column == truth) for top, truth in tops]
         _draw_curves(panels, curves, colour)
         has_spread = all(top.has_spread for top, _ in tops)
         methods.append(Line2D([], [], color=colour, label=name if has_spread else f"{name} (by confidence)"))
         for k, shape in _MARKERS_AT_K.items() if has_spread else ():
             kept = [(top.column == truth)[top.accepted(k)] for top, truth in tops]
-            fraction = np.mean([len(right) for right in kept]) / len(seeds[0])
+            fraction = np.mean([len(right) for right in kept]) / len(tops[0][1])
             accuracy = np.concatenate(kept).mean() if fraction else np.nan
             panels[0].plot(fraction, accuracy, shape, color=colour, mec="white", ms=8, zorder=3)
     ks = [
@@ -101,7 +101,7 @@ def plot_reliability(stacks: Stacks, y: Any, bins: int = 15, *, ax: Axes | Seque
         A new figure, or the one that holds `ax`.
     """
     check_count("bins", bins)
-    named = _coloured(stacks)
+    named = _coloured(_named(stacks), lambda stack: ItemScores.of(stack, y))
     columns = min(len(named), 4)
     size = max(2.6 * columns, 4), max(2.9 * -(-len(named) // columns), 4 if columns == 1 else 0)
     panels = _new_panels(len(named), columns, size) if ax is None else _given_panels(ax, len(named))
@@ -111,7 +111,7 @@ def plot_reliability(stacks: Stacks, y: Any, bins: int = 15, *, ax: Axes | Seque
     shared, legend = len(panels) < len(named), []
     for position, (name, seeds, colour) in enumerate(named):
         axes = panels[0 if shared else position]
-        ece = _draw_reliability(axes, [ItemScores.of(stack, y) for stack in seeds], bins, colour)
+        ece = _draw_reliability(axes, seeds, bins, colour)
         if shared:
             legend.append(Line2D([], [], color=colour, label=f"{name}, ECE {ece:.3f}"))
         else:
@@ -185,14 +185,18 @@ def _seeds(given: Any, name: str) -> list[MemberStack]:
     return seeds
 
 
-def _coloured(stacks: Stacks) -> list[tuple[str, list[MemberStack], str]]:
-    """Each method's title, seeds and colour."""
+def _named(stacks: Stacks) -> Mapping[str, Any]:
     named = stacks if isinstance(stacks, Mapping) else {"Stack": _seeds(stacks, "stacks")}
     if not named:
         raise InputError("stacks is empty. Pass a stack, or a mapping from names to stacks.")
+    return named
+
+
+def _coloured(named: Mapping[str, Any], score: Callable[[MemberStack], T]) -> list[tuple[str, list[T], str]]:
+    """Each method's title, the `score` of each of its seeds, and its colour. No stack is held once it is scored."""
     methods = []
-    for row, (name, given) in enumerate(named.items()):
-        seeds = _seeds(given, f"stacks[{name!r}]")
+    for row, name in enumerate(named):
+        seeds = list(map(score, _seeds(named[name], f"stacks[{name!r}]")))
         title = _shown(name) + (f" ({len(seeds)} seeds)" if len(seeds) > 1 else "")
         methods.append((title, seeds, _COLOURS[row % len(_COLOURS)]))
     return methods

@@ -8,7 +8,7 @@ import pandas as pd
 from bayes_llcm.review.session import Session
 from bayes_llcm.review.version import Version
 from bayes_llcm.scoring.cover import corrected_shares, error_rate
-from bayes_llcm.scoring.novelty import EXPECTED
+from bayes_llcm.scoring.shift import EXPECTED
 
 COVER_COLUMNS = ("group", "class", "count", "raw_share", "share", "low", "high", "audited")
 
@@ -61,9 +61,9 @@ def warnings(session: Session, found: dict[str, Any]) -> list[str]:
             f"Version {now.number} accepts {shares[1]:.0%} of the items{lost}, and version 1 accepted {shares[0]:.0%}. "
             "To go back, run review again with --model-version 1."
         )
-    if session.novelty is not None and session.novelty.alarming:
+    if session.shift is not None and session.shift.alarming:
         notes.append(
-            f"{session.novelty.share:.0%} of these items look unlike the training data, where {EXPECTED:.0%} is usual. "
+            f"{session.shift.share:.0%} of these items look unlike the training data, where {EXPECTED:.0%} is usual. "
             "The model's figures and guarantee do not carry over: rely on the audit."
         )
     return notes

@@ -25,7 +25,7 @@ from bayes_llcm.review.catalogue import make_catalogue
 from bayes_llcm.review.features import embed_or_recall
 from bayes_llcm.review.store import Answer, AnsweredItem, Store
 from bayes_llcm.review.version import Version, features_of, labelled_items, last_layer
-from bayes_llcm.scoring.novelty import Novelty, novelty
+from bayes_llcm.scoring.shift import Shift, measure_shift
 from bayes_llcm.storage.backbones import describe
 from bayes_llcm.workflows.predict import reader_for
 from bayes_llcm.workflows.preparing import check_outside
@@ -83,7 +83,7 @@ class Session:
         say(f"Ranking {self.surveyed:,} items", True)
         self.base = self.version_of(1, predictive)
         self.version = self._newest()
-        self.novelty = self._novelty()
+        self.shift = self._shift()
         self.answers: dict[int, Answer] = {}
         self.elsewhere: dict[str, Answer] = {}  # For items that this data lacks.
         self.answered = np.zeros(len(self.items), dtype=bool)
@@ -125,11 +125,11 @@ class Session:
                 warn(f"Version {number} cannot be opened, so an earlier one is used. Refit to catch up. {error}")
         return self.base
 
-    def _novelty(self) -> Novelty | None:
+    def _shift(self) -> Shift | None:
         if self.labelled is None:
             return None
         new = features_of(self.items)[self.items.splits == ""]
-        return novelty(new, features_of(self.labelled), units_of(self.labelled))
+        return measure_shift(new, features_of(self.labelled), units_of(self.labelled))
 
     def refresh(self) -> None:
         if self.store.changed_elsewhere():

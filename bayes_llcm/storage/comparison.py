@@ -23,7 +23,8 @@ from bayes_llcm.data.patches import Patch
 from bayes_llcm.data.reader import load_dataset
 from bayes_llcm.data.splits import SPLITS
 from bayes_llcm.errors import InputError, first_line
-from bayes_llcm.stack import MemberStack, check_stack, in_class_order, stack_digest
+from bayes_llcm.stack import MemberStack, check_stack, in_class_order
+from bayes_llcm.storage.stacks import KeptStack
 
 FORMAT_VERSION = 1
 MANIFEST = "comparison.json"
@@ -35,8 +36,8 @@ _STACK_FILE = re.compile(r"[a-z0-9-]+\.(validation|test)\.[0-9a-f]{12}\.safetens
 class Trial:
     """One fit of one method. Its stacks are untempered."""
 
-    validation: MemberStack
-    test: MemberStack
+    validation: KeptStack
+    test: KeptStack
     details: dict[str, Any] = field(default_factory=dict)  # Seed, seconds and chosen settings, where known.
 
 
@@ -50,31 +51,32 @@ class Results:
 
     @property
     def classes(self) -> tuple[Label, ...]:
-        return tuple(sorted(set(self.data.labels)))
+        return classes_of(self.data)
 
     def with_trials(self, trials: Mapping[str, list[Trial]]) -> "Results":
         posterior = self.about["posterior"] if self.about["posterior"] in trials else None
         return Results(self.data, self.about | {"posterior": posterior}, trials)
 
-    def aligned(self, trial: Trial) -> Trial:
-        """With its columns in the order of the classes. It refuses stacks of other items or classes."""
-        stacks, classes = [], self.classes
-        for split in SCORED:
-            check_stack(stack := getattr(trial, split))
-            if len(stack) != (items := int((self.data.splits == split).sum())):
-                raise InputError(
-                    f"The {split} stack has {len(stack)} items, and the split {items}. "
-                    f"Predict comparison.data.part({split!r}).items."
-                )
-            if odd := [each for each in (*stack.classes, *classes) if (each in stack.classes) != (each in classes)]:
-                raise InputError(
-                    f"The {split} stack and the comparison differ in the class {odd[0]!r}. "
-                    "Make the stack with classes=comparison.classes, its columns in that order."
-                )
-            stacks.append(
-                (stack if stack.classes == classes else in_class_order(stack, classes)).using(temperature=1.0)
-            )
-        return Trial(stacks[0], stacks[1], trial.details)
+
+def classes_of(data: Items) -> tuple[Label, ...]:
+    return tuple(sorted(set(data.labels)))
+
+
+def aligned(stack: MemberStack, data: Items, split: str) -> MemberStack:
+    """Untempered, with its columns in the order of the classes. It refuses a stack of other items or classes."""
+    check_stack(stack)
+    if len(stack) != (items := int((data.splits == split).sum())):
+        raise InputError(
+            f"The {split} stack has {len(stack)} items, and the split {items}. "
+            f"Predict comparison.data.part({split!r}).items."
+        )
+    classes = classes_of(data)
+    if odd := [each for each in (*stack.classes, *classes) if (each in stack.classes) != (each in classes)]:
+        raise InputError(
+            f"The {split} stack and the comparison differ in the class {odd[0]!r}. "
+            "Make the stack with classes=comparison.classes, its columns in that order."
+        )
+    return in_class_order(stack, classes).using(temperature=1.0)
 
 
 def describe_data(items: Items) -> dict[str, Any]:
@@ -101,17 +103,14 @@ def read_results(folder: Path, images: str | os.PathLike[str] | None = None) -> 
     def read(manifest: Any) -> Results:
         if manifest["version"] > FORMAT_VERSION:
             raise InputError(f"{folder} comes from a newer bayes_llcm. Upgrade to open it.")
-        about = {"posterior": "bnn"} | manifest["about"]
+        about = {"posterior": "bnn", "unseen": []} | manifest["about"]
         if images is not None and about["root"] is not None:
             about["root"] = str(Path(images).resolve())
-        empty = Results(_restored(manifest["data"], about), about, {})
-        trials = {
-            name: [empty.aligned(_read_trial(folder, each)) for each in runs]
-            for name, runs in manifest["methods"].items()
-        }
+        data = _restored(manifest["data"], about)
+        trials = {name: [_read_trial(folder, each, data) for each in own] for name, own in manifest["methods"].items()}
         if not trials or not all(trials.values()):
             raise ValueError("it lacks a method's stacks")
-        return replace(empty, trials=trials)
+        return Results(data, about, trials)
 
     try:
         return read_by_manifest(folder / MANIFEST, read)
@@ -127,17 +126,18 @@ def _write_trial(folder: Path, method: str, trial: Trial) -> dict[str, Any]:
     record: dict[str, Any] = {"details": trial.details}
     for split in SCORED:
         stack = getattr(trial, split)
-        record[split] = (
-            f"{re.sub('[^a-z0-9]+', '-', method.lower())[:40]}.{split}.{stack_digest(stack)[:12]}.safetensors"
-        )
-        if not (path := folder / "stacks" / record[split]).is_file():
-            stack.save(path)
+        record[split] = f"{re.sub('[^a-z0-9]+', '-', method.lower())[:40]}.{split}.{stack.digest}.safetensors"
+        stack.save(folder / "stacks" / record[split])
     return record
 
 
-def _read_trial(folder: Path, record: dict[str, Any]) -> Trial:
-    validation, test = (MemberStack.load(folder / "stacks" / Path(record[split]).name) for split in SCORED)
-    return Trial(validation, test, dict(record["details"]))
+def _read_trial(folder: Path, record: dict[str, Any], data: Items) -> Trial:
+    paths = {split: folder / "stacks" / Path(record[split]).name for split in SCORED}
+    stacks = {split: KeptStack.in_file(path, path.suffixes[-2][1:]) for split, path in paths.items()}
+    for split, stack in stacks.items():
+        if stack.is_in_memory:
+            aligned(stack.load(), data, split)
+    return Trial(stacks["validation"], stacks["test"], dict(record["details"]))
 
 
 def _file_entry(item: ImageFile, root: Path | None) -> dict[str, Any]:

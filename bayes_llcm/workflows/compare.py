@@ -1,5 +1,6 @@
 """`compare`: one feature pass, and every method fitted and scored on the same split."""
 
+import numbers
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -7,27 +8,32 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
+import numpy as np
 from torch import nn
 
 from bayes_llcm._distributed import end_unless_main, is_main_process
+from bayes_llcm._labels import Label, as_labels
 from bayes_llcm._progress import say
 from bayes_llcm._runtime import Device, choose_device
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.embedding import Embedder
 from bayes_llcm.backbones.preprocessing import Preprocessing
-from bayes_llcm.data.items import Items
+from bayes_llcm.data.items import Items, texts
 from bayes_llcm.data.memory import digits
 from bayes_llcm.data.points import Sampling
 from bayes_llcm.data.reader import Reader, ReadOptions
 from bayes_llcm.data.splits import SPLITS
-from bayes_llcm.errors import InputError, ResultWarning, check_count, check_seed, recorded_warnings, warn
+from bayes_llcm.errors import InputError, ResultWarning, check_count, check_seed, recorded_warnings, some, warn
 from bayes_llcm.export.arviz import export_groups
 from bayes_llcm.methods.base import Method, backbone_of, fit_of, fits_on_features, with_fit
 from bayes_llcm.methods.bnn import LastLayerBNN
 from bayes_llcm.methods.llcm import LLCM
 from bayes_llcm.methods.registry import METHODS, title_of
 from bayes_llcm.predictive import PosteriorPredictive
+from bayes_llcm.scoring.ood import evaluate_ood
+from bayes_llcm.stack import MemberStack
 from bayes_llcm.storage.comparison import Results, Trial, describe_data
+from bayes_llcm.storage.stacks import stack_bytes
 from bayes_llcm.workflows.blind_spots import warn_of_blind_spots
 from bayes_llcm.workflows.comparison import Comparison, check_name, claim_comparison, new_comparison, trial_of
 from bayes_llcm.workflows.preparing import (
@@ -53,6 +59,7 @@ def compare(
     fast: bool = False,
     members: int | None = None,
     settings: Mapping[str, Any] | None = None,
+    unseen: int | Sequence[Label] | None = None,
     seed: int = 0,
     sample: int | None = None,
     device: Device = "auto",
@@ -74,6 +81,8 @@ def compare(
         fast: As for `load_backbone`.
         members: For the methods given by name; by default each one's own number.
         settings: More keywords for the methods given by name. Each takes those that it has, as in {"p": 0.2}.
+        unseen: Classes to leave out of training, or how many to draw at random. The table then says how well each
+            method tells their test items from the others.
         seed: For the split and the sample. The fits add `seed`, `seed` + 1 and so on to the method's own.
         sample: Use only this many photos, at random.
         device: "cpu", "cuda", "mps" or "auto", for the features and the methods given by name.
@@ -94,14 +103,15 @@ def compare(
             warn(
                 "The data has no splits, so a predictive may have trained on these test items. Pass data.with_splits()."
             )
-        listed = given.with_splits(seed)
+        listed, unfamiliar = _without_unseen(given.with_splits(seed), unseen, seed)
         say(", ".join(f"{len(listed.part(split)):,} {split}" for split in SPLITS) + " images", progress)
         say_classes(listed, progress)
         sharing = [each for each in contenders.values() if _shares_backbone(each)]
         shared = _shared_backbone(listed, backbone, seed, fast, data is None) if sharing else _own_backbone(contenders)
         named = {"members": members, "device": device, "progress": progress, **(settings or {})}
-        for contender in sharing:  # Bad settings are refused before the feature pass.
-            _method(contender, shared, named)
+        # Made once now, so that bad settings are refused before the feature pass.
+        planned = [_method(each, shared, named) for each in contenders.values()]
+        _warn_of_size(sum(method.members for method in planned) * seeds, listed)
         if is_main_process():
             if folder is not None:
                 check_outside(folder, listed)
@@ -110,25 +120,29 @@ def compare(
         start, embedder = time.perf_counter(), Embedder(shared, place, max_failures, progress)
         is_ready = sharing and shared.origin.pretrained is not False
         items = usable_items(listed, embedder if is_ready else embedder.only_reading(), SPLITS[1:])
-        end_unless_main()
         if sharing and not is_ready:
             shared = _trained(
                 shared, replace(items, features=None), {"seed": seed, "device": device, "progress": progress}
             )
-            items = replace(embedder, backbone=shared).embed_all(items).usable()
+            embedder = replace(embedder, backbone=shared)
+            items = embedder.embed_all(items).usable()
+        if unfamiliar is not None:
+            unfamiliar = (embedder if sharing else embedder.only_reading()).embed_all(unfamiliar).usable()
+    end_unless_main()
     about = describe_data(items) | {"backbone": _backbone_name(shared), "seeds": list(range(seed, seed + seeds))}
     about |= {"feature_seconds": time.perf_counter() - start, "notes": warnings, "posterior": None}
+    about["unseen"] = [] if unfamiliar is None else sorted(set(unfamiliar.labels))
     plain, trials, posterior = replace(items, features=None), dict[str, list[Trial]](), None
     for name, contender in contenders.items():
         if isinstance(contender, PosteriorPredictive):
-            trials[name] = [Results(plain, about, {}).aligned(trial_of(contender, plain))]
+            trials[name] = [trial_of(contender, plain)]
             continue
         for each in range(seed, seed + seeds):
             say(f"Fitting {title_of(name)}" + f", seed {each}" * (seeds > 1), progress)
             method = _method(contender, shared, named)
             method.seed += each
             inputs = items if method.backbone is None else plain
-            trials.setdefault(name, []).append(_fitted_trial(method, inputs))
+            trials.setdefault(name, []).append(_fitted_trial(method, inputs, unfamiliar))
             if folder is not None and posterior is None and isinstance(method, LastLayerBNN):
                 about["posterior"], posterior = name, export_groups(method, inputs.part("train"), None, each)
     say("Scoring", progress)
@@ -150,6 +164,29 @@ def _contenders(methods: Any, settings: Mapping[str, Any]) -> dict[str, Contende
     if idle := sorted(settings.keys() - taken):
         warn(f"No method that was given by name has the setting {idle[0]!r}, so it changes nothing.")
     return dict(methods)
+
+
+def _without_unseen(items: Items, unseen: Any, seed: int) -> tuple[Items, Items | None]:
+    """The items of the other classes, and the test items of the unseen ones."""
+    if unseen is None:
+        return items, None
+    tested = sorted(set(items.part("test").labels))
+    if isinstance(unseen, numbers.Number):
+        check_count("unseen", unseen)
+        unseen = np.random.default_rng(seed).permutation(texts(tested))[: int(unseen)]  # type: ignore[call-overload]
+    classes = as_labels([unseen] if isinstance(unseen, str) else unseen, "unseen").tolist()
+    if strange := [label for label in classes if label not in tested]:
+        raise InputError(f"unseen names {strange[0]!r}, which has no test item. Choose among {some(tested, 8)}.")
+    if not classes or len(set(tested) - set(classes)) < 2:
+        raise InputError(f"unseen must name one class at least, and leave two of the {len(tested)} that are tested.")
+    hidden = np.array([label in classes for label in items.labels])
+    return items.without(hidden, "Of a class that is kept unseen"), items[hidden & (items.splits == "test")]
+
+
+def _warn_of_size(members: int, items: Items) -> None:
+    size = stack_bytes(members, int((items.splits != "train").sum()), len(set(items.labels)))
+    if size > 1e9:
+        warn(f"The stacks will take about {size / 1e9:.1f} GB of disk. Fewer members, methods or seeds take less.")
 
 
 def _shares_backbone(contender: Contender) -> bool:
@@ -178,7 +215,7 @@ def _backbone_name(backbone: Backbone) -> str:
 def _method(contender: Any, shared: Backbone, settings: Mapping[str, Any]) -> Method:
     """A new one, to fit. If the shared features are enough for it, it has no backbone."""
     if not isinstance(contender, str):
-        return with_fit(contender, None)
+        return with_fit(contender if isinstance(contender, Method) else contender.method, None)
     method = method_named(contender, {**settings, "backbone": shared})
     method.backbone = None if fits_on_features(method) else shared
     return method
@@ -191,13 +228,25 @@ def _trained(backbone: Backbone, items: Items, settings: Mapping[str, Any]) -> B
     return trainer.fit(items.part("train"), validation=items.part("validation")).trained_backbone
 
 
-def _fitted_trial(method: Method, items: Items) -> Trial:
+def _fitted_trial(method: Method, items: Items, unfamiliar: Items | None) -> Trial:
     with recorded_warnings(silence=ResultWarning) as notes:  # The comparison gives them, with the method's name.
         start = time.perf_counter()
         method.fit(items.part("train"), validation=items.part("validation"))
         seconds = time.perf_counter() - start
-        trial = trial_of(PosteriorPredictive(method, progress=method.progress), items)
+        predictive = PosteriorPredictive(method, progress=method.progress)
+        trial = trial_of(predictive, items)
     chosen = {name: getattr(method, f"fitted_{name}", None) for name in ("epochs", "prior_scale", "steps")}
     details = {"seed": method.seed, "seconds": seconds + trial.details["predict_seconds"], "fit_seconds": seconds}
     details |= {"notes": notes} | {name: value for name, value in chosen.items() if value is not None}
+    if unfamiliar is not None:
+        unfamiliar = unfamiliar if method.backbone is None else replace(unfamiliar, features=None)
+        details["unseen_auroc"] = _unseen_aurocs(predictive, trial.test.load(), items.part("test"), unfamiliar)
     return replace(trial, details=details | trial.details)
+
+
+def _unseen_aurocs(
+    predictive: PosteriorPredictive, stack: MemberStack, familiar: Items, unfamiliar: Items
+) -> dict[str, Any]:
+    """For each score; None where the method has none."""
+    aurocs = evaluate_ood(stack, predictive(unfamiliar).using(average=stack.average))["auroc"]
+    return {score: None if np.isnan(value) else value for score, value in aurocs.items()}

@@ -21,7 +21,8 @@ from bayes_llcm.report.analysis import MethodScores, as_table, recommended
 from bayes_llcm.report.files import scores_of, write_report
 from bayes_llcm.report.page import notes_of
 from bayes_llcm.stack import MemberStack
-from bayes_llcm.storage.comparison import MANIFEST, SCORED, Results, Trial, read_results, write_results
+from bayes_llcm.storage.comparison import MANIFEST, SCORED, Results, Trial, aligned, read_results, write_results
+from bayes_llcm.storage.stacks import KeptStack
 
 # `add` has always refused these. Names that the registry gains later stay free for users' programs.
 _RESERVED = ("llcm", "llcm-anchored", "bnn", "mc-dropout", "single-head")
@@ -70,7 +71,7 @@ class Comparison:
         """The untempered stack of `method` for the `split` "validation" or "test", for each seed."""
         check_choice("method", method, self.methods)
         check_choice("split", split, SCORED)
-        return [getattr(trial, split) for trial in self._results.trials[method]]
+        return [getattr(trial, split).load() for trial in self._results.trials[method]]
 
     def table(self, intervals: bool = False) -> pd.DataFrame:
         """A row for each method: its metrics on the test split after temperature, as means over the seeds.
@@ -106,11 +107,11 @@ class Comparison:
         if isinstance(predictive, PosteriorPredictive) and validation is None and test is None:
             trials = [trial_of(predictive, self.data)]
         elif predictive is None and validation is not None and test is not None:
-            trials = _paired(validation, test)
+            trials = _paired(validation, test, self.data)
         else:
             raise InputError("Pass a PosteriorPredictive, or else the stacks validation= and test=.")
         cost = {} if seconds is None else {"seconds": float(seconds), "fit_seconds": float(seconds)}
-        trials = [self._results.aligned(replace(trial, details=trial.details | cost)) for trial in trials]
+        trials = [replace(trial, details=trial.details | cost) for trial in trials]
         self._change(lambda results: results.with_trials({**results.trials, name: trials}))
 
     def remove(self, name: str) -> None:
@@ -194,16 +195,24 @@ def check_name(name: object) -> None:
 
 
 def trial_of(predictive: PosteriorPredictive, items: Items) -> Trial:
-    start = time.perf_counter()
-    validation, test = (predictive(items.part(split)).using(temperature=1.0) for split in SCORED)
-    return Trial(validation, test, {"predict_seconds": time.perf_counter() - start})
+    stacks, seconds = [], 0.0
+    for split in SCORED:
+        start = time.perf_counter()
+        stack = predictive(items.part(split))
+        seconds += time.perf_counter() - start
+        stacks.append(KeptStack.of(aligned(stack, items, split)))
+        del stack  # A large one is on disk now, and must make room for the next.
+    return Trial(stacks[0], stacks[1], {"predict_seconds": seconds})
 
 
-def _paired(validation: Any, test: Any) -> list[Trial]:
+def _paired(validation: Any, test: Any, items: Items) -> list[Trial]:
     validations, tests = ([*given] if isinstance(given, Sequence) else [given] for given in (validation, test))
     if len(validations) != len(tests) or not tests:
         raise InputError(f"Got {len(validations)} validation and {len(tests)} test stacks. Pass one of each a seed.")
-    return [Trial(*pair) for pair in zip(validations, tests, strict=True)]
+    return [
+        Trial(KeptStack.of(aligned(validation, items, "validation")), KeptStack.of(aligned(test, items, "test")))
+        for validation, test in zip(validations, tests, strict=True)
+    ]
 
 
 def _users_methods(results: Results) -> list[str]:
@@ -227,7 +236,7 @@ def _still_comparable(earlier: Results, new: Results, folder: Path) -> Results |
     same = same_items and all(earlier.about[name] == new.about[name] for name in ("backbone", "seeds"))
     namesakes = [name for name in users if name in METHODS and name in new.trials]
     kept: Mapping[str, list[Trial]] = {
-        name: [new.aligned(trial) for trial in trials]
+        name: trials
         for name, trials in earlier.trials.items()
         if (name not in new.trials and (same or name in users)) or name in namesakes
     }

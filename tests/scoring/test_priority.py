@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import bayes_llcm as bl
-from bayes_llcm.scoring.novelty import novelty
+from bayes_llcm.scoring.shift import measure_shift
 
 
 def test_each_order_by_hand():
@@ -34,8 +34,8 @@ def test_new_photos_of_the_same_kind_are_not_novel_and_shifted_ones_are():
 
     trained, groups = photos(200), np.arange(200).repeat(5)
     same, shifted = (
-        novelty(photos(200), trained, groups),
-        novelty(photos(200), trained * torch.linspace(0, 1, 16) ** 4, groups),
+        measure_shift(photos(200), trained, groups),
+        measure_shift(photos(200), trained * torch.linspace(0, 1, 16) ** 4, groups),
     )
     assert (same.alarming, shifted.alarming) == (False, True)
     assert same.share == pytest.approx(0.05, abs=0.04)

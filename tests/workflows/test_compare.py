@@ -16,6 +16,7 @@ from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.cli import main
 from bayes_llcm.inference import pyro_inference
 from bayes_llcm.report import analysis, files
+from bayes_llcm.storage import stacks
 
 METHODS = ["llcm", "llcm-anchored", "bnn", "mc-dropout", "single-head"]
 MARKUP, FORMULA = "<script>alert(1)<", "=1+1"
@@ -284,3 +285,37 @@ def test_a_comparison_never_accepts_a_rare_class():
     row = bl.compare(few, ["single-head"]).table().iloc[0]
     assert row["accuracy"] == 1
     assert 0.5 < row["kept"] <= np.mean(few.part("test").labels != 2) < 1
+
+
+@pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
+def test_unseen_classes_are_left_out_of_every_fit_and_their_auroc_is_scikit_learns(tmp_path):
+    y = np.arange(300) % 4
+    np.savez(tmp_path / "f.npz", features=3 * np.eye(6)[y] + np.random.default_rng(0).normal(size=(300, 6)), labels=y)
+    run = compare(
+        tmp_path / "f.npz", "--methods", "llcm-anchored", "--members", 8, "--unseen", 3, "--out", tmp_path / "o"
+    )
+    comparison = bl.Comparison.open(tmp_path / "o")
+    assert comparison.classes == ("0", "1", "2")
+    train, validation = map(comparison.data.part, ("train", "validation"))
+    predictive = bl.PosteriorPredictive(bl.AnchoredLLCM(members=8).fit(train, validation=validation))
+    test = bl.load_dataset(tmp_path / "f.npz").with_splits().part("test")
+    expected = metrics.roc_auc_score(test.labels == "3", predictive(test).to_frame()["mutual_information"])
+    assert comparison.table()["unseen_auroc_mutual_information"].item() == pytest.approx(expected)
+    assert f"{expected:.3f}" in (tmp_path / "o/report.html").read_text()
+    assert "notices the unseen classes" in run.stdout
+    assert len(bl.compare(tmp_path / "f.npz", ["single-head"], unseen=2).classes) == 2
+    assert "'9', which has no test item" in compare(tmp_path / "f.npz", "--unseen", 9).stderr
+
+
+def test_large_stacks_wait_on_disk_and_give_the_same_results(blobs, tmp_path, monkeypatch, cache):
+    methods = {"mine": bl.AnchoredLLCM(members=5, prior_scale=2), "single-head": "single-head"}
+    expected = bl.compare(blobs, methods).table().drop(columns="seconds")
+    monkeypatch.setattr(stacks, "LARGE_BYTES", 0)
+    comparison = bl.compare(blobs, methods)
+    assert len(list(cache.glob("stack-*/*"))) == 4
+    comparison.save(tmp_path / "out")
+    assert not list(cache.glob("stack-*"))
+    bl.Comparison.open(tmp_path / "out").save(tmp_path / "copy")
+    shutil.rmtree(tmp_path / "copy/scores")
+    for each in (comparison, bl.Comparison.open(tmp_path / "copy")):
+        assert each.table().drop(columns="seconds").equals(expected)

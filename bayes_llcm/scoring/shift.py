@@ -13,14 +13,14 @@ _SAMPLED, _REFERENCE = 2000, 20_000
 
 
 @dataclass(frozen=True)
-class Novelty:
+class Shift:
     """The share of new items that are further from any training item than 95% of held-out ones are."""
 
     share: float
     alarming: bool
 
 
-def novelty(new: torch.Tensor, trained: torch.Tensor, groups: np.ndarray) -> Novelty | None:
+def measure_shift(new: torch.Tensor, trained: torch.Tensor, groups: np.ndarray) -> Shift | None:
     """`groups` numbers the training items' photos or dives. None where there is too little to compare."""
     picker = np.random.default_rng(0)
     kept = picker.permutation(len(trained))[:_REFERENCE]
@@ -34,4 +34,4 @@ def novelty(new: torch.Tensor, trained: torch.Tensor, groups: np.ndarray) -> Nov
     nearest = (F.normalize(new[picker.permutation(len(new))[:_SAMPLED]] - centre) @ reference.T).amax(1)
     far = int((nearest < usual).sum())
     beyond_chance = stats.binom.sf(far - 1, len(nearest), EXPECTED) < 0.01
-    return Novelty(far / len(nearest), bool(far > _ALARMING * len(nearest) and beyond_chance))
+    return Shift(far / len(nearest), bool(far > _ALARMING * len(nearest) and beyond_chance))
