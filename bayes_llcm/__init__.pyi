@@ -40,6 +40,7 @@ from .scoring.priority import review_order as review_order
 from .scoring.results import Interval as Interval
 from .scoring.results import Intervals as Intervals
 from .scoring.results import Metrics as Metrics
+from .scoring.risk import Threshold as Threshold
 from .scoring.risk import fit_threshold as fit_threshold
 from .scoring.selection import auroc as auroc
 from .scoring.sets import PredictionSets as PredictionSets

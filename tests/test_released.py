@@ -25,7 +25,7 @@ from bayes_llcm.cli import main
 
 RECORDS = sorted((Path(__file__).parent / "released").glob("*.json"))
 SEEDS = (0, 1, 2**31)
-NOT_CALLED = ("Comparison", "MemberStack")  # Users get these from class methods.
+NOT_CALLED = ("Comparison", "MemberStack", "Metrics", "Intervals")  # Users get these from other calls.
 BASES = (ValueError, UserWarning, bl.ResultWarning, torch.nn.Module, BaseEstimator)
 
 

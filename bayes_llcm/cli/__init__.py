@@ -108,34 +108,32 @@ def inspect(data: tuple[Path, ...], as_json: bool, **flags: Any) -> None:
     multiple=True,
     help="Leave this class out of training, and report how well each method notices it. Repeat it for several.",
 )
-@click.option("--inference", type=click.Choice(["svi", "nuts"]), default="svi", help="For the BNN.")
-@click.option(
-    "--dropout-at",
-    metavar="SITE",
-    multiple=True,
-    default=["last"],
-    help="last, blocks, relu, or a module's name (repeat it for several). "
-    "All but last run the backbone once for each member.",
-)
-@click.option("--dropout-p", type=click.FloatRange(0, 1, True, True), default=0.1, help="The dropout rate.")
-def compare(
-    data: tuple[Path, ...], inference: str, dropout_at: tuple[str, ...], dropout_p: float, **flags: Any
-) -> None:
+def compare(data: tuple[Path, ...], **flags: Any) -> None:
     """Fit several methods on DATA, score them, and write a report.
 
     DATA is as for inspect. Without it, the pixels of scikit-learn's digits are used.
     """
     from bayes_llcm.cli import wording
 
-    settings: dict[str, Any] = {}  # Only those that were changed, so that one which no method takes is reported.
-    if inference == "nuts":
-        settings |= {"inference": inference, "draws": max(250, (flags["members"] or 0) // 4 + 1)}
-    if dropout_at != ("last",):
-        settings["at"] = dropout_at[0] if len(dropout_at) == 1 else dropout_at
-    if dropout_p != 0.1:
-        settings["p"] = dropout_p
-    with _running(flags | {"unseen": flags["unseen"] or None}) as keywords:
-        _show(wording.comparison(bl.compare(data or None, settings=settings, **keywords), flags["out"]))
+    flags |= {"settings": options.take_settings(flags), "unseen": flags["unseen"] or None}
+    with _running(flags) as keywords:
+        comparison = bl.compare(data or None, **keywords)
+        _show(wording.comparison(comparison, flags["out"], _arguments_for_fit(comparison.recommended)))
+
+
+def _arguments_for_fit(method: str) -> list[str]:
+    """The data and flags of this run of `compare` with which `fit` makes the same model."""
+    context = click.get_current_context()
+    arguments = [*map(str, context.params["data"] or ["DATA"]), "--method", method]
+    for option in fit.params:
+        name = option.name or ""
+        is_given = context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
+        if is_given and name not in ("data", "out", "sample") and options.METHOD_OF.get(name, method) == method:
+            values = context.params[name] if option.multiple else [context.params[name]]
+            arguments += [
+                each for value in values for each in [option.opts[0], str(value)][: 1 if value is True else 2]
+            ]
+    return arguments
 
 
 @main.command()
@@ -151,6 +149,7 @@ def fit(data: tuple[Path, ...], **flags: Any) -> None:
     """Fit, calibrate and save a model. DATA is as for inspect."""
     from bayes_llcm.cli import wording
 
+    flags["settings"] = options.take_settings(flags)
     with _running(flags) as keywords:
         _show(wording.fit(bl.fit_survey(data, **keywords), not flags["estimate"], flags["out"]))
 

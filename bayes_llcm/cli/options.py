@@ -12,6 +12,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path, readable=False)
 FORMAT = click.Choice(["csv", "coralnet", "label-studio"])
 METHOD = click.Choice(list(METHODS))
+METHOD_OF = {"inference": "bnn", "dropout_at": "mc-dropout", "dropout_p": "mc-dropout"}  # The flags of one method.
 _ROLES = {
     "image": "the image's file",
     "label": "the label",
@@ -66,6 +67,16 @@ fitting = together(
     click.option(
         "--members", type=click.IntRange(2), help="Heads, draws or masks.  [default: 100; 5 for deep-ensemble]"
     ),
+    click.option("--inference", type=click.Choice(["svi", "nuts"]), default="svi", help="For the BNN."),
+    click.option(
+        "--dropout-at",
+        metavar="SITE",
+        multiple=True,
+        default=["last"],
+        help="last, blocks, relu, or a module's name (repeat it for several). "
+        "All but last run the backbone once for each member.",
+    ),
+    click.option("--dropout-p", type=click.FloatRange(0, 1, True, True), default=0.1, help="The dropout rate."),
     device,
     max_failures,
     chance,
@@ -107,6 +118,17 @@ running_a_model = together(
 def split_names(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[str] | None:
     """The methods that a flag names, whether it is repeated or holds commas."""
     return [METHOD.convert(name.strip(), option, context) for each in given for name in each.split(",")] or None
+
+
+def take_settings(flags: dict[str, Any]) -> dict[str, Any]:
+    """Removes the flags of one method, and returns those that were changed as its keywords."""
+    inference, sites, rate = map(flags.pop, METHOD_OF)
+    settings: dict[str, Any] = {}
+    if inference == "nuts":
+        settings |= {"inference": inference, "draws": max(250, (flags["members"] or 0) // 4 + 1)}
+    if sites != ("last",):
+        settings["at"] = sites[0] if len(sites) == 1 else sites
+    return settings if rate == 0.1 else settings | {"p": rate}
 
 
 def take_reading(flags: dict[str, Any]) -> Any:

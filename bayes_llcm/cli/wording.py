@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -40,7 +41,7 @@ def inspection(found: Inspection) -> list[str]:
     return lines + [f"Warning: {note}" for note in found.warnings]
 
 
-def comparison(found: Comparison, out: Path) -> list[str]:
+def comparison(found: Comparison, out: Path, for_fit: list[str]) -> list[str]:
     table, best = found.table(), found.recommended
     width = max(16, *(len(title_of(name)) + 1 for name in found.methods))
     lines = [f"{'':{width}}accuracy     NLL    AURC  (test images, after temperature)"]
@@ -53,7 +54,7 @@ def comparison(found: Comparison, out: Path) -> list[str]:
         score = str(aurocs.idxmax()).removeprefix("unseen_auroc_").replace("_", " ")
         lines.append(f"It notices the unseen classes best by {score}, with an AUROC of {aurocs.max():.3f}.")
     if best in METHODS:
-        lines.append(f"To use it: bayes-llcm fit DATA --method {best} --max-error 0.05 --out MODEL")
+        lines.append(f"To use it: bayes-llcm fit {shlex.join(for_fit)} --max-error 0.05 --out MODEL")
     return [*lines, f"Report: {out / 'report.html'}"]
 
 

@@ -47,19 +47,17 @@ def from_class_folders(root: Path) -> Items:
     names, splits, below = zip(*rows, strict=True)
     _warn_if_classes_lie_deeper(root, below)
     return replace(
-        _photos(root, names, (root,)),
+        _photos(root, names, root),
         labels=texts(folders[0] for folders in below),
         splits=texts(splits),
         left_out={reason: names for reason, names in left_out.items() if names},
     )
 
 
-def from_photos(paths: Sequence[Path]) -> Items:
-    """A folder's images at any depth, or single photos, without labels."""
-    if not paths[0].is_dir():
-        root = Path(os.path.commonpath([path.absolute().parent for path in paths]))
-        return _photos(root, [path.absolute().relative_to(root).as_posix() for path in paths], tuple(paths))
-    root = paths[0]
+def from_photos(root: Path) -> Items:
+    """A folder's images at any depth, or one photo, without labels."""
+    if not root.is_dir():
+        return _photos(root.parent, [root.name], root)
     names, others = list_files(root)
     if not names:
         raise InputError(f"{root} holds no images. We read {', '.join(sorted(EXTENSIONS))}.")
@@ -67,12 +65,12 @@ def from_photos(paths: Sequence[Path]) -> Items:
         warn(
             f"{len(others):,} files in {root} are not images by their extension, such as {others[0]}. They get no row."
         )
-    return _photos(root, names, (root,))
+    return _photos(root, names, root)
 
 
-def _photos(root: Path, names: Sequence[str], paths: tuple[Path, ...]) -> Items:
+def _photos(root: Path, names: Sequence[str], given: Path) -> Items:
     photos = [ImageFile(root / name) for name in names]
-    return make_items(str(paths[0]), photos, texts(names), provenance=Provenance("folder", paths, root))
+    return make_items(str(given), photos, texts(names), provenance=Provenance("folder", (given,), root))
 
 
 def _warn_if_classes_lie_deeper(root: Path, below: Sequence[tuple[str, ...]]) -> None:

@@ -9,9 +9,10 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from bayes_llcm.data.images import ImageFile
 from bayes_llcm.data.patches import WHOLE, Patches
-from bayes_llcm.data.splits import SPLITS, assign_splits, drop_untrainable
-from bayes_llcm.errors import check_choice
+from bayes_llcm.data.splits import CALIBRATION, SPLITS, assign_splits, drop_untrainable
+from bayes_llcm.errors import InputError, check_choice
 
 FEWEST_PHOTOS = 3  # A class that is seen in fewer is never accepted.
 # Who gave a label. In a vote, only the highest that an item has counts.
@@ -66,12 +67,12 @@ class Items:
     authority: np.ndarray
     doubted: np.ndarray  # These train, and never calibrate or test.
     problems: np.ndarray  # Why the item cannot be used, or "".
-    digests: np.ndarray  # Of the photo's bytes. `embed` fills in this and the next.
-    keys: np.ndarray
+    digests: np.ndarray  # Of the photo's bytes; empty until the items are embedded.
+    keys: np.ndarray  # The digest with the place, by which a review knows an item.
     groups: np.ndarray | None = None
     features: np.ndarray | None = None
     extra: Mapping[str, np.ndarray] = field(default_factory=dict)  # Carried along, such as a table's own ids.
-    # For the whole.
+    # One value for all the items.
     patch_sizes: tuple[int, ...] = ()
     left_out: Mapping[str, list[str]] = field(default_factory=dict)
     provenance: Provenance = Provenance()
@@ -84,6 +85,8 @@ class Items:
 
     def __getitem__(self, chosen: Any) -> "Items":
         """The items of a slice, positions or a mask."""
+        if np.ndim(chosen) == 0 and not isinstance(chosen, slice):
+            raise InputError("Items takes a slice, positions or a mask. For one item, index its .items or .labels.")
         columns = {name: values[chosen] for name in _COLUMNS if (values := getattr(self, name)) is not None}
         return replace(self, **columns, extra={name: values[chosen] for name, values in self.extra.items()})
 
@@ -113,8 +116,8 @@ class Items:
         return numbers(self.digests if self.digests.all() else self.photo_of)
 
     def part(self, split: str) -> "Items":
-        """The items of `split`: "train", "validation" or "test"."""
-        check_choice("split", split, SPLITS)
+        """The items of `split`: "train", "validation" or "test"; or after `fit_survey`, "calibration"."""
+        check_choice("split", split, (*SPLITS, CALIBRATION))
         return self[self.splits == split]
 
     def with_splits(self, seed: int = 0) -> "Items":
@@ -155,7 +158,7 @@ def concatenate(parts: Sequence[Items]) -> Items:
 
 
 def in_chunks(items: Items, size: int) -> Iterator[Items]:
-    """Runs of about `size` items that part no photo. Each holds only its own photos, so it is cheap to send."""
+    """Runs of about `size` items, cut between photos. Each holds only its own photos, so it is cheap to send."""
     photo_starts = np.flatnonzero(np.diff(items.photo_of, prepend=-1))
     starts = photo_starts[np.unique(photo_starts // size, return_index=True)[1]].tolist()
     for start, stop in zip(starts, [*starts[1:], len(items)], strict=False):
@@ -163,6 +166,10 @@ def in_chunks(items: Items, size: int) -> Iterator[Items]:
         photo_of, own = pd.factorize(chunk.photo_of)
         photos = [items.photos[number] for number in own] if items.has_pictures else items.photos[own]
         yield replace(chunk, photos=photos, photo_of=photo_of)
+
+
+def are_files(items: Items) -> bool:
+    return items.has_pictures and all(isinstance(photo, ImageFile) for photo in items.photos)
 
 
 def rare_classes(labels: np.ndarray, photos: np.ndarray) -> tuple[Any, ...]:

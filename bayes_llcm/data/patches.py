@@ -35,7 +35,7 @@ class Patch(ImageFile):
 
     @property
     def place(self) -> tuple[float, ...]:
-        """One from which `patch_at` makes this patch again."""
+        """Its (x, y, width, height), as `patch_at` takes it."""
         if (box := self.boxes[0]) is None:
             return WHOLE
         side = self.sides[0]

@@ -19,6 +19,7 @@ from bayes_llcm.data.npz import npz_chunks, npz_features, outline_npz
 from bayes_llcm.data.patches import as_patch_sizes
 from bayes_llcm.data.points import Sampling, with_points
 from bayes_llcm.data.problems import without_problems
+from bayes_llcm.data.source import Picture
 from bayes_llcm.data.splits import sampled
 from bayes_llcm.data.tables.items import by_photo, check_table, from_tables
 from bayes_llcm.data.votes import vote, with_label_problems
@@ -78,11 +79,15 @@ class Reader:
 
     def __init__(self, data: Any, options: ReadOptions, *, labelled: bool, sampling: Sampling | None = None) -> None:
         self._options, self._labelled, self._sampling = options, labelled, sampling or Sampling()
-        self._is_given = isinstance(data, Items)
+        self._was_items = isinstance(data, Items)
         self._needs_points = False
         if unknown := options.keys() - ReadOptions.__annotations__.keys():
             raise InputError(f"There is no keyword {min(unknown)!r}. Check its spelling.")
         self.rows = self._opened(data)
+        if not len(self.rows):
+            raise InputError(
+                f"{self.rows.source} has no items here. If it is a part, check that the data has that split."
+            )
 
     def use_patches(self, sizes: tuple[int, ...]) -> None:
         """For a model of points. Photos that come without points get a sample of them."""
@@ -107,8 +112,12 @@ class Reader:
         return count * (self._sampling.points_a_photo if self._needs_points else 1)
 
     def photo_numbers(self) -> np.ndarray:
-        """Of the sample's photos."""
+        """The positions in `rows.photos` of the photos that `chunks` will give."""
         return np.unique(self.rows.photo_of[slice(None) if (chosen := self._sample(self.rows)) is None else chosen])
+
+    @property
+    def has_groups(self) -> bool:
+        return self.rows.groups is not None or self._options.get("group_pattern") is not None
 
     def chunks(self, size: int | None = None) -> Iterator[Items]:
         """Every row of the sample, photo by photo, in chunks of about `size`."""
@@ -132,7 +141,7 @@ class Reader:
     def voted(self) -> Items:
         """An entry for each item, with a problem if it has no label to learn from."""
         rows = self._grouped(self._classified(self.rows))  # Merged first: labels that become one class no longer tie.
-        if self._is_given:
+        if self._was_items:
             return rows
         items = vote(rows, rows.extra.get("item", np.arange(len(rows))))
         if rows.provenance.kind == "tables":
@@ -145,13 +154,14 @@ class Reader:
         if self._is_outline:
             items = replace(items, photos=npz_features(items.provenance.paths[0]))
         items = without_problems(items)
-        if items.provenance.kind == "tables" and not self._is_given:
+        if items.provenance.kind == "tables" and not self._was_items:
             items = self._for_training(items)
         return items if (chosen := self._sample(items)) is None else items[chosen]
 
     @property
     def _is_outline(self) -> bool:
-        return self.rows.provenance.kind == "features" and not self._is_given
+        """Whether `rows` stands for an .npz whose features are still on disk."""
+        return self.rows.provenance.kind == "features" and not self._was_items
 
     def _opened(self, data: Any) -> Items:
         paths = as_paths(data) if _are_paths(data) else []
@@ -166,13 +176,13 @@ class Reader:
         if isinstance(data, Items):
             return data
         if not paths:
-            is_tuple = (
-                isinstance(data, tuple | list) and len(data) in (2, 3) and (isinstance(data, tuple) or self._labelled)
-            )
-            return from_memory(*(data if is_tuple else [data]), labelled=self._labelled)
+            several = isinstance(data, tuple) or (isinstance(data, list) and self._labelled)
+            if several and len(data) in (2, 3) and not isinstance(data[0], str | os.PathLike | Picture):
+                return from_memory(*data, labelled=True)
+            return from_memory(list(data) if isinstance(data, tuple) else data, labelled=self._labelled)
         if not _is_photos(paths[0]):
             return outline_npz(paths[0], self._labelled)
-        return from_class_folders(paths[0]) if self._labelled else from_photos(paths)
+        return from_class_folders(paths[0]) if self._labelled else from_photos(paths[0])
 
     def _for_training(self, items: Items) -> Items:
         if not len(items):
@@ -193,7 +203,7 @@ class Reader:
 
     def _classified(self, rows: Items) -> Items:
         merge, level = self._options.get("merge"), self._options.get("level")
-        if (self._is_given or rows.provenance.kind == "memory") and merge is None and level is None:
+        if (self._was_items or rows.provenance.kind == "memory") and merge is None and level is None:
             return rows
         codes, distinct = pd.factorize(rows.labels)
         distinct = texts(map(str, distinct))
@@ -223,10 +233,8 @@ def as_paths(given: Paths) -> list[Path]:
     for path in paths:
         if not path.exists():
             raise InputError(f"{path} does not exist. Pass a folder of images, a table or an .npz file.")
-        if len(paths) > 1 and (
-            path.is_dir() or path.suffix.lower() == ".npz" or _is_photos(path) != _is_photos(paths[0])
-        ):
-            raise InputError(f"Only tables, or single photos, can be given several at once. Pass {path} alone.")
+        if len(paths) > 1 and (_is_photos(path) or path.suffix.lower() == ".npz"):
+            raise InputError(f"Only tables can be given several at once, and {path} is not one. Pass it alone.")
     return paths
 
 
@@ -235,5 +243,9 @@ def _is_photos(path: Path) -> bool:
 
 
 def _are_paths(data: Any) -> bool:
+    """A list of images' paths is not: it is `x`, with a row for each."""
     several = data if isinstance(data, list | tuple) else [data]
-    return all(isinstance(each, str | os.PathLike) for each in several)
+    if not all(isinstance(each, str | os.PathLike) for each in several):
+        return False
+    is_list = isinstance(data, list) or len(several) > 1
+    return not (is_list and several and all(Path(each).suffix.lower() in EXTENSIONS for each in several))

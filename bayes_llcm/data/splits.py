@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from bayes_llcm.data.items import Items
 
 SPLITS = ("train", "validation", "test")
-CALIBRATION = "calibration"  # The split behind a guarantee.
+CALIBRATION = "calibration"  # Items that are held out only to set a guaranteed threshold.
 CALIBRATION_SHARE = 0.25
 UNKNOWN_CLASS = "which training lacks"
 _FOLDS = 5

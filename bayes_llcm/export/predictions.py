@@ -38,8 +38,8 @@ def id_columns(items: Items) -> dict[str, np.ndarray]:
     return {name[3:].replace(" ", "_"): values for name, values in items.extra.items() if name.startswith("id ")}
 
 
-def table_header(items: Items) -> list[str]:
-    place = _PLACE if items.has_pictures else ("group",) * (items.groups is not None)
+def table_header(items: Items, has_groups: bool) -> list[str]:
+    place = _PLACE if items.has_pictures else ("group",) * has_groups
     return ["item", *PREDICTED, "problem", "source", *place, *id_columns(items)]
 
 
@@ -76,7 +76,8 @@ def as_frame(chunks: Iterable[Rows], header: list[str]) -> pd.DataFrame:
     for name in frame.columns.intersection(_NUMBERS):
         frame[name] = frame[name].where(frame[name] != "").astype(float)
     for name in ("label", "runner_up"):
-        frame[name] = frame[name].where(frame[name] != "", None)
+        labels = frame[name].where(frame[name] != "", None)
+        frame[name] = labels.astype(int) if pd.api.types.infer_dtype(labels, skipna=False) == "integer" else labels
     return frame
 
 

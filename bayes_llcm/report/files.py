@@ -53,14 +53,14 @@ def write_report(folder: Path, results: Results, scores: dict[str, MethodScores]
         "methods": as_record(scores),
     }
     write_json(folder / "metrics.json", {"version": FORMAT_VERSION, "bayes_llcm": __version__} | summary)
-    pictures = {name: _kept_picture(folder, each, data) for name, each in scores.items()}
+    pictures = {name: _cached_confusion(folder, each, data) for name, each in scores.items()}
     write_bytes(folder / "report.html", render(scores, pictures, data, about).encode(errors="backslashreplace"))
     for path in (folder / "scores").iterdir():
         if _KEPT_FILE.fullmatch(path.name) and all(path.stem != each.key for each in scores.values()):
             path.unlink()
 
 
-def _kept_picture(folder: Path, scores: MethodScores, data: Items) -> bytes:
+def _cached_confusion(folder: Path, scores: MethodScores, data: Items) -> bytes:
     """Keeps the scores with their confusion matrix, which takes as long to draw as they do to compute."""
     write_bytes(folder / "scores" / f"{scores.key}.json", json.dumps(_record(scores)).encode())
     if not (path := folder / "scores" / f"{scores.key}.svg").is_file():

@@ -42,7 +42,7 @@ def make_catalogue(embedded: Embedded, labelled: Items | None, classes: list[str
         warn(f"Left out, and listed in the export: {count:,}. {problem}, such as {example}.")
     if not usable.any():
         raise InputError("No item of the data can be read, so there is nothing to review. Check the files.")
-    # A row with a problem has no key, so the table says which others are at its place.
+    # A row with a problem has no key, so it is numbered by its place in the table instead.
     place_of = numbers(np.where(usable, rows.keys, rows.extra.get("item", np.arange(len(rows)))))
     voted = vote(rows, place_of)
     item_of = np.where(usable, np.cumsum(voted.problems == "")[place_of] - 1, -1)

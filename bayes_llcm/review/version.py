@@ -23,7 +23,7 @@ def last_layer(predictive: PosteriorPredictive) -> LastLayerMembers:
     if not isinstance(members := fit_of(predictive.method).members, LastLayerMembers):
         raise InputError(
             f"review needs a last-layer method, and this {type(predictive.method).__name__} varies its backbone. "
-            "Use a model from bayes-llcm fit."
+            "Fit one with --method llcm-anchored, or with any other that keeps its backbone frozen."
         )
     return members
 

@@ -5,6 +5,7 @@ The manifest is replaced after the stacks are written, so a crash mixes no two r
 
 import os
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,7 +18,7 @@ from bayes_llcm._labels import Label
 from bayes_llcm._version import __version__
 from bayes_llcm.data.finding import TarImage
 from bayes_llcm.data.images import ImageFile
-from bayes_llcm.data.items import Items, images_of, make_items, texts
+from bayes_llcm.data.items import Items, are_files, images_of, make_items, texts
 from bayes_llcm.data.memory import digits, from_pictures
 from bayes_llcm.data.patches import Patch
 from bayes_llcm.data.reader import load_dataset
@@ -82,8 +83,11 @@ def aligned(stack: MemberStack, data: Items, split: str) -> MemberStack:
 def describe_data(items: Items) -> dict[str, Any]:
     """Enough to find each image, patch or row of features again. Those that were only in memory are not kept."""
     origin = items.provenance
-    are_files = items.has_pictures and all(isinstance(photo, ImageFile) for photo in items.photos)
-    files = [_file_entry(item, origin.root) for item in items.items] if are_files and origin.kind != "folder" else None
+    files = (
+        [_file_entry(item, origin.root) for item in items.items]
+        if are_files(items) and origin.kind != "folder"
+        else None
+    )
     name = ", ".join(path.resolve().name for path in origin.paths) or items.source
     return {"data": name, "root": origin.root and str(origin.root.resolve()), "files": files}
 
@@ -103,7 +107,7 @@ def read_results(folder: Path, images: str | os.PathLike[str] | None = None) -> 
     def read(manifest: Any) -> Results:
         if manifest["version"] > FORMAT_VERSION:
             raise InputError(f"{folder} comes from a newer bayes_llcm. Upgrade to open it.")
-        about = {"posterior": "bnn", "unseen": []} | manifest["about"]
+        about = {"posterior": "bnn", "unseen": [], "features": None} | manifest["about"]
         if images is not None and about["root"] is not None:
             about["root"] = str(Path(images).resolve())
         data = _restored(manifest["data"], about)
@@ -158,13 +162,21 @@ def _file(root: Path, entry: dict[str, Any]) -> ImageFile:
         return TarImage(root / entry["path"], tar=root / tar, start=start, size=size)
     if "boxes" in entry:
         boxes = tuple(box and tuple(box) for box in entry["boxes"])
-        return Patch(root / entry["path"], boxes=boxes, region=entry.get("region", False))
+        return Patch(root / entry["path"], boxes=boxes, region=entry["region"])
     return ImageFile(root / entry["path"], entry.get("crop") and tuple(entry["crop"]))
+
+
+def _with_regions_marked(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The first release did not say which boxes are regions. Points all have one size, and regions many."""
+    sides = [tuple(box[2] - box[0] for box in entry.get("boxes", ()) if box) for entry in entries]
+    (commonest, most), (_, next_most), *_ = [*Counter(filter(None, sides)).most_common(2), ((), 0), ((), 0)]
+    of_points = commonest if most > 2 * next_most else None
+    return [{"region": bool(own) and own != of_points} | entry for entry, own in zip(entries, sides, strict=True)]
 
 
 def _restored(record: dict[str, Any], about: dict[str, Any]) -> Items:
     names, labels, splits = (texts(record[name]) for name in ("names", "labels", "splits"))
-    groups, items = texts(record["groups"]) if record.get("groups") else None, _found_again(names, about)
+    groups, items = texts(record["groups"]) if record.get("groups") else None, _reread_items(names, about)
     if len({len(each) for each in (names, labels, splits, items, names if groups is None else groups)}) > 1:
         raise ValueError("its lists of items differ in length")
     listed: dict[str, Any] = {
@@ -176,10 +188,11 @@ def _restored(record: dict[str, Any], about: dict[str, Any]) -> Items:
     return replace(items, source=about["data"], left_out=record["left_out"], **listed)
 
 
-def _found_again(names: np.ndarray, about: dict[str, Any]) -> Items:
+def _reread_items(names: np.ndarray, about: dict[str, Any]) -> Items:
     root = Path(about["root"] or "")
     if about.get("files") or (about["root"] is not None and root.suffix.lower() != ".npz"):
-        return from_pictures([_file(root, entry) for entry in about.get("files") or ({"path": each} for each in names)])
+        entries = _with_regions_marked(about.get("files") or [{"path": each} for each in names])
+        return from_pictures([_file(root, entry) for entry in entries])
     try:
         whole = digits() if about["root"] is None else load_dataset(root)
         row_of = {name: row for row, name in enumerate(whole.names)}

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
+import torch
 from torch import nn
 
 from bayes_llcm._distributed import end_unless_main, is_main_process
 from bayes_llcm._labels import Label, as_labels
 from bayes_llcm._progress import say
-from bayes_llcm._runtime import Device, choose_device
+from bayes_llcm._runtime import Device, choose_device, digest
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.embedding import Embedder
 from bayes_llcm.backbones.preprocessing import Preprocessing
@@ -35,7 +36,14 @@ from bayes_llcm.stack import MemberStack
 from bayes_llcm.storage.comparison import Results, Trial, describe_data
 from bayes_llcm.storage.stacks import stack_bytes
 from bayes_llcm.workflows.blind_spots import warn_of_blind_spots
-from bayes_llcm.workflows.comparison import Comparison, check_name, claim_comparison, new_comparison, trial_of
+from bayes_llcm.workflows.comparison import (
+    Comparison,
+    check_name,
+    claim_comparison,
+    new_comparison,
+    trial_of,
+    trial_of_fitted,
+)
 from bayes_llcm.workflows.preparing import (
     BackboneChoice,
     backbone_for,
@@ -97,16 +105,19 @@ def compare(
     sampling, place, folder = Sampling(sample, seed), choose_device(device), None if out is None else Path(out)
     check_seed(seed + seeds - 1)
     with recorded_warnings() as warnings:
-        contenders = _contenders(methods, settings or {})
+        contenders = _contenders(methods, {**(settings or {}), **({} if members is None else {"members": members})})
         given = Reader(digits() if data is None else data, reading, labelled=True, sampling=sampling).labelled()
         if not given.splits.any() and any(isinstance(each, PosteriorPredictive) for each in contenders.values()):
             warn(
-                "The data has no splits, so a predictive may have trained on these test items. Pass data.with_splits()."
+                "The data has no splits, so a predictive may have trained on these test items. Pass "
+                'data.with_splits(), and fit the predictive to its part("train").'
             )
         listed, unfamiliar = _without_unseen(given.with_splits(seed), unseen, seed)
         say(", ".join(f"{len(listed.part(split)):,} {split}" for split in SPLITS) + " images", progress)
         say_classes(listed, progress)
         sharing = [each for each in contenders.values() if _shares_backbone(each)]
+        if not sharing and (backbone is not None or fast):
+            raise InputError("backbone and fast are for methods that have no backbone, and all of these have one.")
         shared = _shared_backbone(listed, backbone, seed, fast, data is None) if sharing else _own_backbone(contenders)
         named = {"members": members, "device": device, "progress": progress, **(settings or {})}
         # Made once now, so that bad settings are refused before the feature pass.
@@ -131,11 +142,12 @@ def compare(
     end_unless_main()
     about = describe_data(items) | {"backbone": _backbone_name(shared), "seeds": list(range(seed, seed + seeds))}
     about |= {"feature_seconds": time.perf_counter() - start, "notes": warnings, "posterior": None}
+    about["features"] = digest(torch.from_numpy(items.features)) if sharing and items.features is not None else None
     about["unseen"] = [] if unfamiliar is None else sorted(set(unfamiliar.labels))
     plain, trials, posterior = replace(items, features=None), dict[str, list[Trial]](), None
     for name, contender in contenders.items():
         if isinstance(contender, PosteriorPredictive):
-            trials[name] = [trial_of(contender, plain)]
+            trials[name] = [trial_of_fitted(contender, plain)]
             continue
         for each in range(seed, seed + seeds):
             say(f"Fitting {title_of(name)}" + f", seed {each}" * (seeds > 1), progress)
@@ -155,13 +167,16 @@ def _contenders(methods: Any, settings: Mapping[str, Any]) -> dict[str, Contende
     if isinstance(methods, str | Sequence) and all(isinstance(name, str) for name in methods):
         methods = {name: name for name in ([methods] if isinstance(methods, str) else methods)}
     if not isinstance(methods, Mapping) or not methods:
-        raise InputError('methods must be names, or a mapping from your names to methods, as in {"mine": bl.LLCM()}.')
+        raise InputError(
+            'methods must be names, or a mapping from your names to methods, as in {"mine": bl.LLCM()}. '
+            "Labels go with the data, as in compare((x, y))."
+        )
     for name, contender in methods.items():
         check_name(name)
         if not isinstance(contender, Contender):
             raise InputError(f"methods[{name!r}] must be a name, a method such as bl.LLCM(), or a PosteriorPredictive.")
     taken = {setting for each in methods.values() if isinstance(each, str) for setting in settings_of(each)}
-    if idle := sorted(settings.keys() - taken):
+    if idle := sorted(settings.keys() - taken - ({"members"} if taken else set())):
         warn(f"No method that was given by name has the setting {idle[0]!r}, so it changes nothing.")
     return dict(methods)
 
@@ -200,7 +215,7 @@ def _shared_backbone(items: Items, choice: BackboneChoice, seed: int, fast: bool
 
 
 def _own_backbone(contenders: Mapping[str, Any]) -> Backbone:
-    """Where none is shared, the first one finds the unreadable images."""
+    """With no shared backbone, the first method's preprocessing serves to find the images that cannot be read."""
     first = next(iter(contenders.values()))
     return backbone_of(first) if isinstance(first, Method) else fit_of(first.method).members.backbone
 

@@ -10,11 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_llcm._files import claim_folder, locked
+from bayes_llcm._files import claim_folder, locked, write_bytes
 from bayes_llcm._labels import Label
-from bayes_llcm.data.items import Items
+from bayes_llcm.data.items import Items, in_chunks
+from bayes_llcm.data.keys import with_keys
+from bayes_llcm.data.reader import PICTURES_A_CHUNK
 from bayes_llcm.errors import InputError, check_choice, check_positive, warn
 from bayes_llcm.export.arviz import write_netcdf
+from bayes_llcm.methods.base import fit_of
 from bayes_llcm.methods.registry import METHODS, title_of
 from bayes_llcm.predictive import PosteriorPredictive
 from bayes_llcm.report.analysis import MethodScores, as_table, recommended
@@ -41,7 +44,7 @@ class Comparison:
     folder: Path | None
     data: Items
     _results: Results
-    _known: dict[str, MethodScores] = field(default_factory=dict)  # By what they were computed from.
+    _known: dict[str, MethodScores] = field(default_factory=dict)  # Scores by their `key`.
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str], *, images: str | os.PathLike[str] | None = None) -> "Comparison":
@@ -105,7 +108,7 @@ class Comparison:
         if seconds is not None:
             check_positive("seconds", seconds)
         if isinstance(predictive, PosteriorPredictive) and validation is None and test is None:
-            trials = [trial_of(predictive, self.data)]
+            trials = [trial_of_fitted(predictive, self.data)]
         elif predictive is None and validation is not None and test is not None:
             trials = _paired(validation, test, self.data)
         else:
@@ -127,7 +130,10 @@ class Comparison:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the report and the stacks to `folder`, as `compare(out=folder)` does, and keeps them there."""
+        earlier = self.folder
         self._write_to(Path(folder), None)
+        if earlier is not None and (earlier / _POSTERIOR).is_file():
+            write_bytes(Path(folder) / _POSTERIOR, (earlier / _POSTERIOR).read_bytes())
 
     def _scores(self) -> dict[str, MethodScores]:
         return scores_of(self._results, self._known, self.folder)
@@ -147,7 +153,7 @@ class Comparison:
         ours = self._results
         claim_comparison(folder, self.data, self.methods)
         with locked(folder):
-            kept = _still_comparable(read_results(folder), ours, folder) if (folder / MANIFEST).is_file() else None
+            kept = _methods_to_keep(read_results(folder), ours, folder) if (folder / MANIFEST).is_file() else None
             if kept is not None:
                 about = ours.about | {"posterior": ours.about["posterior"] or kept.about["posterior"]}
                 ours = Results(ours.data, about, {**ours.trials, **kept.trials})
@@ -185,13 +191,33 @@ def claim_comparison(folder: Path, listed: Items, methods: Sequence[str]) -> Non
         raise InputError(
             f"--out {folder} holds results that cannot be read, so name another folder. {error}"
         ) from error
-    dropped = {name for names in earlier.data.left_out.values() for name in names}  # These may be unreadable still.
+    # Images that were unreadable last time are still in `listed`, since none has been decoded yet.
+    dropped = {name for names in earlier.data.left_out.values() for name in names}
     _check_users_methods(earlier, listed[np.array([name not in dropped for name in listed.names])], methods, folder)
 
 
 def check_name(name: object) -> None:
     if not isinstance(name, str) or not name.strip():
         raise InputError(f"A method's name must be text, not {name!r}.")
+
+
+def trial_of_fitted(predictive: PosteriorPredictive, items: Items) -> Trial:
+    """Of a model that the user fitted, which must not have learnt from the items that judge it."""
+    if not items.has_pictures and not items.photos.size:
+        raise InputError("This comparison's data was in memory, or has moved. Pass stacks as validation= and test=.")
+    training = fit_of(predictive.method).training
+    if (known := None if training is None else training.items()) is not None:
+        learnt = set(known.keys[known.splits != "test"])
+        for split in SCORED:
+            keys = [key for chunk in in_chunks(items.part(split), PICTURES_A_CHUNK) for key in with_keys(chunk).keys]
+            if 2 * (seen := sum(key in learnt for key in keys)) > len(keys):
+                raise InputError(
+                    f"The predictive has learnt from {seen:,} of the {len(keys):,} {split} items, which would flatter "
+                    'it. Fit it to the training split alone, as in fit_survey(data.part("train")).'
+                )
+            if seen:
+                warn(f"The predictive has learnt from copies of {seen:,} {split} items, which flatters it.")
+    return trial_of(predictive, items)
 
 
 def trial_of(predictive: PosteriorPredictive, items: Items) -> Trial:
@@ -229,11 +255,12 @@ def _check_users_methods(earlier: Results, items: Items, refitted: Sequence[str]
         )
 
 
-def _still_comparable(earlier: Results, new: Results, folder: Path) -> Results | None:
-    """The earlier methods to keep: the user's own, and built-in ones if they had the same items, backbone and seeds."""
+def _methods_to_keep(earlier: Results, new: Results, folder: Path) -> Results | None:
+    """The earlier methods to keep: the user's own, and built-in ones if they had the same items, features and seeds."""
     _check_users_methods(earlier, new.data, list(new.trials), folder)
     same_items, users = _same_items(earlier.data, new.data), _users_methods(earlier)
-    same = same_items and all(earlier.about[name] == new.about[name] for name in ("backbone", "seeds"))
+    same = same_items and new.about["features"] is not None
+    same &= all(earlier.about[name] == new.about[name] for name in ("features", "seeds"))
     namesakes = [name for name in users if name in METHODS and name in new.trials]
     kept: Mapping[str, list[Trial]] = {
         name: trials

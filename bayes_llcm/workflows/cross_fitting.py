@@ -94,7 +94,7 @@ def cross_fit(
     for number, held in enumerate(folds, 1):
         if len(scored) < _ENOUGH_HELD_OUT:
             on_step(f"Cross-validating: fold {number} of {len(folds)}")
-            with recorded_warnings(silence=CollapseWarning):  # The whole fit has said so.
+            with recorded_warnings(silence=CollapseWarning):  # The fit to all the items has given that warning.
                 fold = _for_a_fold(fitted, refit).fit(rest := training[~held], classes=classes, groups=_groups(rest))
             stacks.append(PosteriorPredictive(fold)(training[held]))
             scored = np.append(scored, trains[held])

@@ -69,6 +69,7 @@ def fit_survey(
     members: int | None = None,
     train_backbone: bool = False,
     epochs: int | None = None,
+    settings: Mapping[str, Any] | None = None,
     seed: int = 0,
     sample: int | None = None,
     device: Device = "auto",
@@ -91,6 +92,7 @@ def fit_survey(
         members: For a method given by name; by default its own number.
         train_backbone: For a method given by name: train the backbone too. The default method is then "llcm".
         epochs: For a method given by name that trains its backbone; by default the best of 10.
+        settings: More keywords for a method given by name, as in {"inference": "nuts"}.
         seed: For the splits, the sample, and a method given by name.
         sample: Use only this many photos, at random.
         device: "cpu", "cuda", "mps" or "auto".
@@ -102,7 +104,7 @@ def fit_survey(
         The model and its scores.
     """
     budget, place = _budget(max_error, estimate), choose_device(device)
-    named = {"members": members, "train_backbone": train_backbone or None, "epochs": epochs}
+    named = {"members": members, "train_backbone": train_backbone or None, "epochs": epochs, **(settings or {})}
     method = ("llcm" if train_backbone else RECOMMENDED) if method is None else method
     _check_method(method, backbone, named)
     with recorded_warnings() as warnings:
@@ -115,7 +117,7 @@ def fit_survey(
             method.backbone = backbone_for(listed, backbone, seed, fast)
         on_features, network = fits_on_features(method), backbone_of(method)
         if on_features and network.origin.pretrained is False:
-            raise InputError(f"{network.name} has no pretrained weights. Add --train-backbone.")
+            raise InputError(f"{network.name} has no pretrained weights. Use --method llcm --train-backbone.")
         listed = _split(listed, needed := () if on_features else ("validation",), seed)
         say_classes(listed, progress)
         if is_main_process():
@@ -158,18 +160,24 @@ def _check_method(method: object, backbone: BackboneChoice, named: Mapping[str, 
             raise InputError("--epochs is for --train-backbone. Heads on a frozen backbone stop by themselves.")
         if "train_backbone" in given and "epochs" not in own:
             raise InputError(f"{method} cannot train its backbone. Leave out --train-backbone, or use --method llcm.")
+        if unknown := [name for name in given if name not in (*own, "members", "train_backbone")]:
+            raise InputError(f"{method} has no setting {unknown[0]!r}. Leave it out, or choose another method.")
     elif not isinstance(method, Method):
-        raise InputError(f"method must be a name, or a method such as bl.LLCM(), not {method!r}.")
+        raise InputError(
+            f"method must be a name, or a method such as bl.LLCM(), not {type(method).__name__}. "
+            "Labels go with the data, as in fit_survey((x, y))."
+        )
     elif given or (method.backbone is not None and backbone is not None):
         raise InputError(f"{[*given, 'backbone'][0]}= is for a method given by name. Set it on the method itself.")
 
 
 def _named(name: str, settings: Mapping[str, Any], fast: bool) -> Method:
-    if fits_on_features(method := method_named(name, settings)):
+    trains = settings["train_backbone"] or "train_backbone" not in settings_of(name)
+    if fits_on_features(method := method_named(name, settings)) or not trains:
         return method
     processes = share_of_command()[1]
     training = {"half_precision": fast, "checkpoint": cache_folder() / "checkpoints", "distributed": processes > 1}
-    return method_named(name, {**settings, **training, "batch_size": max(32, 2 * processes)})
+    return method_named(name, {**training, "batch_size": max(32, 2 * processes), **settings})
 
 
 def _split(listed: Items, needed: tuple[str, ...], seed: int) -> Items:
@@ -180,14 +188,16 @@ def _split(listed: Items, needed: tuple[str, ...], seed: int) -> Items:
 
 
 def _with_copies_together(items: Items) -> Items:
-    """So that no image is scored by its copy. Every item gets a group.
+    """Gives every item a group, and copies the same one, so that no item is scored by its own copy.
 
-    A calibration photo with a copy in training has been seen, so it counts as a doubted one does.
+    A calibration photo with a copy in training is marked as doubted, which keeps it out of the guarantee.
     """
+    if not items.has_pictures:
+        if not (items.photos % 1).any():  # Rows of whole numbers, such as categories, are often equal by chance.
+            items = replace(items, digests=items.digests + items.names)
+        return replace(items, groups=items.digests) if items.groups is None else items
     if items.groups is None:
-        items = replace(items, groups=items.digests)
-    if not items.has_pictures:  # Equal rows of features may be chance.
-        return items
+        items = replace(items, groups=items.names)
     units, photos = units_of(items), items.photo_numbers
     links = coo_array((np.ones(len(items)), (units, len(items) + photos)), (2 * len(items),) * 2)
     _, first, joined = np.unique(connected_components(links)[1][units], return_index=True, return_inverse=True)

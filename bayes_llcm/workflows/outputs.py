@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from bayes_llcm.data.items import are_files
 from bayes_llcm.data.reader import Reader
 from bayes_llcm.data.tables.placing import OUTSIDE
 from bayes_llcm.errors import InputError, check_choice
@@ -26,8 +27,8 @@ class Output:
     def __post_init__(self) -> None:
         check_choice("format", self.format, FORMATS)
         check_choice("machine_labels", self.machine_labels, ("none", "accepted", "all"))
-        if self.format == "label-studio" and not self.reader.rows.has_pictures:
-            raise InputError("Label Studio shows images, and these items are features. Use --format csv.")
+        if self.format == "label-studio" and not are_files(self.reader.rows):
+            raise InputError("Label Studio shows image files, and these items are not. Use --format csv.")
         if self.format == "coralnet":
             self._check_for_coralnet()
         elif self.machine_labels != "none":
@@ -35,7 +36,7 @@ class Output:
 
     @property
     def header(self) -> list[str]:
-        return predictions.table_header(self.reader.rows)
+        return predictions.table_header(self.reader.rows, self.reader.has_groups)
 
     def cautions(self) -> list[str]:
         if self.format == "label-studio" and self.reader.has_points:

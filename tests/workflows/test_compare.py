@@ -267,10 +267,13 @@ def test_the_command_fits_the_named_methods_and_keeps_those_that_are_comparable(
         run = compare(tmp_path / "f.npz", "--members", 3, "--out", tmp_path / "out", *flags)
         return sorted(results(tmp_path / "out")["methods"]), run
 
-    assert "--method single-head" in methods_after("--methods", "single-head")[1].stdout
+    advice = f"fit {tmp_path / 'f.npz'} --method single-head --members 3 --max-error"
+    assert advice in methods_after("--methods", "single-head", "--dropout-p", 0.2)[1].stdout
     assert methods_after("--methods", "llcm-anchored")[0] == ["llcm-anchored", "single-head"]
     names, run = methods_after("--methods", "llcm-anchored", "--seed", 1)
     assert (names, "held single-head" in run.stderr) == (["llcm-anchored"], True)
+    np.savez(tmp_path / "f.npz", features=blobs[0].flip(0), labels=blobs[1])
+    assert methods_after("--methods", "single-head", "--seed", 1)[0] == ["single-head"]  # The features are others.
     assert "'llmc' is not one of" in compare("--methods", "bnn,llmc").stderr
 
 
@@ -319,3 +322,31 @@ def test_large_stacks_wait_on_disk_and_give_the_same_results(blobs, tmp_path, mo
     shutil.rmtree(tmp_path / "copy/scores")
     for each in (comparison, bl.Comparison.open(tmp_path / "copy")):
         assert each.table().drop(columns="seconds").equals(expected)
+
+
+@pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
+def test_a_predictive_that_has_seen_the_held_out_items_is_refused(blobs):
+    comparison = bl.compare(blobs, ["single-head"])
+    with pytest.raises(bl.InputError, match="30 of the 30 validation items"):
+        comparison.add("leaky", bl.fit_survey(comparison.data, "single-head").predictive)
+    comparison.add("fair", bl.fit_survey(comparison.data.part("train"), "single-head").predictive)
+    assert comparison.methods == ("single-head", "fair")
+
+
+@pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
+def test_a_folder_that_does_not_mark_its_regions_still_knows_its_points(reef, tiny_hub_model, tmp_path):
+    lines = (reef / "annotations.csv").read_text("utf-8").splitlines()[1:]
+    rows = [line.split(",") for line in lines]
+    shapes = [
+        f'{name},{label},Circle,"[{x},{y},{number % 7 + 5}]"'
+        if number % 9 == 0
+        else f'{name},{label},Point,"[{x},{y}]"'
+        for number, (name, y, x, label, _) in enumerate(rows)
+    ]
+    (tmp_path / "b.csv").write_text("\n".join(["filename,label_name,shape_name,points", *shapes]), "utf-8")
+    reading = {"images": reef, "patch_size": 8, "backbone": tiny_hub_model}
+    written = bl.compare(tmp_path / "b.csv", ["single-head"], out=tmp_path / "o", **reading).data
+    manifest = tmp_path / "o/comparison.json"
+    manifest.write_text(re.sub(r',\s*"region": \w+', "", manifest.read_text()))
+    opened = bl.Comparison.open(tmp_path / "o").data
+    assert (opened.patch_sizes, len(opened.photos), opened.shapes.tolist()) == ((8,), 20, written.shapes.tolist())

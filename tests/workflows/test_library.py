@@ -60,6 +60,7 @@ def test_arrays_keep_their_labels_and_a_bad_row_keeps_its_place(blobs, tmp_path)
     fitted = bl.fit_survey((x, y), members=10)
     assert fitted.predictive.classes == (0, 1, 2)
     frame = bl.predict_survey(fitted.predictive, x)
+    assert accuracy_score(y, frame["label"]) > 0.7
     decision = fitted.predictive.decide(fitted.predictive(x))
     assert frame["label"].tolist() == decision.label.tolist()
     assert (frame["decision"] == "accept").tolist() == decision.accepted.tolist()
@@ -159,6 +160,10 @@ def test_saves_to_one_folder_at_once_leave_one_model_whole(blobs, tmp_path):
         (lambda x, y: bl.fit_survey((x, y), "bnn", train_backbone=True), "cannot train"),
         (lambda x, y: bl.fit_survey((x, y), imgaes="photos"), "no keyword 'imgaes'"),
         (lambda x, y: bl.fit_survey((x.view(150, 2, 3), y)), "backbone="),
+        (lambda x, y: bl.fit_survey(x, y), r"fit_survey\(\(x, y\)\)"),
+        (lambda x, y: bl.fit_survey((x, y), settings={"p": 0.2}), "no setting 'p'"),
+        (lambda x, y: bl.compare((x, y), {"a": bl.LLCM(torch.nn.Flatten())}, backbone="x"), "all of these have one"),
+        (lambda x, y: bl.predict_survey(bl.PosteriorPredictive(bl.SingleHead().fit(x, y)), (x, x)), "one label"),
         (lambda x, y: bl.compare((x, y), [bl.LLCM()]), "mapping"),
         (lambda x, y: bl.predict_survey(bl.LLCM(), x), "fitted.predictive"),
         (lambda x, y: bl.inspect_dataset([Image.new("RGB", (2, 2))] * 5), "without labels"),
@@ -186,3 +191,16 @@ def test_a_new_method_takes_a_class_and_a_line(blobs, tmp_path, monkeypatch):
     assert type(bl.load(tmp_path / "m").method).__name__ == "Flat"
     bl.compare(blobs, ["flat"], out=tmp_path / "c")
     assert "Flat head" in (tmp_path / "c/report.html").read_text()
+
+
+def test_a_list_of_paths_gets_a_row_for_each_under_its_own_name(class_folders, tiny_hub_model, tmp_path):
+    model = bl.fit_survey(class_folders(tmp_path), "single-head", backbone=tiny_hub_model).predictive
+    paths = [str(tmp_path / name) for name in ("sand/0.png", "coral/0.png", "sand/0.png", "gone.png")]
+    frame = bl.predict_survey(model, paths)
+    assert (frame["item"].tolist(), frame["label"].tolist()) == (paths, ["sand", "coral", "sand", None])
+
+
+def test_equal_rows_of_categories_are_not_taken_for_copies():
+    y = np.arange(60) % 3
+    fitted = bl.fit_survey((np.eye(3)[y], y), bl.SingleHead(prior_scale=4))
+    assert (fitted.scores["cross-validation"].accuracy.value, fitted.predictive.rare_classes) == (1, ())
