@@ -1,115 +1,90 @@
-"""The last layer's Pyro model, and its posterior by SVI and by NUTS. Nothing enters the parameter store."""
+"""The last layer's posterior by SVI and by NUTS, in whitened coordinates. Nothing enters the parameter store."""
 
 from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pyro
-import pyro.distributions as dist
 import torch
 from pyro.infer import MCMC, NUTS, Trace_ELBO
-from torch.distributions import Transform, constraints
 
 from bayes_llcm._progress import progress_bar
-from bayes_llcm.inference.mode import Mode
-from bayes_llcm.inference.regression import Regression
+from bayes_llcm.inference.pyro_guides import WhitenedGuide
+from bayes_llcm.inference.pyro_whitening import WhitenedModel
 from bayes_llcm.inference.schedule import cosine
 
 _ITEMS_A_STEP = 4096
 
 
-def model(regression: Regression, batch_size: int | None = None) -> None:
-    features, targets = regression.items.features, regression.items.targets
-    prior = dist.Normal(features.new_zeros(()), regression.prior_scale)
-    weights = pyro.sample("weights", prior.expand([regression.classes, features.shape[1]]).to_event(2))
-    # The plate scales a minibatch's likelihood up to all items.
-    with pyro.plate("items", len(targets), subsample_size=batch_size) as rows:
-        if batch_size is not None:
-            features, targets = features[rows], targets[rows]
-        pyro.sample("label", dist.Categorical(logits=features @ weights.T), obs=targets)
-
-
-class _Colouring(Transform):
-    """From coordinates in which the posterior is about Normal(0, 1) to the weights."""
-
-    domain = codomain = constraints.independent(constraints.real, 2)
-    bijective = True
-
-    def __init__(self, mode: Mode, cache_size: int = 0) -> None:
-        super().__init__(cache_size)
-        self._mode = mode.weights[0]
-        self._curvature = mode.regression.curvature(mode.weights)
-        self.log_volume = self._curvature.deviation.log().sum()
-
-    def _call(self, white: torch.Tensor) -> torch.Tensor:
-        return self._mode + self._curvature.colour(white)
-
-    def _inverse(self, weights: torch.Tensor) -> torch.Tensor:
-        return self._curvature.whiten(weights - self._mode)
-
-    def log_abs_det_jacobian(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-        return self.log_volume.expand(x.shape[:-2])
-
-
-def by_svi(mode: Mode, members: int, steps: int, progress: bool) -> torch.Tensor:
-    """Draws over (members, classes, directions) from a guide that is mean-field in whitened coordinates."""
-    colouring = _Colouring(mode, cache_size=1)
-    location = torch.zeros_like(mode.weights[0], requires_grad=True)
-    log_scale = torch.zeros_like(mode.weights[0], requires_grad=True)
-
-    def posterior() -> dist.Distribution:
-        return dist.TransformedDistribution(dist.Normal(location, log_scale.exp()).to_event(2), colouring)
-
-    def guide(regression: Regression, batch_size: int | None) -> None:
-        pyro.sample("weights", posterior())
-
-    batch_size = _ITEMS_A_STEP if len(mode.regression.items) > _ITEMS_A_STEP else None
-    optimizer = torch.optim.Adam([{"params": [location], "lr": 0.04}, {"params": [log_scale], "lr": 0.01}])
-    decay = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: cosine(step / steps))
+def by_svi(fitted: WhitenedGuide, members: int, steps: int, progress: bool) -> torch.Tensor:
+    """Trains the guide, and returns draws over (members, size)."""
+    batch_size = _ITEMS_A_STEP if len(fitted.model.items) > _ITEMS_A_STEP else None
     elbo = Trace_ELBO()
-    with pyro.validation_enabled(False), progress_bar("SVI", steps, "steps", progress) as bar:
+    with fitted.isolated(), pyro.validation_enabled(False), progress_bar("SVI", steps, "steps", progress) as bar:
+        named = fitted.parameters(batch_size).items()
+        optimizer = torch.optim.Adam({"params": [value], "lr": _learning_rate(name)} for name, value in named)
+        decay = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: cosine(step / steps))
         for _ in range(steps):
-            optimizer.zero_grad()
-            elbo.differentiable_loss(model, guide, mode.regression, batch_size).backward()
+            elbo.differentiable_loss(fitted.model, fitted.guide, batch_size).backward()
             optimizer.step()
+            optimizer.zero_grad()
             decay.step()
             bar.update()
-    return posterior().sample((members,))
+        return fitted.draws(members, batch_size)
+
+
+def _learning_rate(parameter: str) -> float:
+    """A location may have several deviations to travel, and an autoguide's scale starts at a tenth of its end."""
+    return 0.04 if {"loc", "locs", "scale", "scales"} & set(parameter.split(".")) else 0.01
+
+
+class _Kernel(NUTS):
+    """Pyro does not report the energy, for which the momentum is needed."""
+
+    kinetic_energy = 0.0
+
+    def _sample_r(self, name: str) -> Any:
+        momentum, standard = super()._sample_r(name)
+        self.kinetic_energy = sum(float(each.square().sum()) for each in standard.values()) / 2
+        return momentum, standard
 
 
 def by_nuts(
-    mode: Mode, chains: int, warmup: int, draws: int, progress: bool
+    model: WhitenedModel, chains: int, warmup: int, draws: int, progress: bool, options: Mapping[str, Any]
 ) -> tuple[torch.Tensor, dict[str, np.ndarray]]:
-    """Draws over (chains × draws, classes, directions), and each statistic over (chains, draws)."""
-    colouring = _Colouring(mode)
-    weights = []
+    """Draws over (chains × draws, size), and each statistic over (chains, draws)."""
+    # For our own priors, the whitening does the mass matrix's job better than a short warm-up could.
+    adapts = model.basis is None or bool(options.get("full_mass"))
+    options = {"adapt_mass_matrix": adapts, "step_size": 0.1, **options}
     stats: dict[str, list[float]] = defaultdict(list)
-    evaluations = 0
+    white, evaluations, potential = [], 0, 0.0
 
     def counted_model() -> None:
         nonlocal evaluations
         evaluations += 1
-        model(mode.regression)
+        model()
 
-    def record(kernel: NUTS, state: dict[str, torch.Tensor], stage: str, draw: int) -> None:
-        nonlocal evaluations
+    @torch.no_grad()
+    def record(kernel: _Kernel, state: dict[str, torch.Tensor], stage: str, draw: int) -> None:
+        nonlocal evaluations, potential
+        steps, at_the_start = evaluations, potential
+        potential, evaluations = float(kernel.potential_fn(state)), 0
         bar.update()
         if stage == "Sample":
-            stats["n_steps"].append(evaluations)
-            stats["tree_depth"].append(evaluations.bit_length())
+            stats["n_steps"].append(steps)
+            stats["tree_depth"].append(steps.bit_length())
             stats["step_size"].append(kernel.step_size)
             stats["diverging"].append(draw in kernel.diagnostics()["divergences"])
-            with torch.no_grad():
-                stats["lp"].append(float(-kernel.potential_fn(state) - colouring.log_volume))
-        evaluations = 0
+            stats["lp"].append(-potential - float(model.whitening(state["white"])[1]))
+            stats["energy"].append(at_the_start + kernel.kinetic_energy)
 
     with progress_bar("NUTS", chains * (warmup + draws), "draws", progress) as bar:
         # One run a chain: given several, Pyro starts processes, whose statistics would not reach `record`.
         for _ in range(chains):
-            # The whitening does the mass matrix's job, better than a short warm-up could.
-            kernel = NUTS(counted_model, transforms={"weights": colouring.inv}, adapt_mass_matrix=False, step_size=0.1)
             # Scattered about the mode, so that R-hat can tell when the chains have not met.
-            start = {"weights": torch.randn_like(mode.weights[0])}
-            mcmc = MCMC(kernel, draws, warmup, start, hook_fn=record, disable_progbar=True)
+            start = {"white": torch.randn(model.whitening.size, dtype=torch.float32)}
+            mcmc = MCMC(_Kernel(counted_model, **options), draws, warmup, start, hook_fn=record, disable_progbar=True)
             mcmc.run()
-            weights.append(mcmc.get_samples()["weights"])
-    return torch.cat(weights), {name: np.reshape(values, (chains, draws)) for name, values in stats.items()}
+            white.append(mcmc.get_samples()["white"])
+    return torch.cat(white), {name: np.reshape(values, (chains, draws)) for name, values in stats.items()}
