@@ -13,6 +13,7 @@ from bayes_llcm._runtime import device_of
 from bayes_llcm.backbones.base import weights_digest
 from bayes_llcm.errors import InputError
 from bayes_llcm.inference.heads import Heads
+from bayes_llcm.inference.last_layer_model import NotSaved, is_code
 from bayes_llcm.inference.members import KINDS, JoinedMembers, Members
 from bayes_llcm.methods.base import Fit, Method, fit_of, with_fit
 from bayes_llcm.methods.registry import entry_for_class
@@ -36,9 +37,12 @@ def encode(method: Method) -> tuple[dict[str, Any], Tensors]:
     settings = {each.name: getattr(method, each.name) for each in fields(kind) if each.name not in _NOT_SAVED}
     if isinstance(settings.get("class_weights"), Mapping):  # As pairs, since JSON would turn the key 1 into "1".
         settings["class_weights"] = list(settings["class_weights"].items())
+    # A prior or guide of the user's own is code. Its name is saved, so that it is never taken for one of ours.
+    not_saved = {name: NotSaved.of(settings.pop(name)).name for name in list(settings) if is_code(settings[name])}
     record = {
         "method": kind.__name__,
-        "settings": settings,
+        "settings": {name: dict(value) if isinstance(value, Mapping) else value for name, value in settings.items()},
+        "not_saved": not_saved,
         "classes": fit.classes,
         "columns": fit.columns,
         "members": _encode_members(fit.members, "members", tensors),
@@ -53,6 +57,7 @@ def decode(record: dict[str, Any], tensors: Tensors, backbone: nn.Module | None)
     members, settings = _decode_members(record["members"], "members", tensors, backbone), dict(record["settings"])
     if isinstance(settings.get("class_weights"), list):
         settings["class_weights"] = dict(settings["class_weights"])
+    settings |= {setting: NotSaved(name) for setting, name in record.get("not_saved", {}).items()}
     results = {each.name: settings.pop(each.name, None) for each in fields(kind) if not each.init}
     method = kind(members.backbone, **settings)
     vars(method).update({name: value for name, value in results.items() if value is not None})
