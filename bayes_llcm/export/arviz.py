@@ -1,129 +1,256 @@
-"""A fitted method as ArviZ data: `InferenceData` for ArviZ 0.23, an xarray `DataTree` for 1.x."""
+"""A fitted method or a stack as ArviZ data: `InferenceData` for ArviZ 0.23, an xarray `DataTree` for 1.x."""
 
+import itertools
+import numbers
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 import xarray
+from torch import nn
 
 from bayes_llcm._files import replacing
-from bayes_llcm._labels import to_columns
+from bayes_llcm._labels import Label, as_labels, check_length, to_columns
 from bayes_llcm._version import __version__
 from bayes_llcm.data.source import Source
-from bayes_llcm.errors import check_seed, warn
-from bayes_llcm.inference.members import LastLayerMembers, Members
+from bayes_llcm.errors import InputError, check_seed, warn
+from bayes_llcm.export.arviz_parameters import Parameters, Variables, draw_prior, every_draw, parameters_of
+from bayes_llcm.inference.members import LogitBatch, Members
+from bayes_llcm.inference.pyro_members import PyroMembers
 from bayes_llcm.methods.base import Method, fit_of
 from bayes_llcm.methods.bnn import ChainMembers
-from bayes_llcm.methods.full_bnn import DrawnNetworks
 from bayes_llcm.predictive import PosteriorPredictive
+from bayes_llcm.stack import MemberStack
 
+Groups = dict[str, xarray.Dataset]
 _SAMPLE = ("chain", "draw")
 _BATCH_SIZE = 64  # All the draws of NUTS, for this many items, are in memory at once.
+_PYRO_BATCH_SIZE = 512  # A Pyro model runs once for each draw and batch, so its batches are larger.
+_NOT_NUTS = (
+    "These members are not NUTS draws: LOO is not valid for them, and R-hat proves nothing. "
+    'For those, fit LastLayerBNN(inference="nuts").'
+)
 
 
-def to_arviz(method: Method | PosteriorPredictive, x: Any, y: Any = None, *, seed: int = 0) -> Any:
-    """The weights, and for the items `x` the log-likelihood, predictive draws and observed labels.
+def to_arviz(
+    method: Method | PosteriorPredictive | MemberStack,
+    x: Any = None,
+    y: Any = None,
+    *,
+    seed: int = 0,
+    item_names: Any = None,
+    feature_names: Any = None,
+) -> Any:
+    """The posterior and its prior, and their predictions for some items. docs/arviz.md lists the groups.
 
-    Members that are not NUTS draws form one chain. LOO holds only for NUTS on its own training items:
-    anything else warns. docs/arviz.md lists the groups.
+    Members that are not MCMC draws form one chain. LOO holds only for MCMC on its own training items:
+    a log-likelihood that is known to be anything else warns.
+
+    Args:
+        method: A fitted method, a predictive, or a stack.
+        x: Items, in any form that `fit` takes. Without them, only the parameters are exported.
+            A stack holds its own items, so its labels may come second.
+        y: The items' labels. Items that have none get the group `predictions`, and no log-likelihood.
+        seed: Fixes the draws from the prior, and the labels that are drawn.
+        item_names: One for each item. By default a data frame's index, the paths of images, or numbers.
+        feature_names: One for each feature. By default the fitted data frame's columns, or numbers.
+
+    Returns:
+        `InferenceData` under ArviZ 0.23, and an xarray `DataTree` under 1.x.
     """
     check_seed(seed)
-    groups = export_groups(method.method if isinstance(method, PosteriorPredictive) else method, x, y, seed)
-    if caveat := groups["log_likelihood"].attrs.get("caveat"):
+    if isinstance(method, MemberStack):
+        if x is not None and y is not None:
+            raise InputError("A stack holds its own items. Pass their labels alone, as in to_arviz(stack, y).")
+        groups = _stack_groups(method, x if y is None else y, seed, item_names, feature_names)
+    else:
+        fitted = method.method if isinstance(method, PosteriorPredictive) else method
+        groups = export_groups(fitted, x, y, seed, item_names, feature_names)
+    if "log_likelihood" in groups and (caveat := groups["log_likelihood"].attrs.get("caveat")):
         warn(caveat)
     return _container(groups)
 
 
-def write_netcdf(path: Path, groups: dict[str, xarray.Dataset]) -> None:
+def write_netcdf(path: Path, groups: Groups) -> None:
     """Both lines of ArviZ read this file."""
     with replacing(path) as scratch:
         xarray.DataTree.from_dict(groups).to_netcdf(scratch, engine="h5netcdf")
 
 
-def export_groups(method: Method, x: Any, y: Any, seed: int) -> dict[str, xarray.Dataset]:
+def export_groups(
+    method: Method, x: Any, y: Any, seed: int, item_names: Any = None, feature_names: Any = None
+) -> Groups:
     fit = fit_of(method)
-    source = Source(x, y, labelled=True)
-    if source.labels is not None:
-        to_columns(source.labels, fit.classes)
-    members, chains = fit.members, 1
-    if isinstance(fit.members, ChainMembers):
-        members = LastLayerMembers(members.backbone, fit.members.every_draw)
-        chains = len(fit.members.sample_stats["lp"])
-    generator = torch.Generator().manual_seed(seed)
-    batches = []
-    for batch in members.batches(source, _BATCH_SIZE, fit.device, method.progress):
-        assert batch.labels is not None
-        truth = torch.from_numpy(to_columns(batch.labels, fit.classes))
-        log_probs = batch.logits.log_softmax(-1)
-        drawn = torch.multinomial(log_probs.exp().flatten(0, 1), 1, generator=generator).view(len(log_probs), -1)
-        batches.append((truth, log_probs[:, torch.arange(len(truth)), truth], drawn.int()))
-    truth, log_likelihood, drawn = (torch.cat(parts, dim=-1) for parts in zip(*batches, strict=True))
-    classes = np.array([_storable(label) for label in fit.classes])
-
-    def by_chain(values: torch.Tensor) -> np.ndarray:
-        return values.detach().cpu().unflatten(0, (chains, -1)).numpy().copy()
-
-    variables: dict[str, dict[str, Any]] = {
-        "posterior": {name: ((*_SAMPLE, *axes), by_chain(values)) for name, axes, values in _weights(members)},
-        "log_likelihood": {"label": ((*_SAMPLE, "item"), by_chain(log_likelihood.double()))},
-        "posterior_predictive": {"label": ((*_SAMPLE, "item"), by_chain(drawn))},
-        "observed_data": {"label": ("item", truth.int().numpy())},
-    }
-    if isinstance(fit.members, ChainMembers):
-        variables["sample_stats"] = {name: (_SAMPLE, stat.copy()) for name, stat in fit.members.sample_stats.items()}
-    attributes = {"inference_library": "bayes_llcm", "inference_library_version": __version__}
-    groups = {}
-    for name, content in variables.items():
-        group = xarray.Dataset(content, attrs=attributes | {"method": type(method).__name__})
-        coordinates = {axis: np.arange(size) for axis, size in group.sizes.items()}
-        if content:
-            groups[name] = group.assign_coords(
-                coordinates if name == "sample_stats" else coordinates | {"class": classes}
-            )
-    groups["observed_data"].coords["class_name"] = ("item", classes[truth.numpy()])
-    if caveat := _loo_caveat(fit.members, log_likelihood):
+    members, prior, of_items = fit.members, draw_prior(fit.members, seed), dict[str, Variables]()
+    if x is not None:
+        source = _labelled_if_possible(x, y)
+        source.require_columns(fit.columns)
+        if source.labels is not None:
+            to_columns(source.labels, fit.classes)
+        if item_names is not None:
+            source.require_order("item_names")
+        size = _PYRO_BATCH_SIZE if isinstance(members, PyroMembers) else _BATCH_SIZE
+        batches = every_draw(members, prior).batches(source, size, fit.device, method.progress)
+        of_items = _item_variables(batches, method, 0 if prior is None else len(prior.heads.bias), seed)
+    elif y is not None:
+        raise InputError("y comes without x. Pass the items too.")
+    parameters = parameters_of(members, prior)
+    if not parameters.posterior and x is None:
+        raise InputError("These members share no features, so they have no weights to export. Pass x.")
+    columns = fit.columns if isinstance(members.backbone.module, nn.Identity) else None
+    groups = _groups(parameters, of_items, method.classes, type(method).__name__)
+    _name_axis(groups, "item", item_names, _own_names(x))
+    _name_axis(groups, "feature", feature_names, columns)
+    if "log_likelihood" in groups and (caveat := _loo_caveat(members, of_items["log_likelihood"]["label"][1])):
         groups["log_likelihood"].attrs["caveat"] = caveat
     return groups
 
 
-def _weights(members: Members) -> list[tuple[str, tuple[str, ...], torch.Tensor]]:
-    if isinstance(members, LastLayerMembers):
-        heads = members.heads
-        return [
-            ("weight", ("feature", "class"), heads.weight.transpose(1, 2)),
-            ("bias", ("class",), heads.intercept),
-        ]
-    if not isinstance(members, DrawnNetworks):
-        return []
-    named = [
-        ("weight", ("feature", "class"), members.draws["heads.weight"][:, 0].transpose(1, 2)),
-        ("bias", ("class",), members.draws["heads.bias"][:, 0]),
-    ]
-    for path, values in members.draws.items():
-        if (name := path.removeprefix("backbone.module.")) != path:
-            named.append((f"backbone.{name}", tuple(f"{name}_dim_{axis}" for axis in range(values.ndim - 1)), values))
-    return named
+def _stack_groups(stack: MemberStack, y: Any, seed: int, item_names: Any, feature_names: Any) -> Groups:
+    labels = None if y is None else as_labels(y)
+    if labels is not None:
+        check_length("y", len(labels), len(stack))
+    if not len(stack):
+        raise InputError("The stack has no items.")
+    of_items = _item_variables([LogitBatch(stack.logits, labels)], stack, 0, seed)
+    parameters = Parameters({"probability": (("item", "class"), stack.probs)})
+    groups = _groups(parameters, of_items, stack.classes, "MemberStack")
+    _name_axis(groups, "item", item_names, None)
+    _name_axis(groups, "feature", feature_names, None)
+    if labels is not None:
+        groups["log_likelihood"].attrs["caveat"] = (
+            "A stack does not say where its members come from. LOO is not valid unless they are MCMC draws "
+            "and these are their training items."
+        )
+    return groups
+
+
+def _labelled_if_possible(x: Any, y: Any) -> Source:
+    """Only its first item can tell whether a data set or loader brings its own labels."""
+    if y is None:
+        x, first = itertools.tee(x) if isinstance(x, Iterator) else (x, x)
+        try:
+            next(Source(first, labelled=True).batches(1))
+        except InputError as error:
+            if "comes without labels" not in str(error):
+                raise
+            source = Source(x)
+            source.require_order("the predictions")
+            return source
+    return Source(x, y, labelled=True)
+
+
+def _item_variables(
+    batches: Iterable[LogitBatch], owner: Method | MemberStack, prior_draws: int, seed: int
+) -> dict[str, Variables]:
+    """By group. The last `prior_draws` members of each batch are the prior's."""
+    for_posterior, for_prior = (torch.Generator().manual_seed(seed + offset) for offset in (0, 1))
+    parts: dict[tuple[str, str], list[torch.Tensor]] = defaultdict(list)
+    for batch in batches:
+        if batch.logits.shape[2] != len(owner.classes):
+            raise InputError(f"The members give {batch.logits.shape[2]} logits for {len(owner.classes)} classes.")
+        log_probs = batch.logits.detach().log_softmax(-1)
+        if log_probs.isnan().any():
+            raise InputError("Some items of x give logits that are not finite. Check their values.")
+        log_probs, of_prior = log_probs.tensor_split([len(log_probs) - prior_draws])
+        if prior_draws:
+            parts["prior_predictive", "label"].append(_drawn_labels(of_prior, for_prior))
+        if batch.labels is None:
+            parts["predictions", "label"].append(_drawn_labels(log_probs, for_posterior))
+            parts["predictions", "probability"].append(log_probs.exp())
+        else:
+            truth = torch.from_numpy(to_columns(batch.labels, owner.classes))
+            parts["log_likelihood", "label"].append(log_probs[:, torch.arange(len(truth)), truth].double())
+            parts["posterior_predictive", "label"].append(_drawn_labels(log_probs, for_posterior))
+            parts["observed_data", "label"].append(truth.int())
+    groups: dict[str, Variables] = defaultdict(dict)
+    for (group, name), values in parts.items():
+        axes = ("item",) if name == "label" else ("item", "class")
+        groups[group][name] = axes, torch.cat(values, dim=-len(axes))
+    return dict(groups)
+
+
+def _drawn_labels(log_probs: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    return torch.multinomial(log_probs.exp().flatten(0, 1), 1, generator=generator).view(len(log_probs), -1).int()
+
+
+def _groups(parameters: Parameters, of_items: dict[str, Variables], classes: Sequence[Label], method: str) -> Groups:
+    attributes = {"inference_library": "bayes_llcm", "inference_library_version": __version__, "method": method}
+    variables = {"posterior": parameters.posterior, "prior": parameters.prior, "constant_data": parameters.constants}
+    class_names, groups = _storable(classes), {}
+    for name, content in (variables | of_items).items():
+        arrays = {}
+        for variable, (axes, values) in content.items():
+            if not name.endswith("_data"):
+                chains = 1 if name.startswith("prior") else parameters.chains
+                axes, values = (*_SAMPLE, *axes), values.unflatten(0, (chains, -1))
+            arrays[variable] = axes, values.detach().cpu().numpy().copy()
+        if arrays:
+            groups[name] = _numbered(xarray.Dataset(arrays, attrs=attributes)).assign_coords({"class": class_names})
+    if parameters.sample_stats:
+        arrays = {name: (_SAMPLE, stat.copy()) for name, stat in parameters.sample_stats.items()}
+        groups["sample_stats"] = _numbered(xarray.Dataset(arrays, attrs=attributes))
+    if (observed := groups.get("observed_data")) is not None:
+        observed.coords["class_name"] = ("item", class_names[observed["label"].values])
+    return groups
+
+
+def _numbered(group: xarray.Dataset) -> xarray.Dataset:
+    return group.assign_coords({axis: np.arange(size) for axis, size in group.sizes.items()})
+
+
+def _own_names(x: Any) -> Sequence[Any] | None:
+    if isinstance(x, pd.DataFrame):
+        return x.index.tolist()
+    if isinstance(x, list | tuple | np.ndarray | pd.Series) and all(isinstance(item, str | os.PathLike) for item in x):
+        return list(map(os.fspath, x))
+    return None
+
+
+def _name_axis(groups: Groups, axis: str, given: Any, default: Sequence[Any] | None) -> None:
+    """Names that repeat cannot index an axis, so they go beside its numbers, as `item_name` or `feature_name`."""
+    having = [group for group in groups.values() if axis in group.sizes]
+    if given is not None:
+        if isinstance(given, str | set) or not isinstance(given, Iterable):
+            raise InputError(f"{axis}_names must be a list with a name for each {axis}, not {given!r:.80}.")
+        if not having:
+            raise InputError(f"This export has no {axis}s. Leave {axis}_names out.")
+        default = given.tolist() if hasattr(given, "tolist") else list(given)
+    if default is None:
+        return
+    names = _storable(default)
+    for group in having:
+        if len(names) != group.sizes[axis]:
+            raise InputError(f"{axis}_names has {len(names)} names for {group.sizes[axis]} {axis}s. Pass one for each.")
+        group.coords[axis if len(set(names)) == len(names) else f"{axis}_name"] = (axis, names)
 
 
 def _loo_caveat(members: Members, log_likelihood: torch.Tensor) -> str:
+    if isinstance(members, PyroMembers) and not members.posterior.from_guide:
+        return ""  # Only their owner knows how the samples were drawn, and on which items.
     if not isinstance(members, ChainMembers):
-        return (
-            "These members are not NUTS draws: LOO is not valid for them, and R-hat proves nothing. "
-            'For those, fit LastLayerBNN(inference="nuts").'
-        )
+        return _NOT_NUTS
+    if members.model is not None and members.model.weighted:
+        return "These draws were fitted with class weights, so LOO is not valid for them. For LOO, fit without."
     totals = log_likelihood[: len(members.log_likelihood)].sum(1, dtype=torch.float64)
     if not torch.allclose(totals, members.log_likelihood, rtol=1e-3, atol=1e-3):
         return "These are not the training items, so LOO is not valid for them. For LOO, pass the x and y of fit."
     return ""
 
 
-def _storable(label: str | int) -> str | int:
-    """A file name in another encoding holds surrogates, which NetCDF refuses."""
-    return label.encode(errors="backslashreplace").decode() if isinstance(label, str) else label
+def _storable(names: Sequence[Any]) -> np.ndarray:
+    """Whole numbers, or else text. A file name in another encoding holds surrogates, which NetCDF refuses."""
+    if all(isinstance(name, numbers.Integral) for name in names):
+        return np.array(names)
+    return np.array([str(name).encode(errors="backslashreplace").decode() for name in names])
 
 
-def _container(groups: dict[str, xarray.Dataset]) -> Any:
+def _container(groups: Groups) -> Any:
     import arviz
 
     # By version: 0.23 takes the call meant for 1.x without complaint, and misfiles every group.
