@@ -1,11 +1,12 @@
 """Devices, random state and train flags: borrowed from the caller and given back."""
 
 import copy
+import functools
 import hashlib
 import itertools
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import nn
@@ -15,6 +16,8 @@ from bayes_llcm.errors import InputError, first_line
 
 Device = str | torch.device | None
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
+T = TypeVar("T")
+P = ParamSpec("P")
 
 
 def device_of(module: nn.Module | None) -> torch.device:
@@ -40,6 +43,19 @@ def choose_device(device: Device, module: nn.Module | None = None) -> torch.devi
 def on_device(module: ModuleT, device: torch.device) -> ModuleT:
     """The module itself if it is there already; otherwise a copy, so that the caller's stays put."""
     return module if device_of(module) == device else copy.deepcopy(module).to(device)
+
+
+def private_copy(module: ModuleT, name: str) -> ModuleT:
+    """Of a user's module, whose later training then changes nothing here."""
+    try:
+        return copy.deepcopy(module)
+    except (TypeError, RuntimeError) as error:
+        if "memory" in str(error):
+            raise
+        raise InputError(
+            f"{name} cannot be copied ({first_line(error)[:100]}). Remove what stops copy.deepcopy, such as an output "
+            "that it keeps, or use PosteriorPredictive.from_function."
+        ) from error
 
 
 @contextmanager
@@ -81,10 +97,56 @@ def half_precision(device: torch.device, wanted: bool) -> torch.autocast:
 
 
 @contextmanager
-def full_precision(device: torch.device) -> Iterator[None]:
-    """Suspends the caller's autocast, whose rounding would otherwise enter fits and the cache."""
-    with torch.autocast("cpu", enabled=False), torch.autocast(device.type, enabled=False):
+def standard_torch() -> Iterator[None]:
+    """torch as it is when first imported, so that no setting of the caller's changes a result. Also a decorator.
+
+    That is: no autocast, float32 and the CPU by default, gradients on, and matrix products at full precision.
+    """
+    with ExitStack() as undo:
+        undo.enter_context(torch.inference_mode(False))
+        undo.enter_context(torch.enable_grad())
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps", "xpu")):
+            undo.enter_context(torch.autocast(kind, enabled=False))
+        if not torch.empty(0).is_cpu:
+            undo.enter_context(torch.device("cpu"))
+        # These two are shared by all threads, so they are touched only where they must be.
+        if (dtype := torch.get_default_dtype()) != torch.float32:
+            undo.callback(torch.set_default_dtype, dtype)
+            torch.set_default_dtype(torch.float32)
+        _use_exact_products(undo)
         yield
+
+
+def _use_exact_products(undo: ExitStack) -> None:
+    """torch has one setting for all backends, and since 2.9 also one for each."""
+    backends: list[Any] = [torch.backends.cuda.matmul, getattr(torch.backends.mkldnn, "matmul", None)]
+    own = [getattr(backend, "fp32_precision", None) for backend in backends]
+    shared = "highest"
+    with suppress(RuntimeError):  # It cannot be read once a backend has its own.
+        shared = torch.get_float32_matmul_precision()
+    if shared != "highest" or {"tf32", "bf16"} & set(own):
+        for backend, precision in zip(backends, own, strict=True):
+            if precision is not None:
+                undo.callback(setattr, backend, "fp32_precision", precision)
+        undo.callback(torch.set_float32_matmul_precision, shared)
+        torch.set_float32_matmul_precision("highest")
+
+
+def standard_steps(generator: Callable[P, Iterator[T]]) -> Callable[P, Iterator[T]]:
+    """`standard_torch` for a generator. Between its steps, the caller has their own settings back."""
+
+    @functools.wraps(generator)
+    def stepwise(*args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
+        steps = generator(*args, **kwargs)
+        while True:
+            with standard_torch():
+                try:
+                    step = next(steps)
+                except StopIteration:
+                    return
+            yield step
+
+    return stepwise
 
 
 def digest(*parts: str | bytes | torch.Tensor) -> str:

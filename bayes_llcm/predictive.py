@@ -1,33 +1,41 @@
 """`PosteriorPredictive`: a fitted method in, a `MemberStack` out."""
 
 import os
-from collections.abc import Iterator
-from dataclasses import KW_ONLY, asdict, dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import KW_ONLY, asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 from torch import nn
 
 from bayes_llcm._labels import Label, as_labels, to_columns
-from bayes_llcm._runtime import Device, choose_device
+from bayes_llcm._runtime import Device, choose_device, private_copy, standard_steps, standard_torch
+from bayes_llcm.backbones.base import Preprocess
 from bayes_llcm.data.patches import as_patch_sizes
 from bayes_llcm.data.source import Source
-from bayes_llcm.errors import InputError, check_choice, check_count, check_positive
-from bayes_llcm.methods.base import Method, fit_of, with_fit
+from bayes_llcm.errors import InputError, check_choice, check_count, check_positive, warn
+from bayes_llcm.inference.given_members import members_of_function, members_of_heads, members_of_modules
+from bayes_llcm.inference.modules import MemberLogits
+from bayes_llcm.inference.pyro_members import pyro_members
+from bayes_llcm.methods.base import Method, classes_for, fit_of, with_fit
+from bayes_llcm.methods.given import GivenMembers
+from bayes_llcm.scoring.averaging import choose_averaging
 from bayes_llcm.scoring.decision import DEFAULT_K, decide
 from bayes_llcm.scoring.ksigma import Decision, just_above
 from bayes_llcm.scoring.risk import Threshold, decide_by
-from bayes_llcm.scoring.temperature import temperature_of
 from bayes_llcm.stack import AVERAGES, Average, MemberStack, check_stack, concatenate, log_average
 from bayes_llcm.storage.folder import damaged
+from bayes_llcm.storage.methods import GivenModules
 from bayes_llcm.storage.model import load_model, save_model
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class PosteriorPredictive:
     """Calls any fitted method on tensors, arrays, image files, data sets or loaders, and gives a `MemberStack`.
+
+    For members that you made elsewhere, use `from_heads`, `from_modules`, `from_function` or `from_pyro`.
 
     Args:
         method: A fitted method. The predictive keeps this fit, whatever is fitted later.
@@ -72,28 +80,169 @@ class PosteriorPredictive:
         object.__setattr__(self, "patch_sizes", fit.patch_sizes)
         object.__setattr__(self, "rare_classes", fit.rare_classes)
 
+    @classmethod
+    @standard_torch()
+    def from_heads(
+        cls, weight: Any, bias: Any, backbone: nn.Module | None = None, classes: Any = None, **settings: Any
+    ) -> Self:
+        """Members that are linear heads on shared features: logits = weight · features + bias.
+
+        Args:
+            weight: (members, classes, features), as a tensor or an array. It is copied.
+            bias: (members, classes), or None for zeros.
+            backbone: Maps a batch to the features. With None, the inputs are the features.
+            classes: The label of each row of a head; by default 0, 1, 2 and so on.
+            **settings: Those of `PosteriorPredictive`, such as `average`, `device` and `batch_size`.
+
+        Returns:
+            A predictive that saves whole, and then works in `predict` and `review`.
+        """
+        return cls._of(GivenMembers.of(members_of_heads(weight, bias, backbone), classes), settings)
+
+    @classmethod
+    @standard_torch()
+    def from_modules(
+        cls, modules: Iterable[nn.Module], classes: Any = None, *, preprocess: Preprocess | None = None, **settings: Any
+    ) -> Self:
+        """Members that are trained classifiers.
+
+        Args:
+            modules: Each maps a batch to logits over (items, classes), or to an output that has such `logits`.
+                They are copied, and run in evaluation mode.
+            classes: The label of each logit; by default 0, 1, 2 and so on.
+            preprocess: From a PIL image to a tensor, for image files and PIL images; by default to RGB in [0, 1].
+            **settings: Those of `PosteriorPredictive`, such as `average`, `device` and `batch_size`.
+
+        Returns:
+            A predictive that saves the modules' weights. `load` needs modules with the same layers.
+        """
+        members = members_of_modules(modules, preprocess)
+        return cls._of(GivenMembers.of(members, classes, len(members.parts)), settings)
+
+    @classmethod
+    def from_function(
+        cls,
+        member_logits: Callable[[Any], Any],
+        classes: Any = None,
+        *,
+        preprocess: Preprocess | None = None,
+        **settings: Any,
+    ) -> Self:
+        """Members that are whatever a function computes.
+
+        Args:
+            member_logits: From a batch to logits over (members, items, classes), as a tensor or an array. The batch
+                is a tensor or a dict of tensors, with floats in float32. A member should be the same in every call.
+            classes: The label of each logit; by default 0, 1, 2 and so on.
+            preprocess: From a PIL image to a tensor, for image files and PIL images. `predict_survey` needs it.
+            **settings: Those of `PosteriorPredictive`. `device` is where the function gets its batch.
+
+        Returns:
+            A predictive that cannot be saved, since it is code.
+        """
+        return cls._of(GivenMembers.of(members_of_function(member_logits, preprocess), classes), settings)
+
+    @classmethod
+    @standard_torch()
+    def from_pyro(
+        cls,
+        model: Callable[..., Any],
+        guide: Callable[..., Any] | None = None,
+        samples: Any = None,
+        site: str = "logits",
+        members: int = 100,
+        classes: Any = None,
+        *,
+        seed: int = 0,
+        **settings: Any,
+    ) -> Self:
+        """Members that are a Pyro model under draws of its latent sites. The draws are made once, and kept.
+
+        Args:
+            model: It is called as `model(batch)`, with a tensor or a dict of tensors.
+            guide: A fitted guide, to draw from.
+            samples: In place of a guide, a finished `MCMC`, or a dict of draws, by chain or not.
+            site: A `pyro.deterministic` site over (items, classes), or the Categorical or Bernoulli site of the label.
+            members: The number of draws from the guide, or the most samples that are used.
+            classes: The label of each logit; by default 0, 1, 2 and so on.
+            seed: Fixes the guide's draws.
+            **settings: Those of `PosteriorPredictive`, such as `average` and `batch_size`.
+
+        Returns:
+            A predictive that cannot be saved, since the model is code.
+        """
+        return cls._of(GivenMembers.of(pyro_members(model, guide, samples, site, members, seed=seed), classes), settings)
+
+    @classmethod
+    def _of(cls, method: Method, settings: dict[str, Any]) -> Self:
+        for name in settings:
+            check_choice("A setting", name, [each.name for each in fields(cls)[1:]])
+        return cls(method, **settings)
+
+    def __repr__(self) -> str:
+        classes = len(fit_of(self.method).classes) or "unknown"
+        budget = "" if self.threshold is None else f", max_error={self.threshold.max_error:g}"
+        return (
+            f"{type(self).__name__}({self.method!r}, classes={classes}, average={self.average!r}, "
+            f"temperature={self.temperature:.4g}{budget})"
+        )
+
     @property
     def classes(self) -> tuple[Label, ...]:
+        """The labels, in the order of the stacks' columns."""
         return self.method.classes
 
+    @standard_torch()
     def __call__(self, x: Any) -> MemberStack:
+        """The stack of the items `x`: a tensor, an array, a dict of those, images, a data set or a loader."""
         return concatenate(list(self.batches(x)))
 
     def batches(self, x: Any) -> Iterator[MemberStack]:
-        """A stack for each batch, in order, for more items than fit in memory."""
+        """A stack for each batch of `x`, in order, for more items than fit in memory."""
         source = Source(x)
         source.require_order("the stack")
         return (stack for stack, _ in self._stacks(source))
 
-    def calibrate(self, x: Any, y: Any = None) -> "PosteriorPredictive":
-        """A new predictive, with the temperature that suits these held-out items best."""
-        source = Source(x, y, labelled=True)
-        if source.labels is not None:
-            to_columns(source.labels, self.classes)
-        averages, labels = zip(*((log_average(stack), labels) for stack, labels in self._stacks(source)), strict=True)
-        truth = torch.from_numpy(to_columns(np.concatenate(labels), self.classes))
-        return replace(self, temperature=temperature_of(torch.cat(averages), truth))
+    @standard_torch()
+    def calibrate(self, x: Any, y: Any = None, average: Average | Literal["auto"] | None = None) -> Self:
+        """Fits the temperature on held-out items.
 
+        Args:
+            x: Items that the members were not fitted to.
+            y: Their labels, unless `x` holds them.
+            average: "probs", "logits", or "auto" for the one with the lower NLL after its temperature.
+                By default this predictive's own.
+
+        Returns:
+            A new predictive, with that average and temperature.
+        """
+        average = self.average if average is None else average
+        check_choice("average", average, (*AVERAGES, "auto"))
+        source = Source(x, y, labelled=True)
+        if source.labels is not None and fit_of(self.method).classes:
+            to_columns(source.labels, self.classes)
+        tried: dict[Any, list[torch.Tensor]] = {each: [] for each in AVERAGES if average in (each, "auto")}
+        labels: list[Any] = []
+        for stack, own_labels in self._stacks(source):
+            labels.append(own_labels)
+            for each, parts in tried.items():
+                parts.append(log_average(stack.using(average=each)))
+        truth = torch.from_numpy(to_columns(np.concatenate(labels), self.classes))
+        best = choose_averaging({each: torch.cat(parts) for each, parts in tried.items()}, truth)
+        return replace(self, average=best.average, temperature=best.temperature)
+
+    @standard_torch()
+    def as_module(self) -> nn.Module:
+        """The members as a module of their own, for gradients, `torch.compile`, `torch.export` and ONNX.
+
+        Returns:
+            A module from a preprocessed tensor or dict of tensors to logits over (members, items, classes), before
+            any averaging or temperature. It has frozen copies of the weights, and stays in evaluation mode.
+        """
+        module = fit_of(self.method).members.module(self._device)
+        return MemberLogits(private_copy(module, "The backbone")).requires_grad_(False)
+
+    @standard_torch()
     def decide(self, stack: MemberStack, k: float | None = None) -> Decision:
         """Which labels to accept. This is the rule of `predict` and `review`; it never accepts a rare class.
 
@@ -112,35 +261,57 @@ class PosteriorPredictive:
         least = just_above(DEFAULT_K if k is None else k)
         return decide(stack.using(average=self.average), "critical_k", least, self.rare_classes or ())
 
+    @standard_torch()
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the folder `path`, for `load`. It replaces an earlier model, and refuses any other folder."""
         threshold = self.threshold and asdict(self.threshold)
         settings = {"average": self.average, "temperature": float(self.temperature), "threshold": threshold}
+        subclass = None if type(self) is PosteriorPredictive else type(self).__name__
+        settings["predictive_subclass"] = subclass
         save_model(Path(path), self.method, settings)
 
+    @property
+    def _device(self) -> torch.device:
+        return fit_of(self.method).device if self.device is None else choose_device(self.device)
+
+    @standard_steps
     def _stacks(self, source: Source) -> Iterator[tuple[MemberStack, np.ndarray | None]]:
         fit = fit_of(self.method)
         source.require_columns(fit.columns)
-        device = fit.device if self.device is None else choose_device(self.device)
-        done = 0
-        for batch in fit.members.batches(source, self.batch_size, device, self.progress):
+        done, members = 0, None
+        for batch in fit.members.batches(source, self.batch_size, self._device, self.progress):
             logits = batch.logits.contiguous()
             if not logits.sum().isfinite() and not logits.isfinite().all():
                 row = done + int((~logits.isfinite()).any(2).any(0).nonzero()[0])
                 raise InputError(f"Row {row} of x gives logits that are not finite. Check that item's values.")
+            if len(logits) != (members := members or len(logits)):
+                raise InputError(f"Row {done} of x gets {len(logits)} members, and row 0 got {members}. Keep them fixed.")
+            classes = classes_for(self.method, logits, first=not done)
             done += logits.shape[1]
-            yield MemberStack(logits, "logits", fit.classes, self.average, self.temperature), batch.labels
+            yield MemberStack(logits, "logits", classes, self.average, self.temperature), batch.labels
 
 
-def load(
-    path: str | os.PathLike[str], backbone: nn.Module | None = None, *, device: Device = None
-) -> PosteriorPredictive:
-    """What `PosteriorPredictive.save` or `bayes-llcm fit` wrote. Nothing in the folder is run.
+@standard_torch()
+def load(path: str | os.PathLike[str], backbone: GivenModules = None, *, device: Device = None) -> PosteriorPredictive:
+    """Opens what `PosteriorPredictive.save` or `bayes-llcm fit` wrote. Nothing in the folder is run.
 
-    A backbone of your own must be passed again. It is checked by hash; if the fit trained it, only its layers count.
+    Args:
+        path: The model's folder.
+        backbone: A backbone of your own, which must be passed again. It is checked by hash; if the fit trained it,
+            only its layers count. For a model from `from_modules`, a list of modules with the same layers, or one for all.
+        device: "cpu", "cuda", "mps" or "auto". With None it runs where the backbone is.
+
+    Returns:
+        The predictive. If a subclass of yours saved it, a warning says that the subclass's own code is missing.
     """
     try:
         method, record = load_model(Path(path), backbone)
+        for key, parent in (("subclass", type(method)), ("predictive_subclass", PosteriorPredictive)):
+            if subclass := record.get(key):
+                warn(
+                    f"This model was saved by your {subclass}, and opens as a plain {parent.__name__}: the members "
+                    f"are the same, but the code and settings that {subclass} adds are not saved."
+                )
         threshold = Threshold(**record["threshold"]) if record.get("threshold") else None
         return PosteriorPredictive(method, record["average"], record["temperature"], device=device, threshold=threshold)
     except InputError:

@@ -1,8 +1,10 @@
 """`Backbone`: the one interface through which every method sees a network."""
 
+import inspect
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from PIL import Image
@@ -11,9 +13,14 @@ from torch.nn.parameter import is_lazy
 
 from bayes_llcm._runtime import digest
 from bayes_llcm.backbones.preprocessing import Preprocessing
+from bayes_llcm.data.tensors import ModelInputs, Rows, as_model_inputs, count_items, map_tensors, shapes_of
 from bayes_llcm.errors import InputError, first_line
 
 Preprocess = Callable[[Image.Image], torch.Tensor]
+# torch reports a faulty device and an unsuitable input with the same types, so only the text tells them apart.
+_DEVICE_FAULT = re.compile(
+    r"CUDA|cuDNN|CUDNN|CUBLAS|CUSOLVER|cuFFT|NCCL|HIP|MIOpen|MPS|Metal|XPU|DNN|primitive|device|driver|memory"
+)
 
 
 @dataclass(frozen=True)
@@ -32,61 +39,102 @@ class Origin:
 class Backbone(nn.Module):
     """A module that maps a batch to features, with the preprocessing that its images need.
 
-    Files and PIL images go through `preprocess`, by default to RGB in [0, 1]. Tensors and arrays are taken
-    as preprocessed. With `cache`, features are kept on disk. The cache sees the module's layers and weights
-    but not its code, so change `name` when you change its `forward`.
+    Args:
+        module: Maps a batch to a tensor with a row for each item. A dict of tensors is spread over the arguments of its
+            `forward` if those have the dict's names, and is otherwise its one argument.
+        preprocess: From a PIL image to a tensor, for files and PIL images; by default to RGB in [0, 1]. Tensors and
+            arrays are taken as preprocessed.
+        name: For messages and the cache. By default the module's class.
+        cache: Keep features on disk. The cache sees the module's layers and weights but not its code, so change
+            `name` when you change its `forward`.
     """
 
     def __init__(
         self, module: nn.Module, preprocess: Preprocess | None = None, *, name: str = "", cache: bool = False
     ) -> None:
         super().__init__()
+        if not isinstance(module, nn.Module):
+            raise InputError(f"module must be an nn.Module, not {type(module).__name__}.")
         self.module = module
+        self._keywords, self._takes_any_keyword = _keywords_of(module)
         # In a tuple, so that a transform that is an nn.Module is not registered as a layer.
-        self._preprocess = (Preprocessing() if preprocess is None else preprocess,)
+        self._preprocess: tuple[Preprocess] = (Preprocessing(),)
+        if preprocess is not None:
+            self.preprocess = preprocess
         self.name = name or type(module).__name__
         self.cache = cache
         self.origin = Origin()
 
     @property
     def preprocess(self) -> Preprocess:
+        """From a PIL image to the tensor that the module takes."""
         return self._preprocess[0]
 
     @preprocess.setter
     def preprocess(self, preprocess: Preprocess) -> None:
+        if not callable(preprocess):
+            raise InputError(f"preprocess must be a function from a PIL image to a tensor, not {preprocess!r:.80}.")
         self._preprocess = (preprocess,)
 
-    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        """(items, features), in float32."""
-        if inputs.ndim == 5 and self.origin.loaded_as is not None:  # Several views of each item.
-            return self.forward(inputs.flatten(0, 1)).reshape(len(inputs), -1)
-        if inputs.is_floating_point():
-            floats = (weight.dtype for weight in self.module.parameters() if weight.is_floating_point())
-            inputs = inputs.to(next(floats, torch.float32))
-        elif self.origin.pretrained is not None:
-            raise InputError(
-                f"{self.name} got {inputs.dtype} pixels. Pass image files or PIL images, which it "
-                "preprocesses, or floats that you have preprocessed."
-            )
+    def forward(self, inputs: Rows | ModelInputs) -> torch.Tensor:
+        """From `inputs`, a preprocessed tensor or a dict of tensors, to (items, features) in float32."""
+        inputs = as_model_inputs(inputs)
+        items = count_items(inputs)
+        if isinstance(inputs, torch.Tensor):
+            if inputs.ndim == 5 and self.origin.loaded_as is not None:  # Several views of each item.
+                return self.forward(inputs.flatten(0, 1)).unflatten(0, inputs.shape[:2]).flatten(1)
+            if not inputs.is_floating_point() and self.origin.pretrained is not None:
+                raise InputError(
+                    f"{self.name} got {inputs.dtype} pixels. Pass image files or PIL images, which it "
+                    "preprocesses, or floats that you have preprocessed."
+                )
+        elif isinstance(self.module, nn.Identity):
+            raise InputError("A dict of tensors needs a backbone that turns it into features. Pass one, or one tensor.")
+        inputs = in_type_of(self.module, inputs)
         try:
             output = self._run(inputs)
-        except (RuntimeError, AssertionError, ValueError) as error:
-            if isinstance(error, InputError) or "memory" in str(error):
-                raise
-            raise InputError(
-                f"The backbone {self.name} cannot take a batch of shape {tuple(inputs.shape)} and type "
-                f"{inputs.dtype} ({first_line(error)}). Pass what it was built for."
-            ) from error
-        if not isinstance(output, torch.Tensor) or output.ndim < 2 or len(output) != len(inputs):
+        except Exception as error:
+            raise_input_fault(error, f"The backbone {self.name}", inputs)
+        if not isinstance(output, torch.Tensor) or output.ndim < 2 or output.shape[0] != items:
             got = f"shape {tuple(output.shape)}" if isinstance(output, torch.Tensor) else type(output).__name__
             raise InputError(
-                f"The backbone {self.name} must return a tensor with a row for each of the {len(inputs)} "
+                f"The backbone {self.name} must return a tensor with a row for each of the {items} "
                 f"items, but returned {got}. Wrap it in a module that does, or use load_backbone."
             )
         return output.flatten(1).float()
 
-    def _run(self, inputs: torch.Tensor) -> Any:
-        return self.module(inputs)
+    def _run(self, inputs: Any) -> Any:
+        named = [key in self._keywords for key in inputs] if isinstance(inputs, dict) else [False]
+        spread = any(named) if self._takes_any_keyword else all(named)
+        output = self.module(**inputs) if spread else self.module(inputs)
+        return output if isinstance(output, torch.Tensor) else getattr(output, "logits", output)  # Hugging Face.
+
+
+def _keywords_of(module: nn.Module) -> tuple[tuple[str, ...], bool]:
+    """The names of its `forward`'s arguments, and whether it takes others too."""
+    try:
+        parameters = inspect.signature(module.forward).parameters
+    except ValueError:  # TorchScript gives none.
+        return (), False
+    return tuple(parameters), any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+
+
+def in_type_of(module: nn.Module, inputs: ModelInputs) -> ModelInputs:
+    """Floats take the type of the module's weights, or float32 where it has none."""
+    dtype = next((weight.dtype for weight in module.parameters() if weight.is_floating_point()), torch.float32)
+    return map_tensors(inputs, lambda values: values.to(dtype) if values.is_floating_point() else values)
+
+
+def raise_input_fault(error: Exception, who: str, inputs: ModelInputs) -> NoReturn:
+    """The failure of a user's network as an `InputError`, if its input can be the cause. Any other stays itself."""
+    from_input = isinstance(error, RuntimeError | AssertionError | ValueError | TypeError | LookupError)
+    from_device = isinstance(error, getattr(torch, "AcceleratorError", ())) or _DEVICE_FAULT.search(str(error))
+    if not from_input or from_device or isinstance(error, InputError) or torch.compiler.is_compiling():
+        raise error
+    raise InputError(
+        f"{who} cannot take a batch of {shapes_of(inputs)} ({type(error).__name__}: {first_line(error)}). "
+        "Pass what it was built for."
+    ) from error
 
 
 def as_backbone(module: nn.Module | None) -> Backbone:

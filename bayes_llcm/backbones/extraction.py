@@ -17,10 +17,11 @@ from bayes_llcm._runtime import (
     choose_device,
     digest,
     evaluating,
-    full_precision,
     half_precision,
     module_digest,
     on_device,
+    standard_steps,
+    standard_torch,
 )
 from bayes_llcm.backbones.base import Backbone, as_backbone
 from bayes_llcm.backbones.cache import FeatureCache
@@ -29,13 +30,14 @@ from bayes_llcm.backbones.preprocessing import Preprocessing
 from bayes_llcm.backbones.speed import accelerated
 from bayes_llcm.data.images import ImageFile, UnreadableImage
 from bayes_llcm.data.patches import Patch, Photos
-from bayes_llcm.data.source import Batch, Source, check_finite
+from bayes_llcm.data.source import Batch, Source
+from bayes_llcm.data.tensors import Rows, check_finite, digest_parts, map_tensors
 from bayes_llcm.errors import InputError, check_count
 
 # Part of every cache key. Raise it when decoding or preprocessing changes what a network sees.
 _PIPELINE_VERSION = "1"
 _WORTH_ACCELERATING = 8  # Items.
-Forward = Callable[[torch.Tensor], torch.Tensor]  # From a preprocessed batch to a row for each item.
+Forward = Callable[[Any], torch.Tensor]  # From a preprocessed batch to a row for each item.
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class FeatureBatch:
     unreadable: dict[int, UnreadableImage]  # By position in the batch. These have no row.
 
 
+@standard_torch()
 def extract_features(
     backbone: nn.Module | None,
     x: Any,
@@ -53,7 +56,18 @@ def extract_features(
     device: Device = None,
     progress: bool = False,
 ) -> torch.Tensor:
-    """(items, features) on the CPU, to pass to any number of methods that have `backbone=None`."""
+    """One pass of a frozen backbone, whose features can go to any number of methods that have `backbone=None`.
+
+    Args:
+        backbone: Maps a batch to features. With None, each item is only flattened.
+        x: The items, in any form that `fit` takes.
+        batch_size: Items a batch; by default one that suits the backbone and the device.
+        device: "cpu", "cuda", "mps" or "auto". With None it runs where the backbone is.
+        progress: Show a progress bar on standard error.
+
+    Returns:
+        (items, features), in float32 on the CPU.
+    """
     if batch_size is not None:
         check_count("batch_size", batch_size)
     source = Source(x)
@@ -93,6 +107,7 @@ def feature_batches(
             bar.update(len(batch.features))
 
 
+@standard_steps
 def run_backbone(
     backbone: Backbone, batches: Iterator[Batch], size: int | None, device: torch.device, forward: Forward | None
 ) -> Iterator[FeatureBatch]:
@@ -157,7 +172,7 @@ class _Extractor:
         """Threads decode the next batch while the network runs on this one."""
         waiting = None
         for batch in batches:
-            if isinstance(batch.inputs, torch.Tensor):  # Not ahead: a loader may reuse its buffer.
+            if not isinstance(batch.inputs, list):  # Not ahead: a loader may reuse its buffer.
                 yield batch, (None if self._cache is None else map(self._prepare, batch.inputs))
                 continue
             # A user's transform may draw random numbers or keep state, so it stays on this thread.
@@ -192,16 +207,16 @@ class _Extractor:
             coarse = self._backbone.origin.fast and self._forward is None
             side = int(np.max(preprocess.resize)) if coarse and preprocess.resize else None
             return _Item(key, None, preprocess(item.decode(content, side)))
-        if not isinstance(item, torch.Tensor):
+        if not isinstance(item, Rows):
             item = preprocess_item(self._backbone, item, self._photos)
         # No description of an arbitrary transform can be trusted, so its output is the key.
-        key = "" if cache is None else digest(item)
+        key = "" if cache is None else digest(*digest_parts(item))
         return _Item(key, None if cache is None else cache.get(key), item)
 
     def finish(self, batch: Batch, prepared: list[_Item | UnreadableImage] | None) -> torch.Tensor:
         """A row for each readable item."""
         if prepared is None:
-            assert isinstance(batch.inputs, torch.Tensor)
+            assert not isinstance(batch.inputs, list)
             return self._run(batch.inputs)
         items = {row: item for row, item in enumerate(prepared) if isinstance(item, _Item)}
         rows: dict[int, Any] = {row: item.features for row, item in items.items()}
@@ -213,22 +228,21 @@ class _Extractor:
             rows.update(zip(new, features, strict=True))
         return torch.stack(list(rows.values())) if rows else torch.empty(0)
 
-    def _run(self, inputs: torch.Tensor) -> torch.Tensor:
+    def _run(self, inputs: Rows) -> torch.Tensor:
         if self._forward is not None:
-            with full_precision(self._device), torch.no_grad():
+            with torch.no_grad():
                 return within_memory(self._forward, inputs, self._device)
-        if isinstance(self._backbone.module, nn.Identity):
+        if isinstance(self._backbone.module, nn.Identity) and isinstance(inputs, torch.Tensor):
             return inputs.flatten(1).float().cpu()
-        with full_precision(self._device):
-            if self._network is None:
-                self._network = on_device(self._backbone, self._device)
-                if self._accelerates:
-                    self._network = accelerated(self._network, to_device(inputs[:1], self._device))
-            with evaluating(self._network), half_precision(self._device, self._backbone.origin.fast):
-                return within_memory(self._network, inputs, self._device)
+        if self._network is None:
+            self._network = on_device(self._backbone, self._device)
+            if self._accelerates and isinstance(inputs, torch.Tensor):
+                self._network = accelerated(self._network, to_device(inputs[:1], self._device))
+        with evaluating(self._network), half_precision(self._device, self._backbone.origin.fast):
+            return within_memory(self._network, inputs, self._device)
 
 
-def within_memory(network: Forward, inputs: torch.Tensor, device: torch.device) -> torch.Tensor:
+def within_memory(network: Forward, inputs: Rows, device: torch.device) -> torch.Tensor:
     """The result on the CPU. A batch that does not fit is halved."""
     try:
         return network(to_device(inputs, device)).cpu()
@@ -238,10 +252,15 @@ def within_memory(network: Forward, inputs: torch.Tensor, device: torch.device) 
         if len(inputs) == 1:
             raise InputError(f"One item does not fit in the memory of {device}. Use the device cpu.") from error
     # Outside the handler, whose traceback still holds the failed batch.
-    return torch.cat([within_memory(network, half, device) for half in inputs.tensor_split(2)])
+    middle = len(inputs) // 2
+    return torch.cat([within_memory(network, half, device) for half in (inputs[:middle], inputs[middle:])])
 
 
-def to_device(inputs: torch.Tensor, device: torch.device) -> torch.Tensor:
+def to_device(inputs: Rows, device: torch.device) -> Any:
     """A copy, since a first layer that works in place would alter the caller's data. MPS has no float64."""
-    narrow = device.type == "mps" and inputs.dtype == torch.float64
-    return inputs.to(device, torch.float32 if narrow else inputs.dtype, copy=True)
+
+    def moved(values: torch.Tensor) -> torch.Tensor:
+        narrow = device.type == "mps" and values.dtype == torch.float64
+        return values.to(device, torch.float32 if narrow else values.dtype, copy=True)
+
+    return map_tensors(inputs, moved)

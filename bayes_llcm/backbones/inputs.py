@@ -9,11 +9,12 @@ from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.data.images import ImageFile, to_rgb
 from bayes_llcm.data.patches import Patch, Photos
 from bayes_llcm.data.source import Inputs, Picture
+from bayes_llcm.data.tensors import DictRows, Rows, join_rows
 from bayes_llcm.errors import InputError
 
 
-def preprocess_batch(backbone: Backbone, inputs: Inputs) -> torch.Tensor:
-    if isinstance(inputs, torch.Tensor):
+def preprocess_batch(backbone: Backbone, inputs: Inputs) -> Rows:
+    if not isinstance(inputs, list):
         return inputs
     # Photo by photo, so that a shuffled batch decodes each once.
     by_photo, photos = sorted(range(len(inputs)), key=lambda row: str(getattr(inputs[row], "path", ""))), Photos()
@@ -30,8 +31,10 @@ def preprocess_item(backbone: Backbone, item: Picture, photos: Photos) -> torch.
     return torch.stack(views) if len(views) > 1 else views[0]
 
 
-def stack_inputs(tensors: list[torch.Tensor], items: Sequence[Any]) -> torch.Tensor:
+def stack_inputs(tensors: list[Any], items: Sequence[Any]) -> Rows:
     """`items` name the tensors in an error."""
+    if isinstance(tensors[0], DictRows):
+        return join_rows(tensors, "x")
     for tensor, item in zip(tensors, items, strict=True):
         if tensor.shape != tensors[0].shape:
             raise InputError(

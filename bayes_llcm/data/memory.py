@@ -14,6 +14,7 @@ from bayes_llcm.data.images import ImageFile
 from bayes_llcm.data.items import Items, Provenance, make_items, texts
 from bayes_llcm.data.patches import WHOLE, Patch
 from bayes_llcm.data.source import Picture, Source
+from bayes_llcm.data.tensors import join_rows, map_tensors
 
 
 def from_memory(x: Any, y: Any = None, groups: Any = None, *, labelled: bool) -> Items:
@@ -24,8 +25,9 @@ def from_memory(x: Any, y: Any = None, groups: Any = None, *, labelled: bool) ->
     if isinstance(batches[0].inputs, list):
         items = from_pictures([picture for batch in batches for picture in batch.inputs])
     else:
-        rows = batches[0].inputs if len(batches) == 1 else torch.cat([batch.inputs for batch in batches])
-        rows = (rows.float() if rows.dtype == torch.bfloat16 else rows).cpu().numpy()
+        rows = join_rows([batch.inputs for batch in batches], "x")
+        rows = map_tensors(rows, lambda values: (values.float() if values.dtype == torch.bfloat16 else values).cpu())
+        rows = rows.numpy() if isinstance(rows, torch.Tensor) else rows
         names = texts(map(str, range(len(rows))))
         items = make_items("The data", rows, names, provenance=Provenance(feature_names=source.columns))
     if labelled:

@@ -15,12 +15,14 @@ from bayes_llcm._labels import as_labels, check_length
 from bayes_llcm.data.images import ImageFile
 from bayes_llcm.data.items import Items, numbers, texts
 from bayes_llcm.data.patches import Patch, Patches
-from bayes_llcm.errors import InputError, first_line
+from bayes_llcm.data.tensors import DictRows, Rows, as_tensor, check_finite
+from bayes_llcm.errors import InputError, first_line, warn
 
 Picture = ImageFile | Image.Image
-Inputs = torch.Tensor | list[Picture]
+Inputs = Rows | list[Picture]
 _PICTURES = (str, os.PathLike, ImageFile, Image.Image)
-_ACCEPTED = "a tensor, an array, a list of image files or PIL images, a Dataset or a DataLoader"
+_ACCEPTED = "a tensor, an array, a dict of those, a list of image files or PIL images, a Dataset or a DataLoader"
+_LABEL_KEYS = ("label", "labels")
 
 
 @dataclass(frozen=True)
@@ -30,24 +32,31 @@ class Batch:
 
 
 class Source:
-    """`x`, and its labels if `labelled`: `y`, or else the second half of each (input, label) pair."""
+    """`x`, and its labels if `labelled`: `y`, or else the second half of each (input, label) pair.
+
+    An input may be a dict of tensors. Its "label" or "labels" is the label, and never reaches the model.
+    """
 
     def __init__(self, x: Any, y: Any = None, *, labelled: bool = False, name: str = "x") -> None:
         self.name, self._labelled = name, labelled
         self._items = items = x if isinstance(x, Items) else None
         self.is_embedded = items is not None and items.features is not None  # Its inputs are the backbone's features.
         self._patch_sides: set[tuple[int, ...]] = set()  # Of the points seen so far; () for a region.
+        self._warns_of_parts = labelled and y is None
         if items is not None:
             x, y = items.features if self.is_embedded else items.items, items.labels if y is None else y
         if isinstance(x, TensorDataset):
-            x, *rest = x.tensors
-            y = rest[0] if rest and y is None else y
-        if x is None or isinstance(x, (*_PICTURES, Mapping, set)):
+            x, own_labels = self._split(x.tensors)
+            y = own_labels if y is None else y
+        if isinstance(x, Mapping):
+            x, own_labels = self._split(x)
+            x, y = DictRows.of(x, name), own_labels if y is None else y
+        if x is None or isinstance(x, (*_PICTURES, set)):
             raise InputError(f"{name} must be {_ACCEPTED}, not {type(x).__name__}. Put a single item in a list.")
         self.columns = tuple(map(str, x.columns)) if hasattr(x, "columns") and hasattr(x, "to_numpy") else None
         self.columns = self.columns if items is None else items.provenance.feature_names
         self._x = x = _as_array_if_numbers(x, name)
-        self._is_array = isinstance(x, torch.Tensor | np.ndarray)
+        self._is_array = isinstance(x, Rows | np.ndarray)
         self._by_position = not isinstance(x, IterableDataset) and hasattr(x, "__getitem__") and hasattr(x, "__len__")
         if not self._by_position and not isinstance(x, Iterable):
             raise InputError(f"{name} must be {_ACCEPTED}, not {type(x).__name__}.")
@@ -116,7 +125,7 @@ class Source:
 
     def as_features(self) -> torch.Tensor | None:
         """An array as (items, features) in float32 on the CPU, sharing its memory if it is that already."""
-        if not self._is_array or not np.prod(self._x.shape):
+        if not self._is_array or isinstance(self._x, DictRows) or not np.prod(self._x.shape):
             return None
         features = as_tensor(self._x).flatten(1).to("cpu", torch.float32)
         check_finite(features, self.name)
@@ -131,7 +140,7 @@ class Source:
             )
         done = 0
         for inputs, labels in self._indexed(size, shuffle, share) if self._by_position else self._streamed(size):
-            if not self._is_array and isinstance(inputs, torch.Tensor):
+            if not self._is_array and not isinstance(inputs, list):
                 check_finite(inputs, self.name, done)
             if not self._labelled:
                 labels = None
@@ -173,13 +182,41 @@ class Source:
         for batch in stream:
             if isinstance(batch, _PICTURES):
                 raise InputError(f"{self.name} yields single images, not batches. Pass list({self.name}).")
-            inputs, labels = (batch, None) if _is_pictures(batch) else _split_pair(batch)
+            inputs, labels = (batch, None) if _is_pictures(batch) else self._split(batch)
+            if isinstance(inputs, Mapping):
+                yield self._dict_batch(inputs), labels
+                continue
             if getattr(inputs, "ndim", 2) < 2:
                 raise InputError(f"{self.name} yields single rows, not batches. Pass list({self.name}).")
             yield (as_tensor(inputs) if hasattr(inputs, "shape") else self._stack(inputs)), labels
 
+    def _dict_batch(self, batch: Mapping[str, Any]) -> DictRows:
+        for key, values in batch.items():
+            # A DataLoader turns its items' lists into a list of tensors, with the items on the second axis.
+            if isinstance(values, list | tuple) and any(map(torch.is_tensor, values)):
+                raise InputError(
+                    f"The {key!r} of {self.name} comes as a list of tensors. Have its data set give tensors, not lists."
+                )
+        return DictRows.of(batch, self.name)
+
+    def _split(self, item: Any) -> tuple[Any, Any]:
+        """An item or a batch as its input and its label, which is None where there is none."""
+        inputs, label = item, None
+        if isinstance(item, list | tuple) and item and not _is_numbers(item):
+            inputs, label = item[0], (item[1] if len(item) > 1 else None)
+            if len(item) > 2 and self._warns_of_parts:
+                self._warns_of_parts = False
+                warn(
+                    f"Each item of {self.name} has {len(item)} parts, and the second was taken for its label. To pick "
+                    "another, pass the labels as y, or yield (input, label). Several inputs go in one dict."
+                )
+        if isinstance(inputs, Mapping):
+            label = next((inputs[key] for key in _LABEL_KEYS if key in inputs), None) if label is None else label
+            inputs = {key: values for key, values in inputs.items() if key not in _LABEL_KEYS}
+        return inputs, label
+
     def _collate(self, items: list[Any]) -> tuple[Inputs, Any]:
-        inputs, labels = zip(*map(_split_pair, items), strict=True)
+        inputs, labels = zip(*map(self._split, items), strict=True)
         return self._stack(inputs), (None if labels[0] is None else list(labels))
 
     def _stack(self, inputs: Any) -> Inputs:
@@ -187,6 +224,10 @@ class Source:
             patches = (item for item in inputs if isinstance(item, Patch) and item.sides)
             self._patch_sides.update(() if patch.region else patch.sides for patch in patches)
             return [item if isinstance(item, Picture) else ImageFile(item) for item in inputs]
+        if isinstance(inputs, Sequence) and inputs and all(isinstance(item, Mapping) for item in inputs):
+            if odd := next((item.keys() ^ inputs[0].keys() for item in inputs if item.keys() != inputs[0].keys()), ()):
+                raise InputError(f"Only some items of {self.name} have {odd.pop()!r}. Give all the same keys.")
+            return DictRows.of({key: [item[key] for item in inputs] for key in inputs[0]}, self.name)
         try:
             return torch.stack([as_tensor(item) for item in inputs])
         except (TypeError, ValueError, RuntimeError) as error:
@@ -194,13 +235,6 @@ class Source:
                 f"The items of {self.name} must be images or arrays of one shape, alone or as "
                 f"(input, label) ({first_line(error)})."
             ) from error
-
-
-def check_finite(values: torch.Tensor, name: str, first_row: int = 0) -> None:
-    # A finite sum proves every term finite, in one fast pass.
-    if values.is_floating_point() and not values.sum().isfinite() and not values.isfinite().all():
-        row = first_row + int((~values.isfinite()).nonzero()[0, 0])
-        raise InputError(f"Row {row} of {name} holds NaN or infinity. Mend or remove that item.")
 
 
 def _as_array_if_numbers(x: Any, name: str) -> Any:
@@ -231,20 +265,6 @@ def _is_numbers(item: Any) -> bool:
 
 def _is_pictures(items: Any) -> bool:
     return isinstance(items, Sequence) and bool(items) and all(isinstance(item, _PICTURES) for item in items)
-
-
-def _split_pair(item: Any) -> tuple[Any, Any]:
-    if isinstance(item, list | tuple) and item and not _is_numbers(item):
-        return item[0], (item[1] if len(item) > 1 else None)
-    return item, None
-
-
-def as_tensor(values: Any) -> torch.Tensor:
-    if isinstance(values, torch.Tensor):
-        return values.detach()
-    array = np.asarray(values)
-    # torch takes neither read-only memory, nor negative strides, nor another byte order.
-    return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
 
 
 def _sampler(loader: DataLoader) -> Any:

@@ -13,9 +13,11 @@ from bayes_llcm._runtime import digest
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.extraction import feature_batches
 from bayes_llcm.backbones.inputs import preprocess_batch
+from bayes_llcm.backbones.splitting import warn_of_logits
 from bayes_llcm.data.items import rare_classes
 from bayes_llcm.data.source import Source
 from bayes_llcm.data.splits import held_out_folds
+from bayes_llcm.data.tensors import digest_parts
 from bayes_llcm.errors import InputError, warn
 
 _ENOUGH_HELD_OUT = 1500
@@ -116,6 +118,7 @@ class Examples:
             )
         features, labels = _features_and_labels(backbone, self.train, device, progress)
         self._settle(labels)
+        warn_of_logits(backbone, features.shape[1], len(self.classes))
         validation = None
         if self.validation is not None:
             held_out, labels = _features_and_labels(backbone, self.validation, device, progress)
@@ -145,14 +148,15 @@ class Examples:
         batch_size: int,
         shuffle: bool = False,
         share: tuple[int, int] = (0, 1),
-    ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    ) -> Iterator[tuple[Any, torch.Tensor]]:
         """Preprocessed inputs and their columns."""
         for batch in source.batches(batch_size, shuffle=shuffle, share=share):
             yield preprocess_batch(backbone, batch.inputs), self.columns(batch.labels, f"the labels of {source.name}")
 
     def digest(self, backbone: Backbone) -> str:
         sources = filter(None, (self.train, self.validation))
-        return digest(*(digest(*pair) for source in sources for pair in self.tensors(source, backbone, 256)))
+        batches = (pair for source in sources for pair in self.tensors(source, backbone, 256))
+        return digest(*(digest(*digest_parts(inputs), targets) for inputs, targets in batches))
 
 
 def _validation_source(validation: Any) -> Source:

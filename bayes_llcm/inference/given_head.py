@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn.parameter import is_lazy
 
-from bayes_llcm._labels import as_classes, as_labels
+from bayes_llcm._labels import Label, as_classes, as_labels
 from bayes_llcm.errors import InputError
 from bayes_llcm.inference.examples import Examples
 from bayes_llcm.inference.heads import Heads
@@ -54,6 +54,10 @@ class HeadExamples(Examples):
                 "Name each output, in the head's order."
             )
         super().__init__(x, y, classes, groups, validation)
+
+    def rare_classes(self) -> tuple[Label, ...]:
+        """None: the head may have learnt from many more items than these."""
+        return ()
 
     def _settle(self, labels: np.ndarray) -> None:
         if self._numbered:

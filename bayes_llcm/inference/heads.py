@@ -53,6 +53,7 @@ class Heads(nn.Module):
                 f"These items have {features.shape[1]} features, and those that were fitted had {width}. "
                 "Make both in the same way."
             )
+        features = features.to(self.weight.dtype)
         if self.centre is not None:
             features = features - self.centre
         # Items last in memory: a softmax over a few classes is several times faster that way.

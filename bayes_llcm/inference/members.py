@@ -6,14 +6,18 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
+from torch import nn
 
-from bayes_llcm._runtime import evaluating, on_device
+from bayes_llcm._runtime import evaluating, on_device, standard_steps
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.extraction import Forward, feature_batches
 from bayes_llcm.data.source import Source
+from bayes_llcm.data.tensors import as_model_inputs
+from bayes_llcm.errors import InputError
 from bayes_llcm.inference.heads import Heads
+from bayes_llcm.inference.modules import Joined, Network
 
-Runner = Callable[[torch.Tensor], torch.Tensor]
+Runner = Callable[[Any], torch.Tensor]
 KINDS: dict[str, type["Members"]] = {}
 
 
@@ -43,18 +47,32 @@ class Members:
     def backbones(self) -> list[Backbone]:
         return [self.backbone]
 
+    def module(self, device: torch.device) -> nn.Module:
+        """Both stages, on `device`. It shares the weights that are there already."""
+        raise InputError(
+            "These members run a model that is not an nn.Module, such as Pyro's, so they cannot become one. "
+            "If they are linear heads, pass their weights to PosteriorPredictive.from_heads."
+        )
+
     def runner(self, device: torch.device) -> Runner:
-        """Both stages. It takes a preprocessed batch that it may alter, on `device`."""
-        raise NotImplementedError
+        """Both stages, without gradients. It takes a preprocessed tensor or dict that it may alter, on `device`."""
+        module = self.module(device)
+
+        def run(inputs: Any) -> torch.Tensor:
+            with evaluating(module):
+                return module(inputs)
+
+        return run
 
     def forward(self, device: torch.device) -> Forward | None:
         """None stands for the backbone's own pass."""
         run = self.runner(device)
-        return lambda inputs: run(inputs).transpose(0, 1)
+        return lambda inputs: run(as_model_inputs(inputs)).transpose(0, 1)
 
     def readout(self, device: torch.device) -> Runner:
         return lambda features: features.transpose(0, 1)
 
+    @standard_steps
     def batches(
         self, source: Source, batch_size: int | None, device: torch.device, progress: bool
     ) -> Iterator[LogitBatch]:
@@ -77,14 +95,8 @@ class Members:
 class LastLayerMembers(Members, kind="last layer"):
     heads: Heads
 
-    def runner(self, device: torch.device) -> Runner:
-        backbone, heads = on_device(self.backbone, device), on_device(self.heads, device)
-
-        def run(inputs: torch.Tensor) -> torch.Tensor:
-            with evaluating(backbone):
-                return heads(backbone(inputs))
-
-        return run
+    def module(self, device: torch.device) -> nn.Module:
+        return Network(on_device(self.backbone, device), on_device(self.heads, device))
 
     def forward(self, device: torch.device) -> None:
         return None
@@ -104,6 +116,5 @@ class JoinedMembers(Members, kind="joined"):
     def backbones(self) -> list[Backbone]:
         return [part.backbone for part in self.parts]
 
-    def runner(self, device: torch.device) -> Runner:
-        runners = [part.runner(device) for part in self.parts]
-        return lambda inputs: torch.cat([run(inputs.clone()) for run in runners])
+    def module(self, device: torch.device) -> nn.Module:
+        return Joined(part.module(device) for part in self.parts)

@@ -1,15 +1,16 @@
 """`Method`: the skeleton that every method fills in."""
 
 import copy
+import reprlib
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any, Self, TypeVar
 
 import torch
 from torch import nn
 
 from bayes_llcm._labels import Label
-from bayes_llcm._runtime import Device, choose_device, full_precision, seeded
+from bayes_llcm._runtime import Device, choose_device, seeded, standard_torch
 from bayes_llcm.backbones.base import Backbone, as_backbone, weights_digest
 from bayes_llcm.data.items import Items
 from bayes_llcm.errors import InputError, check_count, check_seed
@@ -42,9 +43,14 @@ class Fit:
 
 @dataclass(eq=False)
 class Method:
-    """`backbone` maps a batch to features; with None the inputs are the features.
+    """The settings that every method has.
 
-    `device` is "cpu", "cuda", "mps" or "auto"; with None the work stays where the backbone is.
+    Args:
+        backbone: Maps a batch to features. With None the inputs are the features.
+        members: The number of members.
+        seed: Decides all that is random.
+        device: "cpu", "cuda", "mps" or "auto". With None the work stays where the backbone is.
+        progress: Show progress bars on standard error.
     """
 
     backbone: nn.Module | None = field(default=None, repr=False)
@@ -58,19 +64,46 @@ class Method:
     def __post_init__(self) -> None:
         self._check()
 
-    def fit(self, x: Any, y: Any = None, *, classes: Any = None, groups: Any = None, validation: Any = None) -> Self:
-        """Learns from `x` and `y`, or from a data set or loader of (input, label), and returns itself.
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # A dataclass writes its own long repr, unless the class itself has one.
+        cls.__repr__ = cls.__repr__  # type: ignore[method-assign]
 
-        `classes` fixes the columns and their order. Settings left open are chosen on `validation`, an
-        (x, y) pair, data set or loader; without it, on held-out folds that never part one of `groups`.
+    def __repr__(self) -> str:
+        """The backbone's name, the members, and the settings that differ from their defaults."""
+        changed = {
+            each.name: value
+            for each in fields(self)
+            if each.init and (value := getattr(self, each.name)) is not each.default
+            if not isinstance(value, str | int | float) or value != each.default
+        }
+        if isinstance(self.backbone, Backbone) and isinstance(self.backbone.module, nn.Identity):
+            del changed["backbone"]
+        shown = (f"{name}={_short(value)}" for name, value in ({"members": self.members} | changed).items())
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    def fit(self, x: Any, y: Any = None, *, classes: Any = None, groups: Any = None, validation: Any = None) -> Self:
+        """Learns from labelled items.
+
+        Args:
+            x: A tensor, an array, a dict of those, a list of images, or a data set or loader.
+            y: A label for each item, unless `x` yields (input, label), or dicts with a "label" or "labels".
+            classes: The columns, in order. By default the sorted labels.
+            groups: A group for each item, such as its dive, which no held-out fold parts.
+            validation: An (x, y) pair, data set or loader, on which the settings left open are chosen. Without it
+                they are chosen on held-out folds.
+
+        Returns:
+            The method itself.
         """
         return self._fit_to(Examples(x, y, classes, groups, validation))
 
+    @standard_torch()
     def _fit_to(self, examples: Examples) -> Self:
         self._check()
         backbone = self._backbone()
         device = choose_device(self.device, backbone)
-        with seeded(self.seed, device), torch.inference_mode(False), torch.enable_grad(), full_precision(device):
+        with seeded(self.seed, device):
             members = self._fit_members(backbone, examples, device)
         self._fit = Fit(
             members,
@@ -86,6 +119,7 @@ class Method:
 
     @property
     def classes(self) -> tuple[Label, ...]:
+        """The labels, in the order of the logits."""
         return self._fitted.classes
 
     @property
@@ -106,8 +140,19 @@ class Method:
         check_count("members", self.members)
         check_seed(self.seed)
 
+    def _see(self, logits: torch.Tensor, first: bool) -> None:
+        """For members that were made elsewhere, and are known only by their logits."""
+
     def _fit_members(self, backbone: Backbone, examples: Examples, device: torch.device) -> Members:
         raise NotImplementedError
+
+
+def _short(value: object) -> str:
+    if isinstance(value, Backbone):
+        return repr(value.name)
+    if callable(value):
+        return getattr(value, "__name__", type(value).__name__)
+    return " ".join(reprlib.repr(value).split())
 
 
 MethodT = TypeVar("MethodT", bound=Method)
@@ -117,6 +162,12 @@ def fit_of(method: object) -> Fit:
     if not isinstance(method, Method):
         raise InputError(f"Expected a fitted method, such as LLCM().fit(x, y), not {type(method).__name__}.")
     return method._fitted
+
+
+def classes_for(method: Method, logits: torch.Tensor, first: bool = False) -> tuple[Label, ...]:
+    """The classes of a batch of its logits. Members that were made elsewhere may learn them only here."""
+    method._see(logits, first)
+    return method.classes
 
 
 def fits_on_features(method: Method) -> bool:

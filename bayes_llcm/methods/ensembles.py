@@ -23,6 +23,7 @@ class _Ensemble(TrainedMethod):
 
     @property
     def trained_backbones(self) -> list[Backbone]:
+        """The trained backbone of each network."""
         members = self._fitted.members
         assert isinstance(members, JoinedMembers)
         return [part.backbone for part in members.parts]
@@ -61,8 +62,12 @@ class _Ensemble(TrainedMethod):
 class DeepEnsemble(_Ensemble):
     """Each member is a whole network, trained apart from the others.
 
-    Pass a function that builds the backbone, and each member starts from random weights of its own.
-    Pass a module, and all start from its weights: they differ by their heads and the order of their batches.
+    docs/methods.md has the settings of training.
+
+    Args:
+        backbone: A function that builds it, so that each member starts from random weights of its own. Or a module,
+            from whose weights all start: they then differ by their heads and the order of their batches.
+        members: The number of networks.
     """
 
     members: int = 5
@@ -80,7 +85,12 @@ class DeepEnsemble(_Ensemble):
 class MCDropoutEnsemble(_Ensemble, DropoutMethod):
     """MMCD (Tassi et al., CEUR-WS 3215): `networks` networks, each sampled by dropout as `MCDropout` does.
 
-    The `members` are shared equally among the networks, the first network's first.
+    `p`, `train_p`, `at` and `noise` are as for `MCDropout`, and docs/methods.md has the settings of training.
+
+    Args:
+        backbone: A function that builds it, or a module, as for `DeepEnsemble`.
+        members: They are shared equally among the networks, the first network's first.
+        networks: The number of networks that are trained.
     """
 
     _: KW_ONLY

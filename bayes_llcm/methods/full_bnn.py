@@ -1,16 +1,18 @@
 """A small network made Bayesian in all its weights."""
 
+import copy
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import torch
-from torch.func import functional_call
+from torch import nn
 
 from bayes_llcm._runtime import on_device
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.errors import InputError, check_count, check_positive
 from bayes_llcm.inference.examples import Examples
-from bayes_llcm.inference.members import Members, Runner
+from bayes_llcm.inference.members import Members
+from bayes_llcm.inference.modules import Joined, Network
 from bayes_llcm.inference.network_training import Classifier, child_seed, train_network
 from bayes_llcm.methods.trained import TrainedMethod
 
@@ -30,11 +32,16 @@ class DrawnNetworks(Members, kind="drawn"):
         draws = {name: state["draws"][name] for name in state["drawn"]}
         return cls(backbone, Classifier(backbone, state["heads"]).eval(), draws)
 
-    def runner(self, device: torch.device) -> Runner:
-        network = on_device(self.network, device)
-        draws = {name: values.to(device).unbind() for name, values in self.draws.items()}
-        members = [dict(zip(draws, weights, strict=True)) for weights in zip(*draws.values(), strict=True)]
-        return lambda inputs: torch.cat([functional_call(network, each, inputs.clone()) for each in members])
+    def module(self, device: torch.device) -> nn.Module:
+        network = on_device(Network(self.network.backbone, self.network.heads), device)
+        weights = dict(network.named_parameters())
+
+        def member(number: int) -> nn.Module:
+            """A copy of the layers, in which each weight is replaced by its draw."""
+            drawn = {id(weights[name]): nn.Parameter(each[number].to(device)) for name, each in self.draws.items()}
+            return copy.deepcopy(network, drawn)
+
+        return Joined(map(member, range(len(next(iter(self.draws.values()))))))
 
 
 @dataclass(eq=False)
@@ -42,8 +49,14 @@ class FullBNN(TrainedMethod):
     """Each weight ~ Normal(0, scale²), with a mean-field Gaussian posterior fitted by SVI in Pyro.
 
     The network first trains as usual, for `epochs`. The guide starts narrow around those weights and
-    takes `svi_epochs` more: started wide, it would predict nothing. With `prior_scale=None`, each
-    tensor's scale is the root mean square of its trained weights.
+    is fitted further: started wide, it would predict nothing. docs/methods.md has the settings of training.
+
+    Args:
+        backbone: A small network from a batch to features. A copy of it is trained.
+        members: The number of draws, each a whole network.
+        svi_epochs: The epochs of SVI, after the usual training.
+        prior_scale: The prior's standard deviation. By default, for each tensor, the root mean square of its
+            trained weights.
     """
 
     _: KW_ONLY

@@ -1,18 +1,22 @@
 """Monte Carlo dropout (Gal and Ghahramani, arXiv 1506.02142)."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field, fields
+from typing import Any, Self
 
 import torch
+from torch import nn
 
 from bayes_llcm._runtime import on_device
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.extraction import to_device
 from bayes_llcm.backbones.inputs import preprocess_batch
 from bayes_llcm.backbones.speed import twin
+from bayes_llcm.data.tensors import as_model_inputs
 from bayes_llcm.errors import CollapseWarning, InputError, check_choice, check_rate, warn
 from bayes_llcm.inference.dropout_sampling import DropoutMembers
 from bayes_llcm.inference.dropout_sites import Sites, dropping, find_sites
 from bayes_llcm.inference.examples import Examples, FeatureData
+from bayes_llcm.inference.given_head import HeadExamples, as_heads, check_head
 from bayes_llcm.inference.heads import Heads, Scaling
 from bayes_llcm.inference.members import LastLayerMembers, Members
 from bayes_llcm.inference.network_training import Classifier
@@ -20,6 +24,7 @@ from bayes_llcm.inference.noise import NOISE_KINDS, Noise, NoiseKind
 from bayes_llcm.methods.trained import TrainedMethod
 
 _NOISY_PASSES = 3
+_FOR_SAMPLING = ("backbone", "members", "seed", "device", "progress", "p", "at", "noise", "head")
 
 
 @dataclass(eq=False)
@@ -66,19 +71,35 @@ class DropoutMethod(TrainedMethod):
     @torch.no_grad()
     def _probe(members: Members, examples: Examples, device: torch.device) -> torch.Tensor:
         inputs = preprocess_batch(members.backbone, next(examples.train.batches(2)).inputs)[:2]
-        return members.runner(device)(to_device(inputs, device))
+        return members.runner(device)(as_model_inputs(to_device(inputs, device)))
 
 
 @dataclass(eq=False)
 class MCDropout(DropoutMethod):
     """One network and one head; each member is a fixed dropout mask at rate `p`.
 
-    `at` is "last" (before the last layer), "blocks", "relu" or a list of module names. `noise` is
-    "bernoulli", "gaussian" or "both". `train_p` is the rate while training, by default `p`.
+    docs/methods.md has the settings of training.
+
+    Args:
+        backbone: Maps a batch to features. With None, the inputs are the features.
+        members: The number of masks.
+        p: The rate of dropout when sampling.
+        train_p: The rate while training; by default `p`.
+        at: "last" (before the last layer), "blocks", "relu", or a list of module names.
+        noise: "bernoulli", "gaussian" or "both".
+        train_backbone: Train a copy of the backbone along with the head.
+        head: A trained `nn.Linear` on the backbone's features, as from `split_classifier`. Nothing is then trained.
+            Label k is its output k, unless the `classes` of `fit` name its outputs.
     """
 
     _: KW_ONLY
     train_backbone: bool = False
+    head: nn.Linear | None = field(default=None, repr=False)
+
+    def fit(self, x: Any, y: Any = None, *, classes: Any = None, groups: Any = None, validation: Any = None) -> Self:
+        if self.head is None:
+            return super().fit(x, y, classes=classes, groups=groups, validation=validation)
+        return self._fit_to(HeadExamples(self.head, x, y, classes, groups, validation))
 
     @property
     def trained_backbone(self) -> Backbone:
@@ -90,25 +111,40 @@ class MCDropout(DropoutMethod):
 
     def _check(self) -> None:
         super()._check()
+        if self.head is not None:
+            check_head(self.head)
+            for each in fields(MCDropout):
+                value = getattr(self, each.name)
+                changed = value is not None if each.default is None else value != each.default
+                if each.init and each.name not in _FOR_SAMPLING and changed:
+                    raise InputError(f"With head= nothing is trained, so {each.name} has no effect. Leave one out.")
         self._check_backbone_training(self.train_backbone)
 
     def _fit_members(self, backbone: Backbone, examples: Examples, device: torch.device) -> Members:
         if self.train_backbone:
             return self._fit_network(backbone, examples, device, self.members, self.seed)
+        if self.head is None:
+            head, data = self._trained_head(backbone, examples, device)
+        else:
+            data = self._features(backbone, examples, device)
+            head = as_heads(self.head, data.train.features.shape[1])
+        members = self._sampled(backbone, head, self.members, self.seed)
+        if isinstance(members, LastLayerMembers):
+            with torch.no_grad():
+                self._warn_without_spread(members.heads(data.train.features[:64]))
+            if self.head is None:
+                _warn_of_offset(data.train.features)
+        elif examples.train.repeatable:
+            self._warn_without_spread(self._probe(members, examples, device))
+        return members
+
+    def _trained_head(self, backbone: Backbone, examples: Examples, device: torch.device) -> tuple[Heads, FeatureData]:
         sites, noise = find_sites(backbone, self.at), self._training_noise()
         if sites and noise is not None:
             data, noise = self._dropped_features(backbone, sites, noise, examples, device), None
         else:
             data = self._features(backbone, examples, device)
-        head, _ = self._train_heads(data, examples, device, dropout=noise)
-        members = self._sampled(backbone, head, self.members, self.seed)
-        if isinstance(members, LastLayerMembers):
-            with torch.no_grad():
-                self._warn_without_spread(members.heads(data.train.features[:64]))
-            _warn_of_offset(data.train.features)
-        elif examples.train.repeatable:
-            self._warn_without_spread(self._probe(members, examples, device))
-        return members
+        return self._train_heads(data, examples, device, dropout=noise)[0], data
 
     def _dropped_features(
         self, backbone: Backbone, sites: list[str], noise: Noise, examples: Examples, device: torch.device

@@ -1,7 +1,7 @@
 """A fitted method as JSON and tensors, and back."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -12,21 +12,28 @@ from bayes_llcm._labels import as_classes
 from bayes_llcm._runtime import device_of
 from bayes_llcm.backbones.base import weights_digest
 from bayes_llcm.errors import InputError
+from bayes_llcm.inference.given_members import WholeClassifier
 from bayes_llcm.inference.heads import Heads
 from bayes_llcm.inference.last_layer_model import NotSaved, is_code
 from bayes_llcm.inference.members import KINDS, JoinedMembers, Members
 from bayes_llcm.methods.base import Fit, Method, fit_of, with_fit
+from bayes_llcm.methods.given import GivenMembers
 from bayes_llcm.methods.registry import entry_for_class
 from bayes_llcm.storage import backbones
 from bayes_llcm.storage.folder import Tensors
 
-_NOT_SAVED = {"backbone", "device", "progress", "augment", "checkpoint", "distributed", "_fit"}
+_NOT_SAVED = {"backbone", "head", "device", "progress", "augment", "checkpoint", "distributed", "_fit"}
+GivenModules = nn.Module | Sequence[nn.Module] | None  # What `load` is passed again: one for all networks, or one each.
 
 
 def encode(method: Method) -> tuple[dict[str, Any], Tensors]:
-    entries = ((entry_for_class(each.__name__), each) for each in type(method).__mro__)
-    kind = next((each for entry, each in entries if entry is not None and entry.load() is each), None)
+    kind = next((each for each in type(method).__mro__ if _class_named(each.__name__) is each), None)
     fit, tensors = fit_of(method), Tensors()
+    if kind is GivenMembers and not fit.members.kind:
+        raise InputError(
+            "Members from a function or a Pyro model are code, and a saved model holds none. Save their stacks, "
+            "or make the predictive with from_heads or from_modules."
+        )
     if kind is None or not fit.members.kind:
         raise InputError(f"{type(method).__name__} is not a method that can be saved. Save its stacks instead.")
     if tuple(map(weights_digest, fit.members.backbones)) != fit.backbone_digests:
@@ -41,6 +48,7 @@ def encode(method: Method) -> tuple[dict[str, Any], Tensors]:
     not_saved = {name: NotSaved.of(settings.pop(name)).name for name in list(settings) if is_code(settings[name])}
     record = {
         "method": kind.__name__,
+        "subclass": None if type(method) is kind else type(method).__name__,
         "settings": {name: dict(value) if isinstance(value, Mapping) else value for name, value in settings.items()},
         "not_saved": not_saved,
         "classes": fit.classes,
@@ -50,10 +58,10 @@ def encode(method: Method) -> tuple[dict[str, Any], Tensors]:
     return json.loads(json.dumps(record, default=lambda array: array.tolist())), tensors
 
 
-def decode(record: dict[str, Any], tensors: Tensors, backbone: nn.Module | None) -> Method:
-    if (entry := entry_for_class(record["method"])) is None:
+def decode(record: dict[str, Any], tensors: Tensors, backbone: GivenModules) -> Method:
+    # The class first, since its module defines its kind of members.
+    if (kind := _class_named(record["method"])) is None:
         raise InputError(f"The model holds a {record['method']}, which this bayes_llcm lacks. Upgrade to open it.")
-    kind = entry.load()  # First, since its module defines its kind of members.
     members, settings = _decode_members(record["members"], "members", tensors, backbone), dict(record["settings"])
     if isinstance(settings.get("class_weights"), list):
         settings["class_weights"] = dict(settings["class_weights"])
@@ -64,6 +72,12 @@ def decode(record: dict[str, Any], tensors: Tensors, backbone: nn.Module | None)
     columns = None if record["columns"] is None else tuple(record["columns"])
     digests = tuple(map(weights_digest, members.backbones))
     return with_fit(method, Fit(members, as_classes(record["classes"]), device_of(members.backbone), columns, digests))
+
+
+def _class_named(name: str) -> type[Method] | None:
+    if name == GivenMembers.__name__:
+        return GivenMembers
+    return None if (entry := entry_for_class(name)) is None else entry.load()
 
 
 def _encode_members(members: Members, prefix: str, tensors: Tensors) -> dict[str, Any]:
@@ -83,10 +97,22 @@ def _encode_members(members: Members, prefix: str, tensors: Tensors) -> dict[str
     return record | {"logit_norm": getattr(state.get("heads"), "logit_norm", None)}
 
 
-def _decode_members(record: dict[str, Any], prefix: str, tensors: Tensors, given: nn.Module | None) -> Members:
+def _decode_members(record: dict[str, Any], prefix: str, tensors: Tensors, given: Any) -> Members:
+    networks = len(record["parts"]) if record["kind"] == JoinedMembers.kind else 1
+    modules = list(given) if isinstance(given, list | tuple | nn.ModuleList) else [given] * networks
+    if len(modules) != networks:
+        raise InputError(f"The model has {networks} networks, and got {len(modules)}. Pass one for each, or one for all.")
     if record["kind"] == JoinedMembers.kind:
-        parts = [_decode_members(part, f"{prefix}/{row}", tensors, given) for row, part in enumerate(record["parts"])]
+        parts = [
+            _decode_members(part, f"{prefix}/{row}", tensors, modules[row]) for row, part in enumerate(record["parts"])
+        ]
         return JoinedMembers(parts[0].backbone, parts)
+    (given,) = modules
+    if record["kind"] == WholeClassifier.kind and given is None:
+        raise InputError(
+            f"The model holds the weights of your own modules, such as {record['backbone']['name']}, but not their "
+            "code. Use bl.load(path, modules), with modules that have the same layers."
+        )
     state: dict[str, Any] = {}
     for path in (path for path in tensors if path.startswith(f"{prefix}/")):
         name, _, key = path.removeprefix(f"{prefix}/").partition("/")

@@ -5,13 +5,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from torch import nn
-
 from bayes_llcm.data.items import Items
 from bayes_llcm.methods.base import Method, Training, fit_of, with_fit
 from bayes_llcm.storage.folder import damaged, read_labels, read_model, write_model
 from bayes_llcm.storage.labels import decode_items, encode_items
-from bayes_llcm.storage.methods import decode, encode
+from bayes_llcm.storage.methods import GivenModules, decode, encode
 
 _TYPED = ("patch_sizes", "regions_only", "rare_classes", "budget")
 
@@ -33,7 +31,7 @@ def save_model(folder: Path, method: Method, prediction: dict[str, Any]) -> None
     )
 
 
-def load_model(folder: Path, backbone: nn.Module | None) -> tuple[Method, dict[str, Any]]:
+def load_model(folder: Path, backbone: GivenModules) -> tuple[Method, dict[str, Any]]:
     """The method, and the record that holds the predictive's own settings."""
     record, tensors = read_model(folder)
     method, about = decode(record, tensors, backbone), record["about"]

@@ -1,0 +1,146 @@
+"""A trained classifier as a backbone and a head."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import nn
+
+from bayes_llcm._runtime import device_of, evaluating, private_copy, seeded, standard_torch
+from bayes_llcm.backbones.base import Backbone, Preprocess
+from bayes_llcm.backbones.extraction import to_device
+from bayes_llcm.data.source import Source
+from bayes_llcm.data.tensors import DictRows, Rows
+from bayes_llcm.errors import InputError, warn
+
+_SOFTMAX = nn.Softmax | nn.LogSoftmax
+_USUAL_SIDES = (224, 32, 28, 64, 299)
+_IMAGENET_CLASSES = (1000, 11821, 21841, 21843)
+_BY_HAND = "Split it by hand into a backbone and an nn.Linear, or wrap it whole with PosteriorPredictive.from_modules."
+
+
+@standard_torch()
+def split_classifier(
+    net: nn.Module, *, example: Any = None, preprocess: Preprocess | None = None
+) -> tuple[Backbone, nn.Linear]:
+    """Takes a trained classifier apart at its last linear layer, and checks that head(backbone(x)) equals net(x).
+
+    Both parts are copies, so `net` is left as it is. A final `nn.Softmax` or `nn.LogSoftmax` is left off.
+
+    Args:
+        net: A classifier from torchvision, timm or Hugging Face, an `nn.Sequential`, or any module whose output is
+            that of its last `nn.Linear`.
+        example: A batch that `net` takes, as a tensor or a dict of tensors, for the check. By default a random one is
+            made from what the network says of its input.
+        preprocess: From a PIL image to the tensor that `net` was trained on. It is used for image files and PIL
+            images only. By default they become RGB in [0, 1], with no resizing or normalising.
+
+    Returns:
+        The backbone, which gives the last layer's input, and that layer: the `head` of `LastLayerLaplace` or `MCDropout`.
+    """
+    if not isinstance(net, nn.Module) or isinstance(net, Backbone):
+        raise InputError(f"net must be a classifier as an nn.Module, not {type(net).__name__}.")
+    backbone = Backbone(private_copy(net, "net").eval(), preprocess)
+    if not any(isinstance(layer, nn.Linear) for layer in net.modules()) or isinstance(net, nn.Linear):
+        raise InputError(f"This {backbone.name} has no nn.Linear layer on top of others. {_BY_HAND}")
+    layers = {name: layer for name, layer in backbone.module.named_modules() if not list(layer.children())}
+    with evaluating(backbone), seeded(0):
+        inputs = _probe(backbone, example)
+        if inputs is None:  # The order of a plain nn.Sequential is known without running it.
+            order, expected = list(layers), None
+        else:
+            order, expected = _calls(backbone, layers, inputs)
+        softmax = layers[order[-1]] if order and isinstance(layers[order[-1]], _SOFTMAX) else None
+        if softmax is not None:
+            backbone.module.set_submodule(order.pop(), nn.Identity())
+        order = [name for name in order if not isinstance(layers[name], nn.Identity | nn.Dropout | nn.Flatten)]
+        if not order or not isinstance(last := layers[order[-1]], nn.Linear):
+            raise InputError(f"This {backbone.name} does not end in an nn.Linear. {_BY_HAND}")
+        backbone.module.set_submodule(order[-1], nn.Identity())
+        head = _plain_linear(last)
+        if inputs is not None and not _gives(backbone, head, softmax, inputs, expected):
+            raise InputError(
+                f"The output of this {backbone.name} is not just that of its last layer, {order[-1]}. {_BY_HAND}"
+            )
+    return backbone.eval(), head
+
+
+def warn_of_logits(backbone: Backbone, width: int, classes: int) -> None:
+    """Of a classifier that was passed whole. `width` is the number of features that it gave."""
+    layers = [layer for layer in backbone.module.modules() if not list(layer.children())]
+    last = layers[-2] if len(layers) > 1 and isinstance(layers[-1], _SOFTMAX) else layers[-1]
+    if isinstance(last, nn.Linear) and last.out_features == width and width in (classes, *_IMAGENET_CLASSES):
+        warn(
+            f"The backbone {backbone.name} ends in a linear layer with {width} outputs, which look like class logits, "
+            "not features. If it is a whole classifier, use backbone, head = split_classifier(net)."
+        )
+
+
+def _probe(backbone: Backbone, example: Any) -> Rows | None:
+    """A batch that the network takes."""
+    net, device = backbone.module, device_of(backbone)
+    if example is not None:
+        inputs = next(Source(example, name="example").batches(2)).inputs
+        if isinstance(inputs, list):
+            raise InputError("example must be a tensor or a dict of tensors. Preprocess the images first.")
+        return to_device(inputs, device)
+    for guess in _guesses(net):
+        with suppress(InputError):
+            backbone(to_device(guess, device))
+            return to_device(guess, device)
+    last = net
+    while type(last) is nn.Sequential:
+        last = last[-1]
+    if type(last) in (nn.Linear, nn.Softmax, nn.LogSoftmax):
+        return None
+    raise InputError(f"The input of this {backbone.name} could not be worked out. Pass a batch of it as example=.")
+
+
+def _guesses(net: nn.Module) -> Iterator[Rows]:
+    first = next(layer for layer in net.modules() if isinstance(layer, nn.Conv2d | nn.Embedding | nn.Linear))
+    if isinstance(first, nn.Embedding):
+        tokens = torch.randint(first.num_embeddings, (2, 8))
+        yield from (DictRows({"input_ids": tokens}), tokens)
+    elif isinstance(first, nn.Linear):
+        yield torch.randn(2, first.in_features)
+    if channels := next((layer.in_channels for layer in net.modules() if isinstance(layer, nn.Conv2d)), None):
+        timm_config = getattr(net, "pretrained_cfg", None)
+        stated = (
+            getattr(getattr(net, "config", net), "image_size", None),  # Hugging Face, and torchvision's ViT.
+            getattr(getattr(net, "patch_embed", None), "img_size", None),
+            timm_config.get("input_size", ())[1:] if isinstance(timm_config, Mapping) else None,
+        )
+        for size in (*filter(None, stated), *_USUAL_SIDES):
+            yield torch.randn(2, channels, *((size, size) if isinstance(size, int) else size))
+
+
+def _calls(backbone: Backbone, layers: dict[str, nn.Module], inputs: Rows) -> tuple[list[str], torch.Tensor]:
+    """The layers' names in the order of their calls, and the network's output."""
+    order: list[str] = []
+    handles = [layer.register_forward_hook(lambda *_, name=name: order.append(name)) for name, layer in layers.items()]
+    output = backbone(to_device(inputs, inputs.device))
+    for handle in handles:
+        handle.remove()
+    return order, output
+
+
+def _plain_linear(layer: nn.Linear) -> nn.Linear:
+    """In float32, as the backbone's features are."""
+    head = nn.Linear(layer.in_features, layer.out_features, layer.bias is not None, layer.weight.device)
+    head.weight.copy_(layer.weight)
+    if layer.bias is not None:
+        head.bias.copy_(layer.bias)
+    return head
+
+
+def _gives(backbone: Backbone, head: nn.Linear, softmax: nn.Module | None, inputs: Rows, expected: Any) -> bool:
+    try:
+        features = backbone(inputs)
+    except InputError:
+        return False
+    if features.shape[1] != head.in_features or expected.shape[1] != head.out_features:
+        return False
+    output = head(features) if softmax is None else softmax(head(features))
+    rounding = max(torch.finfo(each.dtype).eps for each in (*backbone.parameters(), output) if each.is_floating_point())
+    return bool((output - expected).abs().max() <= max(1e-4, 4 * rounding) * expected.abs().max())

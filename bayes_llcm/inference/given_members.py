@@ -1,0 +1,116 @@
+"""Members that the user made elsewhere: linear heads, whole classifiers, or a function."""
+
+import copy
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from bayes_llcm._runtime import on_device, private_copy
+from bayes_llcm.backbones.base import Backbone, Preprocess, as_backbone, in_type_of, raise_input_fault
+from bayes_llcm.data.tensors import ModelInputs, as_tensor, count_items
+from bayes_llcm.errors import InputError, first_line
+from bayes_llcm.inference.heads import Heads
+from bayes_llcm.inference.members import JoinedMembers, LastLayerMembers, Members
+from bayes_llcm.inference.modules import Network
+
+
+@dataclass(frozen=True, eq=False)
+class WholeClassifier(Members, kind="classifier"):
+    """One member, whose backbone is a whole network and gives the logits."""
+
+    def module(self, device: torch.device) -> nn.Module:
+        return Network(on_device(self.backbone, device), None)
+
+
+@dataclass(frozen=True, eq=False)
+class FunctionMembers(Members):
+    """The backbone only preprocesses images."""
+
+    function: Callable[[Any], Any]
+
+    def module(self, device: torch.device) -> nn.Module:
+        function = self.function
+        if isinstance(function, nn.Module):
+            return _Function(on_device(function, device))
+        return _Function(lambda batch: function(batch))  # A copy of the module then leaves the user's object alone.
+
+
+class _Function(nn.Module):
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, inputs: ModelInputs) -> torch.Tensor:
+        try:
+            output = self.function(in_type_of(self, inputs))
+        except Exception as error:
+            raise_input_fault(error, "member_logits", inputs)
+        logits = _as_floats(output, "What member_logits returns")
+        if logits.ndim != 3 or logits.shape[1] != count_items(inputs) or not logits.shape[0]:
+            raise InputError(
+                f"member_logits must return (members, items, classes), but gave shape {tuple(logits.shape)} for "
+                f"{count_items(inputs)} items. Stack the members on the first axis; for one member, return logits[None]."
+            )
+        return logits
+
+
+def members_of_heads(weight: Any, bias: Any, backbone: nn.Module | None) -> LastLayerMembers:
+    weight = _as_floats(weight, "weight").detach().to("cpu", copy=True)
+    if weight.ndim != 3 or not weight.numel() or weight.shape[1] < 2:
+        raise InputError(
+            f"weight must be (members, classes, features), with at least two classes, but has shape "
+            f"{tuple(weight.shape)}. For one head, pass weight[None] and bias[None]."
+        )
+    bias = torch.zeros(weight.shape[:2]) if bias is None else _as_floats(bias, "bias").detach().to("cpu", copy=True)
+    if bias.shape != weight.shape[:2]:
+        raise InputError(f"bias must be (members, classes), here {tuple(weight.shape[:2])}, not {tuple(bias.shape)}.")
+    for name, values in (("weight", weight), ("bias", bias)):
+        if not values.isfinite().all():
+            raise InputError(f"{name} holds NaN or infinity. Check the training that gave it.")
+    return LastLayerMembers(as_backbone(backbone), Heads(weight, bias))
+
+
+def members_of_modules(modules: Any, preprocess: Preprocess | None) -> JoinedMembers:
+    is_one = isinstance(modules, nn.Module) and not isinstance(modules, nn.ModuleList)
+    if is_one or isinstance(modules, str | Mapping) or not isinstance(modules, Iterable):
+        raise InputError(f"modules must be a list of classifiers, as in [net_a, net_b], not {type(modules).__name__}.")
+    parts = []
+    for number, module in enumerate(modules):
+        if not isinstance(module, nn.Module):
+            raise InputError(
+                f"modules[{number}] is a {type(module).__name__}, not an nn.Module. For other models, use from_function."
+            )
+        backbone = copy.copy(as_backbone(private_copy(module, f"modules[{number}]"))).eval()
+        if preprocess is not None:
+            backbone.preprocess = preprocess
+        if parts and repr(backbone.preprocess) != repr(parts[0].backbone.preprocess) and preprocess is None:
+            raise InputError(f"modules[{number}] preprocesses images unlike modules[0]. Pass one preprocess= for all.")
+        backbone.origin = backbone.origin.after_training()  # So that its weights are saved.
+        parts.append(WholeClassifier(backbone))
+    if not parts:
+        raise InputError("modules is empty. Pass at least one trained classifier.")
+    return JoinedMembers(parts[0].backbone, parts)
+
+
+def members_of_function(function: Any, preprocess: Preprocess | None) -> FunctionMembers:
+    if not callable(function) or isinstance(function, type):
+        raise InputError(
+            f"member_logits must be a function from a batch to logits, not {type(function).__name__}. "
+            "For logits that you have already, use MemberStack.from_logits."
+        )
+    # An identity backbone marks a model of features, to which `predict_survey` gives no images.
+    return FunctionMembers(as_backbone(None) if preprocess is None else Backbone(nn.Sequential(), preprocess), function)
+
+
+def _as_floats(values: Any, name: str) -> torch.Tensor:
+    """In float32, with any gradient kept. A list of tensors is stacked."""
+    if isinstance(values, torch.Tensor):
+        return values.float()
+    try:
+        are_tensors = isinstance(values, list | tuple) and all(map(torch.is_tensor, values))
+        return (torch.stack(list(values)) if are_tensors else as_tensor(values)).float()
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{name} must be a tensor or a regular array of numbers ({first_line(error)[:80]}).") from error
