@@ -15,7 +15,8 @@ def linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None
     """`F.linear`, through oneDNN where that is faster than torch's own choice, MKL."""
     tensors = (inputs, weight) if bias is None else (inputs, weight, bias)
     if (
-        _onednn_is_faster()
+        not (torch.compiler.is_compiling() or torch.jit.is_tracing())  # A graph must hold ordinary operators.
+        and _onednn_is_faster()
         and inputs.numel() * len(weight) >= _WORTHWHILE
         and inputs.ndim > 1
         and weight.ndim == 2

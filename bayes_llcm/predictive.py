@@ -171,7 +171,9 @@ class PosteriorPredictive:
         Returns:
             A predictive that cannot be saved, since the model is code.
         """
-        return cls._of(GivenMembers.of(pyro_members(model, guide, samples, site, members, seed=seed), classes), settings)
+        return cls._of(
+            GivenMembers.of(pyro_members(model, guide, samples, site, members, seed=seed), classes), settings
+        )
 
     @classmethod
     def _of(cls, method: Method, settings: dict[str, Any]) -> Self:
@@ -285,7 +287,9 @@ class PosteriorPredictive:
                 row = done + int((~logits.isfinite()).any(2).any(0).nonzero()[0])
                 raise InputError(f"Row {row} of x gives logits that are not finite. Check that item's values.")
             if len(logits) != (members := members or len(logits)):
-                raise InputError(f"Row {done} of x gets {len(logits)} members, and row 0 got {members}. Keep them fixed.")
+                raise InputError(
+                    f"Row {done} of x gets {len(logits)} members, and row 0 got {members}. Keep them fixed."
+                )
             classes = classes_for(self.method, logits, first=not done)
             done += logits.shape[1]
             yield MemberStack(logits, "logits", classes, self.average, self.temperature), batch.labels

@@ -12,11 +12,12 @@ from torch import nn
 from bayes_llcm._runtime import on_device
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.speed import twin
+from bayes_llcm.data.tensors import ModelInputs, cloned, count_items
 from bayes_llcm.errors import InputError
-from bayes_llcm.inference.dropout_sites import dropping
+from bayes_llcm.inference.dropout_sites import dropped
 from bayes_llcm.inference.heads import Heads
 from bayes_llcm.inference.members import Members, Runner
-from bayes_llcm.inference.noise import Noise
+from bayes_llcm.inference.noise import Noise, NoiseKind
 
 _MASK_VALUES_KEPT = 1 << 27  # 512 MiB. Beyond it, masks are drawn again for each batch.
 
@@ -36,53 +37,89 @@ class DropoutMembers(Members, kind="dropout"):
     def from_state(cls, backbone: Backbone, state: dict[str, Any]) -> Self:
         return super().from_state(backbone, state | {"noise": Noise(**state["noise"])})
 
+    def module(self, device: torch.device) -> nn.Module:
+        # The compiler must keep a mask as a constant, not trace NumPy. Telling it so imports it, which is slow.
+        torch.compiler.assume_constant_result(_draw_mask)
+        return _DroppingNetwork(self, device, shares_prefix=False)
+
     def runner(self, device: torch.device) -> Runner:
-        backbone, head = twin(on_device(self.backbone, device)).eval(), on_device(self.heads, device)
-        prefix, masks = _Prefix(backbone), _Masks(self.noise, self.seed)
+        return torch.no_grad()(_DroppingNetwork(self, device, shares_prefix=True))
 
-        def run_member(member: int, inputs: torch.Tensor) -> torch.Tensor:
-            calls = 0
 
-            def drop(values: torch.Tensor) -> torch.Tensor:
-                nonlocal calls
-                prefix.end()
-                calls += 1
-                return masks.apply(values, len(inputs), member, calls)
+class _DroppingNetwork(nn.Module):
+    """A pass for each member. A shared prefix is faster, but cannot be compiled or give gradients."""
 
-            prefix.rewind(recording=member == 0)
-            with dropping(backbone, self.sites, drop), torch.no_grad():
-                logits = head(backbone(inputs.clone()))
-            if not calls:
+    def __init__(self, members: DropoutMembers, device: torch.device, shares_prefix: bool) -> None:
+        super().__init__()
+        self.backbone = twin(on_device(members.backbone, device)).eval()
+        self.heads = on_device(members.heads, device)
+        self._count, self._sites = members.count, members.sites
+        self._masks = _Masks(members.noise, members.seed, _Prefix(self.backbone) if shares_prefix else None)
+        for name in members.sites:
+            self.backbone.module.get_submodule(name).register_forward_hook(self._masks.hook)
+
+    def forward(self, inputs: ModelInputs) -> torch.Tensor:
+        logits = []
+        for member in range(self._count):
+            self._masks.start(member, count_items(inputs))
+            logits.append(self.heads(self.backbone(cloned(inputs))))
+            if not self._masks.calls:
                 raise InputError(
-                    f"Nothing is dropped: the backbone never calls {', '.join(self.sites[:3])}. "
+                    f"Nothing is dropped: the backbone never calls {', '.join(self._sites[:3])}. "
                     'Name modules that it does call, or use at="last".'
                 )
-            return logits
-
-        return lambda inputs: torch.cat([run_member(member, inputs) for member in range(self.count)])
+        self._masks.start(0, 0)  # While compiling, the number of items is a symbol, which must not outlive the call.
+        return torch.cat(logits)
 
 
 class _Masks:
-    def __init__(self, noise: Noise, seed: int) -> None:
-        self._noise, self._seed = noise, seed
+    """Each call of a site has a mask of its own, also where one module is called several times."""
+
+    def __init__(self, noise: Noise, seed: int, prefix: "_Prefix | None") -> None:
+        self._noise, self._seed, self._prefix = noise, seed, prefix
         self._kept: dict[tuple[Any, ...], torch.Tensor] = {}
         self._room = _MASK_VALUES_KEPT
+        self._member = self._items = self.calls = 0
 
-    def apply(self, values: torch.Tensor, items: int, member: int, call: int) -> torch.Tensor:
-        """Each call has a mask of its own, also where one module is called several times."""
-        if not values.ndim or len(values) % items:
+    def start(self, member: int, items: int) -> None:
+        self._member, self._items, self.calls = member, items, 0
+        if self._prefix is not None:
+            self._prefix.rewind(recording=member == 0)
+
+    def hook(self, layer: nn.Module, inputs: Any, output: Any) -> Any:
+        return dropped(layer, output, self._apply)
+
+    def _apply(self, values: torch.Tensor) -> torch.Tensor:
+        if self._prefix is not None:
+            self._prefix.end()
+        self.calls += 1
+        if not values.ndim or values.shape[0] % self._items:
             raise InputError(
                 f"Dropout needs the items on the first axis, but a site gives shape {tuple(values.shape)} "
-                f"for {items} items. Name another module."
+                f"for {self._items} items. Name another module."
             )
-        by_item = values.unflatten(0, (items, -1))  # Windowed attention has several rows an item.
-        key = (member, call, *by_item.shape[1:])
-        if (mask := self._kept.get(key)) is None:
-            drawn = self._noise.mask(tuple(by_item.shape[1:]), self._seed, member, call)
-            mask = torch.empty_like(by_item[0]).copy_(drawn)
-            if mask.numel() <= self._room:
-                self._kept[key], self._room = mask, self._room - mask.numel()
-        return (by_item * mask).flatten(0, 1)
+        # Windowed attention has several rows an item.
+        by_item = values.unflatten(0, (self._items, values.shape[0] // self._items))
+        return (by_item * self._mask(by_item)).flatten(0, 1)
+
+    def _mask(self, by_item: torch.Tensor) -> torch.Tensor:
+        shape = tuple(int(size) for size in by_item.shape[1:])
+        key = (self._member, self.calls, by_item.device, by_item.dtype, shape)
+        is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
+        if not is_traced and key in self._kept:
+            return self._kept[key]
+        drawn = _draw_mask(self._noise.p, self._noise.kind, self._seed, self._member, self.calls, *shape)
+        if is_traced:
+            return drawn.to(by_item.device, by_item.dtype)
+        mask = torch.empty_like(by_item[0]).copy_(drawn)
+        # A mask from inference mode could not serve a later call that needs gradients.
+        if mask.numel() <= self._room and not mask.is_inference():
+            self._kept[key], self._room = mask, self._room - mask.numel()
+        return mask
+
+
+def _draw_mask(p: float, kind: NoiseKind, seed: int, member: int, call: int, *shape: int) -> torch.Tensor:
+    return Noise(p, kind).mask(shape, seed, member, call)
 
 
 class _Prefix:

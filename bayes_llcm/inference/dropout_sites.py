@@ -63,19 +63,24 @@ def _named(backbone: Backbone, at: Any, known: list[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def dropped(layer: nn.Module, output: Any, drop: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+    """A site's output after `drop`."""
+    if type(output) is tuple and output and isinstance(output[0], torch.Tensor):
+        return (drop(output[0]), *output[1:])
+    if not isinstance(output, torch.Tensor):
+        raise InputError(
+            f"Dropout needs a tensor, and {type(layer).__name__} returns {type(output).__name__}. "
+            "Name a module inside it."
+        )
+    return drop(output)
+
+
 @contextmanager
 def dropping(backbone: Backbone, sites: Sequence[str], drop: Callable[[torch.Tensor], torch.Tensor]) -> Iterator[None]:
     """`drop` is called on the output of each site, at each of its calls."""
 
     def hook(layer: nn.Module, inputs: Any, output: Any) -> Any:
-        if type(output) is tuple and output and isinstance(output[0], torch.Tensor):
-            return (drop(output[0]), *output[1:])
-        if not isinstance(output, torch.Tensor):
-            raise InputError(
-                f"Dropout needs a tensor, and {type(layer).__name__} returns {type(output).__name__}. "
-                "Name a module inside it."
-            )
-        return drop(output)
+        return dropped(layer, output, drop)
 
     handles = [backbone.module.get_submodule(name).register_forward_hook(hook) for name in sites]
     try:

@@ -113,4 +113,6 @@ def _as_floats(values: Any, name: str) -> torch.Tensor:
         are_tensors = isinstance(values, list | tuple) and all(map(torch.is_tensor, values))
         return (torch.stack(list(values)) if are_tensors else as_tensor(values)).float()
     except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"{name} must be a tensor or a regular array of numbers ({first_line(error)[:80]}).") from error
+        raise InputError(
+            f"{name} must be a tensor or a regular array of numbers ({first_line(error)[:80]})."
+        ) from error

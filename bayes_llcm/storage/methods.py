@@ -101,7 +101,9 @@ def _decode_members(record: dict[str, Any], prefix: str, tensors: Tensors, given
     networks = len(record["parts"]) if record["kind"] == JoinedMembers.kind else 1
     modules = list(given) if isinstance(given, list | tuple | nn.ModuleList) else [given] * networks
     if len(modules) != networks:
-        raise InputError(f"The model has {networks} networks, and got {len(modules)}. Pass one for each, or one for all.")
+        raise InputError(
+            f"The model has {networks} networks, and got {len(modules)}. Pass one for each, or one for all."
+        )
     if record["kind"] == JoinedMembers.kind:
         parts = [
             _decode_members(part, f"{prefix}/{row}", tensors, modules[row]) for row, part in enumerate(record["parts"])

@@ -1,0 +1,97 @@
+"""Inputs that are dicts of tensors, and items that have more parts than an input and a label."""
+
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+import bayes_llcm as bl
+
+
+class ByName(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.effects = nn.Embedding(2, 6)
+
+    def forward(self, x, site):
+        return x + self.effects(site)
+
+
+class Whole(ByName):
+    def forward(self, batch):
+        return super().forward(batch["x"], batch["site"])
+
+
+@pytest.fixture(scope="module")
+def data(blobs):
+    return {"x": blobs[0], "site": torch.arange(150) % 2}, torch.arange(150) % 3
+
+
+def rows_of(batch):
+    return [dict(zip(batch, values, strict=True)) for values in zip(*batch.values(), strict=True)]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda x, y: ({key: values.tolist() for key, values in x.items()}, y),
+        lambda x, y: (x | {"labels": y},),
+        lambda x, y: (rows_of(x | {"label": y}),),
+        lambda x, y: (DataLoader(rows_of(x | {"labels": y}), 32),),
+        lambda x, y: (DataLoader(list(zip(rows_of(x), y, strict=True)), 32),),
+    ],
+)
+@pytest.mark.parametrize("make", [ByName, lambda: bl.Backbone(Whole(), cache=True)])
+def test_every_form_of_dict_gives_what_its_features_give(data, form, make):
+    backbone, given = make(), form(*data)
+    features = (backbone(**data[0]) if isinstance(backbone, ByName) else backbone(data[0])).detach()
+    expected = bl.PosteriorPredictive(bl.SingleHead(prior_scale=1).fit(features, data[1])).calibrate(features, data[1])
+    predictive = bl.PosteriorPredictive(bl.SingleHead(backbone, prior_scale=1).fit(*given)).calibrate(*given)
+    torch.testing.assert_close(predictive(given[0]).mean(), expected(features).mean(), atol=1e-3, rtol=0)
+
+
+@pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
+def test_dicts_train_a_network_and_go_through_compare_and_predict_survey(data):
+    mine = bl.PosteriorPredictive.from_function(lambda batch: batch["x"][None, :, :3] + batch["site"][:, None])
+    methods = {
+        "shared": "single-head",
+        "trained": bl.MCDropout(ByName(), 2, train_backbone=True, epochs=1),
+        "mine": mine,
+    }
+    comparison = bl.compare(data, methods, backbone=ByName())
+    test = torch.from_numpy(comparison.data.splits == "test")
+    torch.testing.assert_close(comparison.stacks("mine")[0].logits, mine(data[0]).logits[:, test])
+    assert comparison.stacks("trained")[0].members == 2
+    assert bl.predict_survey(mine, data[0])["label"].tolist() == data[0]["x"][:, :3].argmax(1).tolist()
+
+
+@pytest.mark.parametrize(
+    ("form", "cause"),
+    [
+        (lambda x: x | {"site": x["site"][:9]}, "one row an item"),
+        (lambda x: {}, "one row an item"),
+        (lambda x: x | {"text": ["a"] * 150}, "'text' of x must be numbers"),
+        (lambda x: x | {"x": x["x"] / (torch.arange(150) != 7)[:, None]}, "Row 7"),
+        (lambda x: {"x": x["x"]}, "cannot take a batch of 'x'"),
+        (lambda x: [*rows_of(x), {"x": x["x"][0]}], "Only some items of x have 'site'"),
+        (lambda x: DataLoader([{"x": [0.0] * 6, "site": 0}] * 6, 6), "not lists"),
+    ],
+)
+def test_dicts_that_would_mislead_are_refused(data, form, cause):
+    with pytest.raises(bl.InputError, match=cause):
+        bl.extract_features(ByName(), form(data[0]))
+
+
+def test_a_dict_needs_a_backbone(data):
+    with pytest.raises(bl.InputError, match="needs a backbone"):
+        bl.LLCM().fit(*data)
+
+
+@pytest.mark.parametrize("form", [lambda parts: parts, list, lambda parts: DataLoader(parts, 32)])
+def test_items_of_three_parts_say_which_was_taken_for_the_label(data, form, recwarn):
+    x, y = form(TensorDataset(*data[0].values(), data[1])), data[1]
+    assert bl.SingleHead(prior_scale=1).fit(x, y).classes == (0, 1, 2)
+    assert not recwarn
+    assert bl.SingleHead(prior_scale=1).fit(x).classes == (0, 1)
+    (warning,) = recwarn
+    assert "3 parts, and the second was taken" in str(warning.message)

@@ -1,0 +1,67 @@
+"""No setting of the caller's torch changes a result, and each is as it was afterwards."""
+
+from contextlib import contextmanager
+
+import pytest
+import torch
+from torch import nn
+
+import bayes_llcm as bl
+
+pytestmark = pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
+
+
+@contextmanager
+def setting(change, value, default):
+    change(value)
+    try:
+        yield
+    finally:
+        change(default)
+
+
+STATES = {
+    "autocast": lambda: torch.autocast("cpu", torch.bfloat16),
+    "float64": lambda: setting(torch.set_default_dtype, torch.float64, torch.float32),
+    "default device": lambda: setting(torch.set_default_device, "meta", None),
+    "device block": lambda: torch.device("meta"),
+    "inference mode": torch.inference_mode,
+    "no gradients": torch.no_grad,
+    "matmul": lambda: setting(torch.set_float32_matmul_precision, "medium", "highest"),
+}
+
+
+def state():
+    probe = torch.empty(0)
+    modes = torch.is_autocast_enabled("cpu"), torch.is_grad_enabled(), torch.is_inference_mode_enabled()
+    return probe.dtype, probe.device, torch.get_float32_matmul_precision(), *modes
+
+
+def results(x, y, backbone, folder):
+    x, found = x.clone(), []  # The copy is made under the caller's settings, as their data would be.
+    for method in (bl.LLCM(members=3, epochs=2), bl.MCDropout(backbone, 2, at="relu", train_backbone=True, epochs=1)):
+        bl.PosteriorPredictive(method.fit(x, y)).calibrate(x, y).save(folder)
+        loaded = bl.load(folder, method.backbone)
+        found += [next(loaded.batches(x)).logits, loaded.temperature, loaded.decide(loaded(x)).critical_k]
+    return [*found, bl.extract_features(backbone, x)]
+
+
+@pytest.mark.parametrize("name", STATES)
+def test_fitting_predicting_loading_and_extracting(blobs, tmp_path, name):
+    backbone = nn.Sequential(nn.Linear(6, 8), nn.ReLU())
+    expected = results(*blobs, backbone, tmp_path / "model")
+    with STATES[name]():
+        before = state()
+        found = results(*blobs, backbone, tmp_path / "model")
+        assert state() == before
+    torch.testing.assert_close(found, expected, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("name", STATES)
+def test_members_see_the_defaults_and_the_caller_their_own_between_batches(blobs, name):
+    default, seen = state(), []
+    predictive = bl.PosteriorPredictive.from_function(lambda x: seen.append(state()) or x[None], batch_size=100)
+    with STATES[name]():
+        own = state()
+        assert [state() for _ in predictive.batches(blobs[0])] == [own, own]
+    assert seen == [(*default[:4], False, False)] * 2
