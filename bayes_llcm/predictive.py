@@ -171,9 +171,8 @@ class PosteriorPredictive:
         Returns:
             A predictive that cannot be saved, since the model is code.
         """
-        return cls._of(
-            GivenMembers.of(pyro_members(model, guide, samples, site, members, seed=seed), classes), settings
-        )
+        drawn = pyro_members(model, guide, samples, site, members, seed=seed)
+        return cls._of(GivenMembers.of(drawn, classes), settings)
 
     @classmethod
     def _of(cls, method: Method, settings: dict[str, Any]) -> Self:
@@ -280,16 +279,12 @@ class PosteriorPredictive:
     def _stacks(self, source: Source) -> Iterator[tuple[MemberStack, np.ndarray | None]]:
         fit = fit_of(self.method)
         source.require_columns(fit.columns)
-        done, members = 0, None
+        done = 0
         for batch in fit.members.batches(source, self.batch_size, self._device, self.progress):
             logits = batch.logits.contiguous()
             if not logits.sum().isfinite() and not logits.isfinite().all():
                 row = done + int((~logits.isfinite()).any(2).any(0).nonzero()[0])
                 raise InputError(f"Row {row} of x gives logits that are not finite. Check that item's values.")
-            if len(logits) != (members := members or len(logits)):
-                raise InputError(
-                    f"Row {done} of x gets {len(logits)} members, and row 0 got {members}. Keep them fixed."
-                )
             classes = classes_for(self.method, logits, first=not done)
             done += logits.shape[1]
             yield MemberStack(logits, "logits", classes, self.average, self.temperature), batch.labels
@@ -302,7 +297,7 @@ def load(path: str | os.PathLike[str], backbone: GivenModules = None, *, device:
     Args:
         path: The model's folder.
         backbone: A backbone of your own, which must be passed again. It is checked by hash; if the fit trained it,
-            only its layers count. For a model from `from_modules`, a list of modules with the same layers, or one for all.
+            only its layers count. After `from_modules`, a list of modules with the same layers, or one for all.
         device: "cpu", "cuda", "mps" or "auto". With None it runs where the backbone is.
 
     Returns:

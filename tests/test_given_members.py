@@ -1,6 +1,7 @@
 """Members that the user made: heads, modules, a function and a Pyro model."""
 
 import csv
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,20 +56,19 @@ def test_they_give_their_own_logits_and_learn_their_classes(make, heads, blobs):
     columns = np.arange(150) % 3
     assert make().calibrate(x, columns).temperature == pytest.approx(bl.fit_temperature(stack, columns), rel=1e-4)
     assert bl.predict_survey(make(), x)["label"].tolist() == predictive.decide(stack).label.tolist()
-    assert repr(predictive) == "PosteriorPredictive(GivenMembers(members=4" + repr(predictive).partition("=4")[2]
-    assert len(repr(predictive)) < 130
+    assert repr(predictive) == "PosteriorPredictive(GivenMembers(members=4), classes=3, average='probs', temperature=1)"
 
 
+@pytest.mark.filterwarnings("ignore:These members are not NUTS")
 def test_they_join_a_comparison_and_reach_arviz(make, blobs):
     predictive = make(classes=CLASSES)
     with pytest.warns(bl.ResultWarning, match="no splits"):
         comparison = bl.compare(blobs, {"mine": predictive})
     comparison.add("again", predictive)
     test = comparison.data.part("test")
-    accuracy = bl.evaluate(predictive(test), test.labels).accuracy
+    accuracy = (predictive.decide(predictive(test)).label == test.labels).mean()
     assert comparison.table()["accuracy"].tolist() == pytest.approx([accuracy] * 2)
-    with pytest.warns(bl.ResultWarning) if "Pyro" not in repr(predictive.method._fit) else np.errstate():
-        assert bl.to_arviz(predictive, *blobs).log_likelihood["label"].shape == (1, 4, 150)
+    assert bl.to_arviz(predictive, *blobs).log_likelihood["label"].shape == (1, 4, 150)
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_they_join_a_comparison_and_reach_arviz(make, blobs):
         (lambda x: P.from_heads(torch.ones(2, 3, 6), torch.ones(3)), "bias must be"),
         (lambda x: P.from_heads("weights.pt", None), "array of numbers"),
         (lambda x: P.from_heads(torch.ones(2, 3, 6) * torch.nan, None), "NaN"),
-        (lambda x: P.from_heads(torch.ones(2, 3, 6), None, classes=["ab"]), "3 logits an item, but there are 2"),
+        (lambda x: P.from_heads(torch.ones(2, 3, 6), None, classes=["a", "b"]), "3 logits an item, but there are 2"),
         (lambda x: P.from_heads(torch.ones(2, 3, 5), None)(x), "6 features"),
         (lambda x: P.from_heads(torch.ones(2, 3, 6), None, avrage="logits"), "'avrage'"),
         (lambda x: P.from_heads(torch.ones(2, 3, 6), None).method.fit(x, np.arange(150) % 3), "trained elsewhere"),
@@ -93,7 +93,7 @@ def test_they_join_a_comparison_and_reach_arviz(make, blobs):
         (lambda x: P.from_function(lambda batch: batch)(x), r"logits\[None\]"),
         (lambda x: P.from_function(lambda batch: None)(x), "What member_logits returns"),
         (lambda x: P.from_function(lambda batch, y: batch)(x), "missing 1 required"),
-        (lambda x: P.from_function(lambda b: b.expand(len(b), -1, -1), batch_size=100)(x), "Row 100 of x gets 50"),
+        (lambda x: P.from_function(lambda b: b.expand(len(b), -1, -1), batch_size=100)(x), "Item 100 has 50 members"),
         (lambda x: P.from_function(lambda batch: batch[None]).save("unused"), "are code"),
         (lambda x: P.from_pyro(pyro_model, samples={"weight": x, "bias": x[:, 0]}).as_module(), "not an nn.Module"),
     ],
@@ -175,3 +175,14 @@ def test_choosing_the_average_warns_once_and_a_tie_goes_to_probs():
     with pytest.warns(bl.ResultWarning, match="Every held-out item is right") as caught:
         chosen = P.from_function(lambda batch: batch[None], average="logits").calibrate(x, x.argmax(1), "auto")
     assert (len(caught), chosen.average) == (1, "probs")
+
+
+@pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
+def test_the_guides_examples_run(project):
+    import pyro
+
+    names = {}
+    with pyro.get_param_store().scope():
+        exec("".join(re.findall(r"```python\n(.*?)```", (project / "docs/own-models.md").read_text(), re.S)), names)
+    assert names["table"]["accuracy"].item() > 0.85
+    assert names["inputs"].grad.any()

@@ -53,3 +53,12 @@ def test_a_model_of_version_1_gives_the_stack_that_it_gave(project, kind):
     expected = bl.MemberStack.load(folder / f"{kind}.safetensors")
     assert (stack.classes, stack.temperature) == (("sand", "coral"), 1.5)
     torch.testing.assert_close(stack.probs, expected.probs, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("kind", ["given-heads", "given-modules"])
+def test_the_users_own_members_give_the_logits_that_were_saved(project, kind):
+    """Two members: the sample backbone's linear layer, and its negative."""
+    modules = nn.Linear(2, 3) if kind == "given-modules" else None
+    stack = bl.load(project / "tests/stored/model-1" / kind, modules)([[0.5, 2.0]])
+    assert (stack.classes, stack.temperature) == (("sand", "coral", "kelp"), 1.5)
+    assert stack.logits.tolist() == [[[1.5, 3.0, 0.75]], [[-1.5, -3.0, -0.75]]]

@@ -124,8 +124,9 @@ def run_backbone(
             faults = {row: item for row, item in enumerate(items or ()) if isinstance(item, UnreadableImage)}
             features = extractor.finish(batch, items)
             if len(features) and (features.shape[1] != (width := width or features.shape[1]) or not width):
+                what = "features" if forward in (None, _unchanged) else "members"
                 raise InputError(
-                    f"Item {done} has {features.shape[1]} features, and the first {width}. "
+                    f"Item {done} has {features.shape[1]} {what}, and the first {width}. "
                     "All need the same number, above 0."
                 )
             yield FeatureBatch(features, batch.labels, faults)

@@ -37,7 +37,7 @@ def split_classifier(
             images only. By default they become RGB in [0, 1], with no resizing or normalising.
 
     Returns:
-        The backbone, which gives the last layer's input, and that layer: the `head` of `LastLayerLaplace` or `MCDropout`.
+        The backbone, which gives the last layer's input, and that layer, to pass as a method's `head`.
     """
     if not isinstance(net, nn.Module) or isinstance(net, Backbone):
         raise InputError(f"net must be a classifier as an nn.Module, not {type(net).__name__}.")

@@ -52,7 +52,7 @@ class _Function(nn.Module):
         if logits.ndim != 3 or logits.shape[1] != count_items(inputs) or not logits.shape[0]:
             raise InputError(
                 f"member_logits must return (members, items, classes), but gave shape {tuple(logits.shape)} for "
-                f"{count_items(inputs)} items. Stack the members on the first axis; for one member, return logits[None]."
+                f"{count_items(inputs)} items. Put the members first; for one member, return logits[None]."
             )
         return logits
 
@@ -81,7 +81,7 @@ def members_of_modules(modules: Any, preprocess: Preprocess | None) -> JoinedMem
     for number, module in enumerate(modules):
         if not isinstance(module, nn.Module):
             raise InputError(
-                f"modules[{number}] is a {type(module).__name__}, not an nn.Module. For other models, use from_function."
+                f"modules[{number}] is a {type(module).__name__}, not an nn.Module. For others, use from_function."
             )
         backbone = copy.copy(as_backbone(private_copy(module, f"modules[{number}]"))).eval()
         if preprocess is not None:
@@ -113,6 +113,4 @@ def _as_floats(values: Any, name: str) -> torch.Tensor:
         are_tensors = isinstance(values, list | tuple) and all(map(torch.is_tensor, values))
         return (torch.stack(list(values)) if are_tensors else as_tensor(values)).float()
     except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(
-            f"{name} must be a tensor or a regular array of numbers ({first_line(error)[:80]})."
-        ) from error
+        raise InputError(f"{name} must be a tensor or an array of numbers ({first_line(error)[:80]}).") from error

@@ -21,6 +21,9 @@ class GivenMembers(Method):
 
     members: int = 0
 
+    def __repr__(self) -> str:
+        return f"GivenMembers(members={self.members or 'unknown'})"
+
     @classmethod
     def of(cls, members: Members, classes: Any, count: int = 0) -> Self:
         names = () if classes is None else as_classes(classes)

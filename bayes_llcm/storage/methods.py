@@ -102,7 +102,7 @@ def _decode_members(record: dict[str, Any], prefix: str, tensors: Tensors, given
     modules = list(given) if isinstance(given, list | tuple | nn.ModuleList) else [given] * networks
     if len(modules) != networks:
         raise InputError(
-            f"The model has {networks} networks, and got {len(modules)}. Pass one for each, or one for all."
+            f"The model has {networks} networks, and got {len(modules)}. Pass a module for each, or one for all."
         )
     if record["kind"] == JoinedMembers.kind:
         parts = [
