@@ -84,6 +84,12 @@ def test_input_that_would_mislead_is_refused(method, blobs, form, cause):
         bl.PosteriorPredictive(method)(form(blobs[0]))
 
 
+def test_reprs_show_only_what_was_chosen(method, small_cnn):
+    assert repr(bl.MCDropout(small_cnn(), p=0.3)) == "MCDropout(members=100, backbone=Sequential, p=0.3)"
+    expected = "PosteriorPredictive(LLCM(members=5, epochs=8), classes=3, average='probs', temperature=1)"
+    assert repr(bl.PosteriorPredictive(method)) == expected
+
+
 def test_an_unfitted_method_and_an_unknown_device_are_named(method):
     with pytest.raises(bl.InputError, match=r"fit\(x, y\)"):
         bl.PosteriorPredictive(bl.LLCM())

@@ -67,7 +67,8 @@ class Method:
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         # A dataclass writes its own long repr, unless the class itself has one.
-        cls.__repr__ = cls.__repr__  # type: ignore[method-assign]
+        nearest = next(each for each in cls.__mro__ if issubclass(each, Method) and "__repr__" in vars(each))
+        cls.__repr__ = nearest.__repr__  # type: ignore[method-assign]
 
     def __repr__(self) -> str:
         """The backbone's name, the members, and the settings that differ from their defaults."""
