@@ -17,6 +17,7 @@ from torch import nn
 from bayes_llcm._files import replacing
 from bayes_llcm._labels import Label, as_labels, check_length, to_columns
 from bayes_llcm._version import __version__
+from bayes_llcm.data.items import Items
 from bayes_llcm.data.source import Source
 from bayes_llcm.errors import InputError, check_seed, warn
 from bayes_llcm.export.arviz_parameters import Parameters, Variables, draw_prior, every_draw, parameters_of
@@ -57,7 +58,7 @@ def to_arviz(
             A stack holds its own items, so its labels may come second.
         y: The items' labels. Items that have none get the group `predictions`, and no log-likelihood.
         seed: Fixes the draws from the prior, and the labels that are drawn.
-        item_names: One for each item. By default a data frame's index, the paths of images, or numbers.
+        item_names: One for each item. By default the names in `Items`, a data frame's index, or the images' paths.
         feature_names: One for each feature. By default the fitted data frame's columns, or numbers.
 
     Returns:
@@ -132,6 +133,8 @@ def _stack_groups(stack: MemberStack, y: Any, seed: int, item_names: Any, featur
 
 def _labelled_if_possible(x: Any, y: Any) -> Source:
     """Only its first item can tell whether a data set or loader brings its own labels."""
+    if y is None and isinstance(x, Items) and all(label == "" for label in x.labels):
+        return Source(x)
     if y is None:
         x, first = itertools.tee(x) if isinstance(x, Iterator) else (x, x)
         try:
@@ -205,6 +208,8 @@ def _numbered(group: xarray.Dataset) -> xarray.Dataset:
 
 
 def _own_names(x: Any) -> Sequence[Any] | None:
+    if isinstance(x, Items):
+        return x.names.tolist()
     if isinstance(x, pd.DataFrame):
         return x.index.tolist()
     if isinstance(x, list | tuple | np.ndarray | pd.Series) and all(isinstance(item, str | os.PathLike) for item in x):

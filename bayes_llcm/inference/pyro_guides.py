@@ -49,7 +49,8 @@ class WhitenedGuide:
     def __init__(self, model: WhitenedModel, choice: Any) -> None:
         if isinstance(choice, AutoGuide | GuideMessenger):
             raise InputError(f"This {type(choice).__name__} belongs to another model. {_GUIDE_FIX}")
-        self.model, self.store, self._is_users = model, empty_store(), not isinstance(choice, str)
+        self.model, self._is_users = model, not isinstance(choice, str)
+        self.store = None if choice == "mean-field" else empty_store()
         if choice == "low-rank":
             rank = min(_RANK, model.whitening.size)
             choice = partial(_LowRank, init_loc_fn=init_to_feasible, init_scale=1.0, rank=rank)
@@ -96,7 +97,8 @@ class PyroGuide:
         guide = poutine.block(self.whitened, hide_fn=lambda site: site["is_observed"] or site_is_subsample(site))
         with private_store(self._store), poutine.infer_config(config_fn=lambda site: {"is_auxiliary": True}):
             white = poutine.trace(guide).get_trace(None).nodes["white"]["value"]
-        link(*self._store["params"].values())
+        if self._store is not None:
+            link(*self._store["params"].values())
         values, log_volume = self._whitening(white)
         weights = self._in_all_directions(values.pop("weights"), values.get("prior_scale", self._prior_scale))
         plates = {frame.name: frame for site in self._whitening.sites for frame in site.plates}

@@ -18,8 +18,11 @@ def empty_store() -> dict[str, Any]:
 
 
 @contextmanager
-def private_store(state: dict[str, Any]) -> Iterator[None]:
-    """In the block, `pyro.param` reads and writes `state`."""
+def private_store(state: dict[str, Any] | None) -> Iterator[None]:
+    """In the block, `pyro.param` reads and writes `state`. None is for code that has no such parameters."""
+    if state is None:
+        yield
+        return
     store = pyro.get_param_store()
     linked = [value for _, value in store.named_parameters() if hasattr(value, "unconstrained")]
     try:

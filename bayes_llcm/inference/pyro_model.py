@@ -20,7 +20,7 @@ from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.extraction import extract_features
 from bayes_llcm.data.source import Source
 from bayes_llcm.errors import InputError
-from bayes_llcm.inference.last_layer_model import LastLayerModel
+from bayes_llcm.inference.last_layer_model import LastLayerModel, is_code
 from bayes_llcm.inference.pyro_isolation import empty_store, private_store, users_code
 
 _RESERVED = {"weights", "logits", "label", "items", "white", "volume", "weight", "bias"}
@@ -75,8 +75,9 @@ def last_layer(
 
 def prior_sites(model: LastLayerModel) -> dict[str, dict[str, Any]]:
     """One draw from the prior, as Pyro's record of each latent site. The weights come last."""
+    store = empty_store() if is_code(model.prior) else None
     explained = users_code(f"The prior, for weights of shape {tuple(model.shape)},", _PRIOR_FIX)
-    with explained, poutine.block(), private_store(empty_store()), torch.no_grad():
+    with explained, poutine.block(), private_store(store), torch.no_grad():
         trace = prune_subsample_sites(poutine.trace(weight_prior).get_trace(model, model.shape))
         prior = trace.nodes["_RETURN"]["value"]
         weights = {"fn": prior, "value": prior.sample(), "cond_indep_stack": ()}
@@ -138,7 +139,8 @@ class PyroModel:
         """Pyro calls a model many times on the same items, so the last features are kept."""
         source = Source(x)
         source.require_columns(self._columns)
-        if isinstance(self.backbone.module, nn.Identity) and (features := source.as_features()) is not None:
+        are_features = source.is_embedded or isinstance(self.backbone.module, nn.Identity)
+        if are_features and (features := source.as_features()) is not None:
             return features
         if isinstance(x, torch.Tensor | np.ndarray) and (values := source.as_features()) is not None:
             key: Any = x.shape, digest(values)

@@ -3,6 +3,7 @@
 import os
 import runpy
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -124,6 +125,15 @@ def test_files_name_their_items(tmp_path):
         Image.new("RGB", (2, 2), (int(path.stem), 0, 0)).save(path)
     head = bl.SingleHead(nn.Flatten(), prior_scale=2).fit(paths, [0, 1, 1])
     assert bl.to_arviz(head, paths).predictions["item"].values.tolist() == list(map(str, paths))
+
+
+def test_loaded_items_bring_their_names_and_labels(class_folders, tmp_path):
+    items = bl.load_dataset(class_folders(tmp_path / "photos", count=3))
+    head = bl.SingleHead(nn.Flatten(), prior_scale=2).fit(items)
+    observed = bl.to_arviz(head, items).observed_data
+    assert observed["class_name"].sel(item=items.names[-1]) == "sand"
+    unlabelled = replace(items, labels=np.full(len(items), "", dtype=object))
+    assert bl.to_arviz(head, unlabelled).predictions["item"].values.tolist() == items.names.tolist()
 
 
 def test_a_bare_stack(stack_and_labels):

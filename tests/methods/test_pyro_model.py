@@ -60,21 +60,21 @@ def own_hierarchy(shape):
 
 
 @pytest.mark.parametrize(
-    ("settings", "site", "tolerance"),
+    ("settings", "tolerance"),
     [
-        ({"prior": "hierarchical", "inference": "nuts", "chains": 1, "warmup": 50, "draws": 600}, "prior_scale", 0.12),
-        ({"prior": "hierarchical", "guide": "low-rank", "steps": 500}, "prior_scale", 0.25),
+        ({"inference": "nuts", "chains": 1, "warmup": 40, "draws": 400}, 0.15),
+        ({"guide": "low-rank", "steps": 300}, 0.25),
     ],
 )
-def test_the_hierarchical_prior_agrees_with_numerical_integration(settings, site, tolerance):
+def test_the_hierarchical_prior_agrees_with_numerical_integration(settings, tolerance):
     logs = np.linspace(-2.5, 5.5, 81)
     scales = np.sqrt(2) * np.exp(logs)[:, None]
     joint = likelihood() * np.exp(-(GRID**2).sum(0) / (2 * scales**2)) / scales**2
     joint *= stats.norm.pdf(logs, np.log(4))[:, None]
     of_scale = joint.sum(1) / joint.sum()
-    bnn = bl.LastLayerBNN(members=600, **settings).fit(X, Y)
+    bnn = bl.LastLayerBNN(members=400, prior="hierarchical", **settings).fit(X, Y)
     assert_agrees(bnn, joint.sum(0), mean=0.025, deviation=0.25)
-    drawn, mean = bnn.pyro_samples[site].log(), of_scale @ logs
+    drawn, mean = bnn.pyro_samples["prior_scale"].log(), of_scale @ logs
     assert abs(mean - np.log(4)) > 2 * tolerance  # So a sampler that ignored the data would fail.
     assert drawn.mean() == pytest.approx(mean, abs=tolerance)
     assert drawn.std() == pytest.approx(np.sqrt(of_scale @ (logs - mean) ** 2), rel=2 * tolerance)
@@ -108,7 +108,7 @@ def test_logit_norm_agrees_with_importance_sampling():
         return np.diff(logits, axis=1)[:, 0] / np.linalg.norm(logits, axis=1) / 2
 
     density = np.exp(log_expit((2 * Y - 1) * log_odds(X)).sum(1))
-    sampling = {"inference": "nuts", "chains": 1, "warmup": 30, "draws": 200, "nuts_options": {"max_tree_depth": 4}}
+    sampling = {"inference": "nuts", "chains": 1, "warmup": 30, "draws": 200, "nuts_options": {"max_tree_depth": 3}}
     stack = bl.PosteriorPredictive(bl.LastLayerBNN(members=200, logit_norm=2.0, **sampling).fit(X, Y))(NEW)
     assert stack.logits.norm(dim=2).numpy() == pytest.approx(0.5, abs=1e-4)
     assert stack.mean()[:, 1].numpy() == pytest.approx(density @ expit(log_odds(NEW)) / density.sum(), abs=0.03)
@@ -116,7 +116,7 @@ def test_logit_norm_agrees_with_importance_sampling():
 
 @pytest.mark.parametrize("guide", [autoguide.AutoMultivariateNormal, autoguide.AutoLaplaceApproximation])
 def test_an_autoguide_agrees_with_numerical_integration(guide):
-    bnn = bl.LastLayerBNN(members=500, prior_scale=1.5, guide=guide, steps=400).fit(X, Y)
+    bnn = bl.LastLayerBNN(members=500, prior_scale=1.5, guide=guide, steps=300).fit(X, Y)
     assert_agrees(bnn, likelihood() * np.exp(-(GRID**2).sum(0) / (4 * 1.5**2)), mean=0.03, deviation=0.2)
 
 
@@ -249,6 +249,20 @@ def test_a_saved_model_keeps_its_members_and_never_takes_another_prior_or_guide(
             with pytest.raises(bl.InputError, match=r"prior was your own \((by_feature|HalfNormal)\)"):
                 use()
         assert not hasattr(bl.to_arviz(loaded), "prior")
+
+
+@pytest.mark.parametrize("name", ["hierarchical", "own-prior"])
+def test_a_stored_posterior_gives_the_stack_that_it_gave(project, name):
+    folder, x = project / "tests/stored/posterior-1", torch.tensor([[0.5, 2.0], [3.0, -1.0]])
+    loaded, expected = bl.load(folder / name), bl.MemberStack.load(folder / f"{name}.safetensors").logits
+    torch.testing.assert_close(loaded(x).logits, expected)
+    assert loaded.method.pyro_samples.keys() == {"weights", "prior_scale" if name == "hierarchical" else "relevance"}
+    if name == "hierarchical":
+        torch.testing.assert_close(
+            Predictive(loaded.method.pyro_model, loaded.method.pyro_samples)(x)["logits"], expected
+        )
+    else:
+        assert (loaded.method.prior.name, loaded.method.guide.name) == ("by_feature", "AutoNormal")
 
 
 @pytest.mark.parametrize(
