@@ -16,6 +16,7 @@ from torch import nn
 
 from bayes_llcm._files import replacing
 from bayes_llcm._labels import Label, as_labels, check_length, to_columns
+from bayes_llcm._runtime import standard_torch
 from bayes_llcm._version import __version__
 from bayes_llcm.data.items import Items
 from bayes_llcm.data.source import Source
@@ -23,7 +24,7 @@ from bayes_llcm.errors import InputError, check_seed, warn
 from bayes_llcm.export.arviz_parameters import Parameters, Variables, draw_prior, every_draw, parameters_of
 from bayes_llcm.inference.members import LogitBatch, Members
 from bayes_llcm.inference.pyro_members import PyroMembers
-from bayes_llcm.methods.base import Method, fit_of
+from bayes_llcm.methods.base import Method, classes_for, fit_of
 from bayes_llcm.methods.bnn import ChainMembers
 from bayes_llcm.predictive import PosteriorPredictive
 from bayes_llcm.stack import MemberStack
@@ -38,6 +39,7 @@ _NOT_NUTS = (
 )
 
 
+@standard_torch()
 def to_arviz(
     method: Method | PosteriorPredictive | MemberStack,
     x: Any = None,
@@ -91,7 +93,7 @@ def export_groups(
     if x is not None:
         source = _labelled_if_possible(x, y)
         source.require_columns(fit.columns)
-        if source.labels is not None:
+        if source.labels is not None and fit.classes:
             to_columns(source.labels, fit.classes)
         if item_names is not None:
             source.require_order("item_names")
@@ -104,7 +106,7 @@ def export_groups(
     if not parameters.posterior and x is None:
         raise InputError("These members share no features, so they have no weights to export. Pass x.")
     columns = fit.columns if isinstance(members.backbone.module, nn.Identity) else None
-    groups = _groups(parameters, of_items, method.classes, type(method).__name__)
+    groups = _groups(parameters, of_items, fit_of(method).classes, type(method).__name__)
     _name_axis(groups, "item", item_names, _own_names(x))
     _name_axis(groups, "feature", feature_names, columns)
     if "log_likelihood" in groups and (caveat := _loo_caveat(members, of_items["log_likelihood"]["label"][1])):
@@ -153,10 +155,11 @@ def _item_variables(
 ) -> dict[str, Variables]:
     """By group. The last `prior_draws` members of each batch are the prior's."""
     for_posterior, for_prior = (torch.Generator().manual_seed(seed + offset) for offset in (0, 1))
+    drawn = None if isinstance(owner, MemberStack) else fit_of(owner).members
+    members = drawn.count if isinstance(drawn, PyroMembers) else None  # Those that predict, of all the draws.
     parts: dict[tuple[str, str], list[torch.Tensor]] = defaultdict(list)
     for batch in batches:
-        if batch.logits.shape[2] != len(owner.classes):
-            raise InputError(f"The members give {batch.logits.shape[2]} logits for {len(owner.classes)} classes.")
+        classes = owner.classes if isinstance(owner, MemberStack) else classes_for(owner, batch.logits[:members])
         log_probs = batch.logits.detach().log_softmax(-1)
         if log_probs.isnan().any():
             raise InputError("Some items of x give logits that are not finite. Check their values.")
@@ -167,7 +170,7 @@ def _item_variables(
             parts["predictions", "label"].append(_drawn_labels(log_probs, for_posterior))
             parts["predictions", "probability"].append(log_probs.exp())
         else:
-            truth = torch.from_numpy(to_columns(batch.labels, owner.classes))
+            truth = torch.from_numpy(to_columns(batch.labels, classes))
             parts["log_likelihood", "label"].append(log_probs[:, torch.arange(len(truth)), truth].double())
             parts["posterior_predictive", "label"].append(_drawn_labels(log_probs, for_posterior))
             parts["observed_data", "label"].append(truth.int())
@@ -194,7 +197,9 @@ def _groups(parameters: Parameters, of_items: dict[str, Variables], classes: Seq
                 axes, values = (*_SAMPLE, *axes), values.unflatten(0, (chains, -1))
             arrays[variable] = axes, values.detach().cpu().numpy().copy()
         if arrays:
-            groups[name] = _numbered(xarray.Dataset(arrays, attrs=attributes)).assign_coords({"class": class_names})
+            groups[name] = _numbered(xarray.Dataset(arrays, attrs=attributes))
+            if classes:  # A user's members may not have shown them yet.
+                groups[name].coords["class"] = class_names
     if parameters.sample_stats:
         arrays = {name: (_SAMPLE, stat.copy()) for name, stat in parameters.sample_stats.items()}
         groups["sample_stats"] = _numbered(xarray.Dataset(arrays, attrs=attributes))

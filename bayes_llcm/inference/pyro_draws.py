@@ -31,8 +31,7 @@ class _Parameters:
         self._modules = [owner for owner in owners if isinstance(owner, nn.Module)]
         self._store = pyro.get_param_store().get_state()
         own = (tensor for module in self._modules for tensor in (*module.parameters(), *module.buffers()))
-        with torch.inference_mode(False):
-            self._kept = {tensor: tensor.detach().clone() for tensor in (*own, *self._store["params"].values())}
+        self._kept = {tensor: tensor.detach().clone() for tensor in (*own, *self._store["params"].values())}
         self.device = next((tensor.device for tensor in self._kept if not tensor.is_cpu), None)
 
     @contextmanager

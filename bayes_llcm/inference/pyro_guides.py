@@ -67,7 +67,9 @@ class WhitenedGuide:
             return vars(self.guide)
         self.guide(batch_size)  # An autoguide makes its parameters at its first call.
         sites = poutine.trace(self.guide, param_only=True).get_trace(batch_size).nodes
-        return {name: site["value"].unconstrained() for name, site in sites.items() if site["type"] == "param"}
+        # A flow shows some of its parameters under two names.
+        names = {site["value"].unconstrained(): name for name, site in sites.items() if site["type"] == "param"}
+        return {name: parameter for parameter, name in names.items()}
 
     def draws(self, members: int, batch_size: int | None) -> torch.Tensor:
         """(members, size)"""

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from bayes_llcm._runtime import standard_torch
 from bayes_llcm.backbones.base import as_backbone
 from bayes_llcm.errors import InputError, check_count, check_seed
 from bayes_llcm.inference.members import Members, Runner
@@ -24,6 +25,7 @@ class PyroMembers(Members):
         return lambda batch: self.posterior.logits(batch, self.count).to(device)
 
 
+@standard_torch()
 def pyro_members(
     model: Callable[..., Any],
     guide: Callable[..., Any] | None = None,

@@ -1,5 +1,7 @@
 """A Pyro model of the user's own, as members."""
 
+import re
+
 import numpy as np
 import pyro
 import pyro.distributions as dist
@@ -10,10 +12,8 @@ from pyro.nn import PyroModule, PyroSample
 from torch import nn
 
 import bayes_llcm as bl
-from bayes_llcm.inference.pyro_members import pyro_members
-from bayes_llcm.methods.base import Fit, Method, with_fit
 
-CPU = torch.device("cpu")
+from_pyro = bl.PosteriorPredictive.from_pyro
 X = torch.randn(30, 4, generator=torch.Generator().manual_seed(0))
 Y = X[:, :3].argmax(1)
 
@@ -22,11 +22,6 @@ Y = X[:, :3].argmax(1)
 def _own_store():
     with pyro.get_param_store().scope():
         yield
-
-
-def predictive_of(*arguments, classes=(0, 1, 2), **settings):
-    fit = Fit(pyro_members(*arguments, **settings), classes, CPU, None, ())
-    return bl.PosteriorPredictive(with_fit(Method(), fit))
 
 
 def trained(model, guide, steps=3, x=X):
@@ -83,7 +78,7 @@ def draws_of(predictive):
 )
 def test_the_stack_is_pyros_predictive_whatever_the_batches_or_the_store(model, make_guide):
     guide = trained(model, make_guide(model))
-    early, late = (predictive_of(model, guide, members=6) for _ in range(2))
+    early, late = (from_pyro(model, guide, members=6) for _ in range(2))
     names, random_state = set(pyro.get_param_store().keys()), torch.get_rng_state()
     logits = early(X).logits
     assert set(pyro.get_param_store().keys()) == names
@@ -93,7 +88,7 @@ def test_the_stack_is_pyros_predictive_whatever_the_batches_or_the_store(model, 
     torch.testing.assert_close(logits, Predictive(plain, draws_of(early))(X)["logits"].reshape(6, 30, 3))
     assert logits.std(0).min() > 0
     trained(model, guide)
-    moved = predictive_of(model, guide, members=6)(X).logits
+    moved = from_pyro(model, guide, members=6)(X).logits
     assert not torch.allclose(moved, logits)
     pyro.clear_param_store()
     one_by_one = bl.PosteriorPredictive(late.method, batch_size=1)(X[:3].flip(0).double().numpy())
@@ -123,7 +118,7 @@ def with_a_module():
 def test_a_models_own_parameters_are_kept_as_they_were_and_given_back(make):
     model = make()
     guide = trained(model, autoguide.AutoNormal(model))
-    predictive = predictive_of(model, guide, site="label", members=4)
+    predictive = from_pyro(model, guide, site="label", members=4)
     before = predictive(X).probs
     trained(model, guide)
     later = {name: value.detach().clone() for name, value in pyro.get_param_store().items()}
@@ -135,21 +130,21 @@ def test_a_models_own_parameters_are_kept_as_they_were_and_given_back(make):
 def test_chains_are_kept_from_an_mcmc_or_its_samples():
     mcmc = MCMC(NUTS(plain, max_tree_depth=2), 12, 2, disable_progbar=True)
     with pytest.raises(bl.InputError, match="run first"):
-        pyro_members(plain, samples=mcmc)
+        from_pyro(plain, samples=mcmc)
     mcmc.run(X, Y)
     flat = mcmc.get_samples()
     expected = Predictive(plain, flat)(X)["logits"].reshape(12, 30, 3)
     # As many draws in a chain as the weights have rows, so that the shapes alone could mislead.
     by_chain = {name: values.unflatten(0, (3, 4)).numpy() for name, values in flat.items()}
     for samples, chains in [(mcmc, 1), (flat, 1), (by_chain, 3)]:
-        predictive = predictive_of(plain, samples=samples, members=6)
+        predictive = from_pyro(plain, samples=samples, members=6)
         data = bl.to_arviz(predictive, X, Y)
         assert data.posterior["weights"].shape == (chains, 12 // chains, 4, 3)
         of_truth = expected.log_softmax(2)[:, range(30), Y].reshape(chains, -1, 30)
         assert data.log_likelihood["label"].values == pytest.approx(of_truth.numpy(), abs=1e-5)
         torch.testing.assert_close(predictive(X).logits, expected[::2])
-    assert bl.to_arviz(predictive_of(plain, samples=mcmc)).sample_stats["diverging"].shape == (1, 12)
-    assert predictive_of(plain, samples=flat)(X).members == 12
+    assert bl.to_arviz(from_pyro(plain, samples=mcmc)).sample_stats["diverging"].shape == (1, 12)
+    assert from_pyro(plain, samples=flat)(X).members == 12
 
 
 def test_samples_from_pyros_predictive_and_a_bernoulli_label():
@@ -159,8 +154,20 @@ def test_samples_from_pyros_predictive_and_a_bernoulli_label():
             pyro.sample("label", dist.Bernoulli(logits=slope * x[:, 0]), obs=y)
 
     samples = Predictive(binary, num_samples=5)(X[:7])  # With padded axes, and labels for other items.
-    stack = predictive_of(binary, samples=samples, site="label", classes=("no", "yes"))(X)
+    stack = from_pyro(binary, samples=samples, site="label", classes=("no", "yes"))(X)
     torch.testing.assert_close(stack.probs[..., 1], (samples["slope"] * X[:, 0]).sigmoid())
+
+
+def test_the_manuals_hierarchical_model_reaches_a_comparison_in_ten_lines(project):
+    model, rest = re.findall(r"```python\n(.*?)```", (project / "docs/pyro.md").read_text("utf-8"), re.DOTALL)[:2]
+    assert len(rest.splitlines()) <= 10
+    exec(model + rest, names := {})
+    comparison, test = names["comparison"], names["comparison"].data.part("test")
+    nll = comparison.table()["nll"]
+    assert nll["site effects"] < 0.9 * nll["single-head"]  # One head cannot use a site's number.
+    draws = draws_of(from_pyro(names["model"], names["guide"]))
+    theirs = Predictive(names["model"], draws)(torch.tensor(test.items))["logits"].reshape(100, -1, 3)
+    torch.testing.assert_close(comparison.stacks("site effects")[0].probs, theirs.softmax(2), atol=1e-3, rtol=0)
 
 
 def test_a_batch_may_be_a_dict():
@@ -170,16 +177,16 @@ def test_a_batch_may_be_a_dict():
         pyro.deterministic("logits", batch["x"][:, :3] + effects[batch["site"]])
 
     batch, samples = {"x": X, "site": Y % 2}, {"effects": torch.randn(5, 2, 3)}
-    logits = pyro_members(by_site, samples=samples).runner(CPU)(batch)
+    logits = from_pyro(by_site, samples=samples, batch_size=7)(batch).logits
     torch.testing.assert_close(logits, X[:, :3] + samples["effects"][:, Y % 2])
 
 
 def test_our_own_model_and_guide_go_through(pictures, small_cnn):
     x, y = pictures
     bnn = bl.LastLayerBNN(small_cnn(), members=5, steps=5, prior="hierarchical").fit(x, y)
-    again = predictive_of(bnn.pyro_model, samples=bnn.pyro_samples)
+    again = from_pyro(bnn.pyro_model, samples=bnn.pyro_samples)
     torch.testing.assert_close(again(x).logits, bl.PosteriorPredictive(bnn)(x).logits, atol=1e-4, rtol=1e-4)
-    assert draws_of(predictive_of(bnn.pyro_model, bnn.pyro_guide, members=3)).keys() == {"prior_scale", "weights"}
+    assert draws_of(from_pyro(bnn.pyro_model, bnn.pyro_guide, members=3)).keys() == {"prior_scale", "weights"}
 
 
 def noisy(x, y=None, subsample_size=None):
@@ -196,7 +203,7 @@ def test_a_latent_site_for_each_item_is_refused_even_on_as_many_items(items, sub
         noisy(x, y, subsample_size)
 
     with pytest.raises(bl.InputError, match=r"'noise.*one fixed function"):
-        predictive_of(model, trained(model, autoguide.AutoNormal(model), 1), members=2)(X[:items])
+        from_pyro(model, trained(model, autoguide.AutoNormal(model), 1), members=2)(X[:items])
 
 
 def amortised_guide(x, y=None):
@@ -236,12 +243,12 @@ SAMPLES = {"scale": torch.ones(5), "weights": torch.linspace(-1, 1, 60).view(5, 
 )
 def test_a_mistake_is_explained(model, settings, message):
     with pytest.raises(bl.InputError, match=message):
-        predictive_of(model, **settings)(X)
+        from_pyro(model, **settings)(X)
 
 
 def test_a_devices_own_error_is_not_blamed_on_the_user():
     def model(x):
-        raise torch.OutOfMemoryError("CUDA out of memory")
+        raise torch.OutOfMemoryError("The device is full.")
 
     with pytest.raises(torch.OutOfMemoryError):
-        pyro_members(model, samples=SAMPLES).runner(CPU)(X)
+        from_pyro(model, samples=SAMPLES)(X)

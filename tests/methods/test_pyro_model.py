@@ -131,6 +131,7 @@ MODELS = {
     "hierarchical": {"prior": "hierarchical"},
     "function": {"prior": by_feature, "guide": partial(autoguide.AutoNormal, init_scale=0.5)},
     "bounded": {"prior": dist.HalfNormal(3.0), "guide": "low-rank"},
+    "flow": {"guide": autoguide.AutoIAFNormal},
     "messenger": {"prior": own_hierarchy, "guide": autoguide.AutoNormalMessenger},
 }
 
