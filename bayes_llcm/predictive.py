@@ -268,8 +268,7 @@ class PosteriorPredictive:
         threshold = self.threshold and asdict(self.threshold)
         settings = {"average": self.average, "temperature": float(self.temperature), "threshold": threshold}
         subclass = None if type(self) is PosteriorPredictive else type(self).__name__
-        settings["predictive_subclass"] = subclass
-        save_model(Path(path), self.method, settings)
+        save_model(Path(path), self.method, {**settings, "predictive_subclass": subclass})
 
     @property
     def _device(self) -> torch.device:

@@ -66,7 +66,8 @@ def test_it_gives_the_predictives_logits_and_their_gradient(case):
 def test_it_compiles_whole(case):
     predictive, *batches = case
     torch.compiler.reset()
-    compiled = torch.compile(predictive.as_module(), fullgraph=True, backend="eager")
+    # The cheapest backend that does the tracing which the default one does.
+    compiled = torch.compile(predictive.as_module(), fullgraph=True, backend="aot_eager")
     for batch in batches:
         torch.testing.assert_close(compiled(batch), predictive(batch).logits)
 

@@ -61,7 +61,7 @@ Rows = torch.Tensor | DictRows
 
 
 @overload
-def as_tensor(values: DictRows) -> DictRows: ...  # type: ignore[overload-overlap]
+def as_tensor(values: DictRows) -> DictRows: ...
 @overload
 def as_tensor(values: Any) -> torch.Tensor: ...
 def as_tensor(values: Any) -> Rows:

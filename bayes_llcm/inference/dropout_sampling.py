@@ -3,8 +3,8 @@
 import copy
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from functools import partial
-from typing import Any, Self
+from functools import cache, partial
+from typing import Any, Self, cast
 
 import torch
 from torch import nn
@@ -38,8 +38,7 @@ class DropoutMembers(Members, kind="dropout"):
         return super().from_state(backbone, state | {"noise": Noise(**state["noise"])})
 
     def module(self, device: torch.device) -> nn.Module:
-        # The compiler must keep a mask as a constant, not trace NumPy. Telling it so imports it, which is slow.
-        torch.compiler.assume_constant_result(_draw_mask)
+        _register_mask_operator()
         return _DroppingNetwork(self, device, shares_prefix=False)
 
     def runner(self, device: torch.device) -> Runner:
@@ -103,12 +102,15 @@ class _Masks:
         return (by_item * self._mask(by_item)).flatten(0, 1)
 
     def _mask(self, by_item: torch.Tensor) -> torch.Tensor:
+        noise, place = self._noise, (self._seed, self._member, self.calls)
+        if torch.compiler.is_dynamo_compiling():
+            return torch.ops.bayes_llcm.dropout_mask(by_item.detach(), noise.p, noise.kind, *place)
         shape = tuple(int(size) for size in by_item.shape[1:])
-        key = (self._member, self.calls, by_item.device, by_item.dtype, shape)
-        is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
+        key = (place, by_item.device, by_item.dtype, shape)
+        is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()  # An export holds its masks as constants.
         if not is_traced and key in self._kept:
             return self._kept[key]
-        drawn = _draw_mask(self._noise.p, self._noise.kind, self._seed, self._member, self.calls, *shape)
+        drawn = noise.mask(shape, *place)
         if is_traced:
             return drawn.to(by_item.device, by_item.dtype)
         mask = torch.empty_like(by_item[0]).copy_(drawn)
@@ -118,8 +120,15 @@ class _Masks:
         return mask
 
 
-def _draw_mask(p: float, kind: NoiseKind, seed: int, member: int, call: int, *shape: int) -> torch.Tensor:
-    return Noise(p, kind).mask(shape, seed, member, call)
+@cache
+def _register_mask_operator() -> None:
+    """`torch.compile` cannot trace NumPy's generator, but it can call it as an operator."""
+
+    @torch.library.custom_op("bayes_llcm::dropout_mask", mutates_args=())
+    def mask(by_item: torch.Tensor, p: float, kind: str, seed: int, member: int, call: int) -> torch.Tensor:
+        return Noise(p, cast(NoiseKind, kind)).mask(tuple(by_item.shape[1:]), seed, member, call).to(by_item)
+
+    mask.register_fake(lambda by_item, *settings: by_item.new_empty(by_item.shape[1:]))
 
 
 class _Prefix:

@@ -77,7 +77,7 @@ def members_of_modules(modules: Any, preprocess: Preprocess | None) -> JoinedMem
     is_one = isinstance(modules, nn.Module) and not isinstance(modules, nn.ModuleList)
     if is_one or isinstance(modules, str | Mapping) or not isinstance(modules, Iterable):
         raise InputError(f"modules must be a list of classifiers, as in [net_a, net_b], not {type(modules).__name__}.")
-    parts = []
+    parts: list[Members] = []
     for number, module in enumerate(modules):
         if not isinstance(module, nn.Module):
             raise InputError(

@@ -150,7 +150,7 @@ class Method:
 
 def _short(value: object) -> str:
     if isinstance(value, Backbone):
-        return repr(value.name)
+        return value.name
     if callable(value):
         return getattr(value, "__name__", type(value).__name__)
     return " ".join(reprlib.repr(value).split())

@@ -38,7 +38,10 @@ class DrawnNetworks(Members, kind="drawn"):
 
         def member(number: int) -> nn.Module:
             """A copy of the layers, in which each weight is replaced by its draw."""
-            drawn = {id(weights[name]): nn.Parameter(each[number].to(device)) for name, each in self.draws.items()}
+            drawn = {
+                id(weights[name]): nn.Parameter(each[number].to(device), requires_grad=False)
+                for name, each in self.draws.items()
+            }
             return copy.deepcopy(network, drawn)
 
         return Joined(map(member, range(len(next(iter(self.draws.values()))))))
