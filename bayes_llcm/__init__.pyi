@@ -2,6 +2,7 @@ from ._version import __version__ as __version__
 from .backbones.base import Backbone as Backbone
 from .backbones.extraction import extract_features as extract_features
 from .backbones.loading import load_backbone as load_backbone
+from .backbones.splitting import split_classifier as split_classifier
 from .backbones.tassi import tassi_network as tassi_network
 from .data.images import ImageFile as ImageFile
 from .data.items import Items as Items
@@ -19,6 +20,7 @@ from .methods.bnn import LastLayerBNN as LastLayerBNN
 from .methods.ensembles import DeepEnsemble as DeepEnsemble
 from .methods.ensembles import MCDropoutEnsemble as MCDropoutEnsemble
 from .methods.full_bnn import FullBNN as FullBNN
+from .methods.laplace import LastLayerLaplace as LastLayerLaplace
 from .methods.llcm import LLCM as LLCM
 from .methods.mc_dropout import MCDropout as MCDropout
 from .methods.single_head import SingleHead as SingleHead

@@ -56,7 +56,7 @@ class HeadExamples(Examples):
         super().__init__(x, y, classes, groups, validation)
 
     def rare_classes(self) -> tuple[Label, ...]:
-        """None: the head may have learnt from many more items than these."""
+        """None, since the head may have been trained on many more items than these."""
         return ()
 
     def _settle(self, labels: np.ndarray) -> None:

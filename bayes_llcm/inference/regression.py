@@ -12,11 +12,14 @@ import torch
 from torch.nn import functional as F
 
 from bayes_llcm._matmul import linear
+from bayes_llcm.errors import warn
 from bayes_llcm.inference.examples import Labelled
 from bayes_llcm.inference.heads import Heads, Scaling
 
 ITEMS_AT_ONCE = 4096
 _LOGITS_AT_ONCE = 1 << 21
+_ITERATIONS = (10, 30, 300)  # Of L-BFGS. The curvature is measured again after each run, as the weights settle.
+_CLOSE_ENOUGH = 0.1  # Deviations from the mode. Rounding can stop a search short of its tolerance, but not this far.
 
 
 @dataclass(frozen=True)
@@ -93,12 +96,16 @@ class Regression:
     prior_scale: float
     importance: torch.Tensor
 
+    def slices(self, members: int) -> list[slice]:
+        """Runs of items, short enough that all the members' logits take little memory."""
+        size = min(max(_LOGITS_AT_ONCE // (members * self.classes), 512), ITEMS_AT_ONCE)
+        return [slice(start, start + size) for start in range(0, len(self.items), size)]
+
     def _chunks(self, weights: torch.Tensor) -> Iterator[tuple[Labelled, torch.Tensor, torch.Tensor]]:
         """Some items, their importance, and their probabilities over (members, classes, items)."""
-        size = min(max(_LOGITS_AT_ONCE // (len(weights) * self.classes), 512), ITEMS_AT_ONCE)
-        for start in range(0, len(self.items), size):
-            items = self.items[start : start + size]
-            yield items, self.importance[start : start + size], linear(weights, items.features).softmax(1)
+        for rows in self.slices(len(weights)):
+            items = self.items[rows]
+            yield items, self.importance[rows], linear(weights, items.features).softmax(1)
 
     def mean_probs(self, weights: torch.Tensor) -> torch.Tensor:
         """(classes, items)"""
@@ -118,11 +125,14 @@ class Regression:
 
     def curvature(self, weights: torch.Tensor) -> Curvature:
         """At the members' mean prediction."""
-        probs = self.mean_probs(weights)
+        return self.curvature_at(self.mean_probs(weights))
+
+    def curvature_at(self, probs: torch.Tensor) -> Curvature:
+        """At the prediction `probs`, over (classes, items)."""
         weighted = probs * self.importance
         rotation = torch.linalg.eigh((weighted.sum(1).diag() - weighted @ probs.T).double())[1].float()
         variances = (rotation.T.square() @ probs - (rotation.T @ probs).square()).clamp_min(0) * self.importance
-        precision = torch.full_like(weights[0], self.prior_scale**-2)
+        precision = probs.new_full((self.classes, self.items.features.shape[1]), self.prior_scale**-2)
         for start in range(0, len(self.items), ITEMS_AT_ONCE):
             rows = slice(start, start + ITEMS_AT_ONCE)
             precision.addmm_(variances[:, rows], self.items.features[rows].square())
@@ -132,13 +142,19 @@ class Regression:
         """One member, by L-BFGS, until no whitened gradient exceeds `tolerance`: about that many deviations."""
         features = self.items.features
         weights = features.new_zeros(1, self.classes, features.shape[1]) if start is None else start
-        for iterations in (10, 30, 300):  # The curvature is measured again as the weights settle.
-            weights, converged = self._descend(weights, iterations, tolerance)
-            if converged:
-                break
+        for iterations in _ITERATIONS:
+            weights, distance = self._descend(weights, iterations, tolerance)
+            if distance <= tolerance:
+                return weights
+        if not distance <= _CLOSE_ENOUGH:
+            warn(
+                f"The search for the most probable weights did not converge under a prior of scale "
+                f"{self.prior_scale:.3g}. Pass a smaller prior_scale, and check the features for extreme values."
+            )
         return weights
 
-    def _descend(self, start: torch.Tensor, iterations: int, tolerance: float) -> tuple[torch.Tensor, bool]:
+    def _descend(self, start: torch.Tensor, iterations: int, tolerance: float) -> tuple[torch.Tensor, float]:
+        """The weights, and the largest whitened gradient that is left."""
         curvature = self.curvature(start)
         white = torch.zeros_like(start)
         optimizer = torch.optim.LBFGS(
@@ -152,4 +168,4 @@ class Regression:
 
         optimizer.step(energy)
         assert white.grad is not None
-        return start + curvature.colour(white), bool(white.grad.abs().max() <= tolerance)
+        return start + curvature.colour(white), float(white.grad.abs().max())

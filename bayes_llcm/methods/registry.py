@@ -32,6 +32,7 @@ _ENTRIES = (
     Entry("llcm", "LLCM", "bayes_llcm.methods.llcm:LLCM", compared=True),
     Entry("llcm-anchored", "Anchored LLCM", "bayes_llcm.methods.anchored:AnchoredLLCM", compared=True),
     Entry("bnn", "Last-layer BNN", "bayes_llcm.methods.bnn:LastLayerBNN", compared=True),
+    Entry("laplace", "Last-layer Laplace", "bayes_llcm.methods.laplace:LastLayerLaplace", compared=True),
     Entry("mc-dropout", "MC dropout", "bayes_llcm.methods.mc_dropout:MCDropout", compared=True),
     Entry("single-head", "Single head", "bayes_llcm.methods.single_head:SingleHead", compared=True),
     Entry("full-bnn", "Full BNN", "bayes_llcm.methods.full_bnn:FullBNN"),

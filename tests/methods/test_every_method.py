@@ -18,6 +18,7 @@ LAST_LAYER = {
     "anchored": partial(bl.AnchoredLLCM, members=4),
     "svi": partial(bl.LastLayerBNN, members=4, steps=10),
     "nuts": partial(bl.LastLayerBNN, members=4, inference="nuts", chains=2, warmup=15, draws=3, prior_scale=1),
+    "laplace": partial(bl.LastLayerLaplace, members=4),
     "dropout": partial(bl.MCDropout, members=4, epochs=3),
     "single": bl.SingleHead,
 }

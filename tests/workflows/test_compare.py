@@ -18,7 +18,7 @@ from bayes_llcm.inference import pyro_inference
 from bayes_llcm.report import analysis, files
 from bayes_llcm.storage import stacks
 
-METHODS = ["llcm", "llcm-anchored", "bnn", "mc-dropout", "single-head"]
+METHODS = ["llcm", "llcm-anchored", "bnn", "laplace", "mc-dropout", "single-head"]
 MARKUP, FORMULA = "<script>alert(1)<", "=1+1"
 
 

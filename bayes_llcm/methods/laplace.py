@@ -1,0 +1,83 @@
+"""The last-layer Laplace approximation (Kristiadi et al., arXiv 2002.10118)."""
+
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, Self
+
+import torch
+from torch import nn
+
+from bayes_llcm.backbones.base import Backbone
+from bayes_llcm.inference.examples import Examples, Labelled
+from bayes_llcm.inference.gaussian import draw_offsets, most_likely_scale
+from bayes_llcm.inference.given_head import HeadExamples, as_heads, check_head
+from bayes_llcm.inference.heads import Heads
+from bayes_llcm.inference.members import LastLayerMembers, Members
+from bayes_llcm.inference.mode import Mode
+from bayes_llcm.inference.regression import ITEMS_AT_ONCE, Basis, Regression
+from bayes_llcm.methods.single_head import PriorMethod
+
+
+@dataclass(eq=False)
+class LastLayerLaplace(PriorMethod):
+    """Members are draws from Normal(w, H⁻¹), where H is the whole Hessian of the negative log posterior at a head w.
+
+    The draws are centred, so the members' mean logits are the head's own. After `fit`, `fitted_prior_scale` is the
+    scale of the prior in H. See Kristiadi et al. (arXiv 2002.10118) and Daxberger et al. (arXiv 2106.14806).
+
+    Args:
+        backbone: Maps a batch to features. With None, the inputs are the features.
+        members: The number of draws.
+        head: A trained `nn.Linear` on the backbone's features, which is copied and not changed. Without it, w is
+            the most probable head, as `SingleHead` finds it.
+        prior_scale: The prior's standard deviation, for features that are centred and have a mean length of 1.
+            By default, the one with the highest marginal likelihood at w.
+        seed: Decides the draws.
+        device: For the backbone: "cpu", "cuda", "mps" or "auto". With None it stays where it is.
+        progress: Whether to show progress bars.
+    """
+
+    _: KW_ONLY
+    head: nn.Linear | None = field(default=None, repr=False)
+
+    def fit(self, x: Any, y: Any = None, *, classes: Any = None, groups: Any = None, validation: Any = None) -> Self:
+        """Measures the Hessian on the training items, after fitting a head if none was given.
+
+        Args:
+            x: The inputs, or a data set or loader of (input, label). With `head`, those that it was trained on.
+            y: A label for each item, unless `x` holds them.
+            classes: The columns, in order. With `head`, the label of each of its outputs: by default 0, 1, 2 and so on.
+            groups: A group for each item, which no held-out fold parts. Not used with `head`.
+            validation: Items on which to choose the head's prior, in place of folds. Not used with `head`.
+
+        Returns:
+            The method itself.
+        """
+        if self.head is None:
+            return super().fit(x, y, classes=classes, groups=groups, validation=validation)
+        return self._fit_to(HeadExamples(self.head, x, y, classes, groups, validation))
+
+    def _check(self) -> None:
+        super()._check()
+        if self.head is not None:
+            check_head(self.head)
+
+    @torch.no_grad()
+    def _fit_members(self, backbone: Backbone, examples: Examples, device: torch.device) -> Members:
+        data = examples.features(backbone, device, self.progress)
+        if self.head is None:
+            mode = Mode.of(data, self.prior_scale, self.seed, self.progress).exact()
+            head = mode.basis.heads(mode.weights)
+        else:
+            head = as_heads(self.head, data.train.features.shape[1])
+        return LastLayerMembers(backbone, self._draws_around(head, data.train))
+
+    def _draws_around(self, head: Heads, train: Labelled) -> Heads:
+        basis = Basis.of(train.features)
+        probs = torch.cat([head(chunk)[0].T.softmax(0) for chunk in train.features.split(ITEMS_AT_ONCE)], dim=1)
+        regression = Regression(basis.project(train), len(probs), 1.0, torch.ones(len(train)))
+        scale = self.prior_scale or most_likely_scale(regression, probs, basis.weights(head))
+        self.fitted_prior_scale = float(scale)
+        offsets = draw_offsets(replace(regression, prior_scale=scale), probs, self.members, self.progress)
+        drawn, centre = basis.heads(offsets, scale), basis.scaling.centre
+        weight, bias = (each - each.mean(0) for each in (drawn.weight, drawn.bias))
+        return Heads(head.weight + weight, head(centre[None])[:, 0] + bias, centre)
