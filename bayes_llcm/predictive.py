@@ -13,6 +13,7 @@ from torch import nn
 from bayes_llcm._labels import Label, as_labels, to_columns
 from bayes_llcm._runtime import Device, choose_device, private_copy, standard_steps, standard_torch
 from bayes_llcm.backbones.base import Preprocess
+from bayes_llcm.backbones.extraction import feature_batches
 from bayes_llcm.data.patches import as_patch_sizes
 from bayes_llcm.data.source import Source
 from bayes_llcm.errors import InputError, check_choice, check_count, check_positive, warn
@@ -25,10 +26,14 @@ from bayes_llcm.scoring.averaging import choose_averaging
 from bayes_llcm.scoring.decision import DEFAULT_K, decide
 from bayes_llcm.scoring.ksigma import Decision, just_above
 from bayes_llcm.scoring.risk import Threshold, decide_by
-from bayes_llcm.stack import AVERAGES, Average, MemberStack, check_stack, concatenate, log_average
+from bayes_llcm.stack import AVERAGES, Average, MemberStack, check_stack, concatenate, log_average, uncertainty_of
 from bayes_llcm.storage.folder import damaged
 from bayes_llcm.storage.methods import GivenModules
 from bayes_llcm.storage.model import load_model, save_model
+
+
+class _FromFit(tuple[Any, ...]):
+    """A setting that was left to the fit, so that `dataclasses.replace` with another method does not carry it over."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,14 +76,15 @@ class PosteriorPredictive:
         if not isinstance(self.threshold, Threshold | None):
             raise InputError(f"threshold must be what fit_threshold returns, not {self.threshold!r}.")
         choose_device(self.device)
-        if self.patch_sizes is not None:
+        if not isinstance(self.patch_sizes, _FromFit | None):
             fit = replace(fit, patch_sizes=as_patch_sizes(self.patch_sizes) if self.patch_sizes else ())
-        if self.rare_classes is not None:
+        if not isinstance(self.rare_classes, _FromFit | None):
             columns = to_columns(as_labels(self.rare_classes, "rare_classes"), fit.classes, "rare_classes")
             fit = replace(fit, rare_classes=tuple(fit.classes[column] for column in columns))
         object.__setattr__(self, "method", with_fit(self.method, fit))
-        object.__setattr__(self, "patch_sizes", fit.patch_sizes)
-        object.__setattr__(self, "rare_classes", fit.rare_classes)
+        for name in ("patch_sizes", "rare_classes"):
+            is_given = not isinstance(getattr(self, name), _FromFit | None)
+            object.__setattr__(self, name, (tuple if is_given else _FromFit)(getattr(fit, name)))
 
     @classmethod
     @standard_torch()
@@ -261,6 +267,34 @@ class PosteriorPredictive:
             return decide_by(self.threshold, stack, self.rare_classes or ())
         least = just_above(DEFAULT_K if k is None else k)
         return decide(stack.using(average=self.average), "critical_k", least, self.rare_classes or ())
+
+    @standard_torch()
+    def novelty(self, x: Any) -> np.ndarray:
+        """How unlike the training data each item is, for finding classes or conditions that the model never saw.
+
+        It is the cosine distance to the nearest training item, in features whitened by their spread within classes,
+        plus a fifth of the entropy of the members' mean probabilities, which grows as the members disagree.
+
+        Args:
+            x: The items, as for calling the predictive.
+
+        Returns:
+            A number for each item; larger is less familiar. Judge it beside those of held-out familiar items.
+        """
+        fit, source, scores = fit_of(self.method), Source(x), []
+        if fit.familiar is None:
+            raise InputError(
+                "novelty needs the training items' features, which only a last-layer method that was fitted by this "
+                'release keeps. Fit one, or rank by predictive(x).to_frame()["entropy"].'
+            )
+        source.require_order("the scores")
+        source.require_columns(fit.columns)
+        readout = fit.members.readout(self._device)
+        for batch in feature_batches(fit.members.backbone, source, self.batch_size, self._device, self.progress):
+            with torch.no_grad():
+                stack = MemberStack(readout(batch.features), "logits", fit.classes)
+            scores.append(fit.familiar.neighbours.novelty(batch.features, uncertainty_of(stack).entropy))
+        return np.concatenate(scores)
 
     @standard_torch()
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -50,9 +50,9 @@ def comparison(found: Comparison, out: Path, for_fit: list[str]) -> list[str]:
     kept, accuracy = table["kept"][best], table["kept_accuracy"][best]
     labels = f"{kept:.0%} of the test images, {accuracy:.1%} of them rightly" if kept else "no test image"
     lines.append(f"Best on validation: {title_of(best)}. Set for 95% accuracy, it labels {labels}.")
-    if len(aurocs := table.loc[[best]].filter(like="unseen_auroc_").iloc[0].dropna()):
-        score = str(aurocs.idxmax()).removeprefix("unseen_auroc_").replace("_", " ")
-        lines.append(f"It notices the unseen classes best by {score}, with an AUROC of {aurocs.max():.3f}.")
+    aurocs = table.loc[[best]].filter(["unseen_auroc_novelty", "unseen_auroc_entropy"]).iloc[0].dropna()
+    for column, value in aurocs[:1].items():
+        lines.append(f"It notices the unseen classes by {str(column).rpartition('_')[2]} with an AUROC of {value:.3f}.")
     if best in METHODS:
         lines.append(f"To use it: bayes-llcm fit {shlex.join(for_fit)} --max-error 0.05 --out MODEL")
     return [*lines, f"Report: {out / 'report.html'}"]

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from bayes_llcm._runtime import digest
 from bayes_llcm.data.images import ImageFile, UnreadableImage
 from bayes_llcm.data.items import Items, texts
+from bayes_llcm.data.tensors import DictRows, digest_parts
 
 
 def with_keys(chunk: Items) -> Items:
@@ -24,6 +26,8 @@ def _digest(photo: Any) -> str:
         if isinstance(photo, ImageFile):
             part = getattr(photo, "boxes", photo.crop)  # Where the user has cut the item out already.
             content = photo.read() + (b"" if part is None else repr(part).encode())
+        elif isinstance(photo, DictRows):
+            content = digest(*digest_parts(photo)).encode()
         else:
             content = photo.tobytes() if isinstance(photo, Image.Image) else photo.astype(np.float32).tobytes()
         return hashlib.sha256(content).hexdigest()[:32]
@@ -32,6 +36,6 @@ def _digest(photo: Any) -> str:
 
 def _keys(digests: Iterable[str], places: np.ndarray) -> list[str]:
     return [
-        digest if x != x else f"{digest}@{int(y)},{int(x)}" + f"+{round(width)}x{round(height)}" * bool(width or height)
-        for digest, (x, y, width, height) in zip(digests, places.tolist(), strict=True)
+        photo if x != x else f"{photo}@{int(y)},{int(x)}" + f"+{round(width)}x{round(height)}" * bool(width or height)
+        for photo, (x, y, width, height) in zip(digests, places.tolist(), strict=True)
     ]

@@ -28,7 +28,7 @@ def from_memory(x: Any, y: Any = None, groups: Any = None, *, labelled: bool) ->
         rows = join_rows([batch.inputs for batch in batches], "x")
         rows = map_tensors(rows, lambda values: (values.float() if values.dtype == torch.bfloat16 else values).cpu())
         rows = rows.numpy() if isinstance(rows, torch.Tensor) else rows
-        names = texts(map(str, range(len(rows))))
+        names = texts(map(str, x.index if isinstance(x, pd.DataFrame) else range(len(rows))))
         items = make_items("The data", rows, names, provenance=Provenance(feature_names=source.columns))
     if labelled:
         items = replace(items, labels=np.concatenate([batch.labels for batch in batches]).astype(object))

@@ -25,7 +25,7 @@ PREDICTED = (
     "mutual_information",
 )
 _PLACE = ("image", "group", "row", "column", "width", "height", "shape")
-_NUMBERS = ["confidence", "critical_k", "runner_up_confidence", "spread", "mutual_information", *_PLACE[2:6]]
+_NUMBERS = ["confidence", "critical_k", "runner_up_confidence", "spread", "mutual_information", "novelty", *_PLACE[2:6]]
 _SUGGESTIONS = [f"Machine {what} {rank}" for rank in (1, 2) for what in ("suggestion", "confidence")]
 _CORALNET_HEADER = ["Name", "Row", "Column", "Label", "Annotator", *_SUGGESTIONS]
 CORALNET_WARNING = (
@@ -40,12 +40,12 @@ def id_columns(items: Items) -> dict[str, np.ndarray]:
 
 def table_header(items: Items, has_groups: bool) -> list[str]:
     place = _PLACE if items.has_pictures else ("group",) * has_groups
-    return ["item", *PREDICTED, "problem", "source", *place, *id_columns(items)]
+    return ["item", *PREDICTED, "problem", "source", *place, *id_columns(items), "novelty"]
 
 
 def input_columns(items: Items) -> Rows:
     """All that is known before predicting. Every row is marked for review, with its predicted cells empty."""
-    constants = dict.fromkeys(PREDICTED, "") | {"decision": "review", "source": "machine"}
+    constants = dict.fromkeys([*PREDICTED, "novelty"], "") | {"decision": "review", "source": "machine"}
     rows = {name: np.full(len(items), value, dtype=object) for name, value in constants.items()}
     rows |= {"item": items.names, "problem": items.problems.copy()} | id_columns(items)
     if items.groups is not None:

@@ -80,6 +80,7 @@ class Examples:
             self.validation.require_columns(self.train.columns)
         self._named_classes = None if classes is None else as_classes(classes)
         self._given_groups = groups
+        self.embedded: Labelled | None = None  # The training items' features, once a method has asked for them.
         if groups is not None:
             self.train.require_order("groups")
             if self.train.size is not None:
@@ -128,7 +129,8 @@ class Examples:
                     "Make both in the same way."
                 )
             validation = Labelled(held_out, self.columns(labels, "the validation labels"))
-        return FeatureData(Labelled(features, self.targets), validation, self._groups, len(self.classes))
+        self.embedded = Labelled(features, self.targets)
+        return FeatureData(self.embedded, validation, self._groups, len(self.classes))
 
     def prepare_epochs(self) -> None:
         """For training a network, which reads the items many times and needs the classes first."""

@@ -15,7 +15,8 @@ from bayes_llcm.backbones.base import Backbone, as_backbone, weights_digest
 from bayes_llcm.data.items import Items
 from bayes_llcm.errors import InputError, check_count, check_seed
 from bayes_llcm.inference.examples import Examples
-from bayes_llcm.inference.members import Members
+from bayes_llcm.inference.members import LastLayerMembers, Members
+from bayes_llcm.inference.novelty import Familiar
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Fit:
     patch_sizes: tuple[int, ...] = ()
     regions_only: bool = False
     rare_classes: tuple[Label, ...] = ()
+    familiar: Familiar | None = None  # For novelty. Only heads that were fitted to frozen features have it.
     training: Training | None = None
 
 
@@ -115,6 +117,7 @@ class Method:
             examples.train.patch_sizes,
             examples.train.regions_only,
             examples.rare_classes(),
+            Familiar.of(examples.embedded) if examples.embedded and isinstance(members, LastLayerMembers) else None,
         )
         return self
 
@@ -163,6 +166,14 @@ def fit_of(method: object) -> Fit:
     if not isinstance(method, Method):
         raise InputError(f"Expected a fitted method, such as LLCM().fit(x, y), not {type(method).__name__}.")
     return method._fitted
+
+
+def check_backbone_unchanged(fit: Fit) -> None:
+    if tuple(map(weights_digest, fit.members.backbones)) != fit.backbone_digests:
+        raise InputError(
+            f"The weights of the backbone {fit.members.backbone.name} have changed since the fit, so the model no "
+            "longer suits it. Put the old weights back, or fit again."
+        )
 
 
 def classes_for(method: Method, logits: torch.Tensor, first: bool = False) -> tuple[Label, ...]:

@@ -16,7 +16,7 @@ from bayes_llcm.inference.given_members import WholeClassifier
 from bayes_llcm.inference.heads import Heads
 from bayes_llcm.inference.last_layer_model import NotSaved, is_code
 from bayes_llcm.inference.members import KINDS, JoinedMembers, Members
-from bayes_llcm.methods.base import Fit, Method, fit_of, with_fit
+from bayes_llcm.methods.base import Fit, Method, check_backbone_unchanged, fit_of, with_fit
 from bayes_llcm.methods.given import GivenMembers
 from bayes_llcm.methods.registry import entry_for_class
 from bayes_llcm.storage import backbones
@@ -36,11 +36,7 @@ def encode(method: Method) -> tuple[dict[str, Any], Tensors]:
         )
     if kind is None or not fit.members.kind:
         raise InputError(f"{type(method).__name__} is not a method that can be saved. Save its stacks instead.")
-    if tuple(map(weights_digest, fit.members.backbones)) != fit.backbone_digests:
-        raise InputError(
-            f"The weights of the backbone {fit.members.backbone.name} have changed since the fit, so the model no "
-            "longer suits it. Put the old weights back, or fit again."
-        )
+    check_backbone_unchanged(fit)
     settings = {each.name: getattr(method, each.name) for each in fields(kind) if each.name not in _NOT_SAVED}
     if isinstance(settings.get("class_weights"), Mapping):  # As pairs, since JSON would turn the key 1 into "1".
         settings["class_weights"] = list(settings["class_weights"].items())

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bayes_llcm.data.items import Items
+from bayes_llcm.inference.novelty import Familiar, Neighbours
 from bayes_llcm.methods.base import Method, Training, fit_of, with_fit
 from bayes_llcm.storage.folder import damaged, read_labels, read_model, write_model
 from bayes_llcm.storage.labels import decode_items, encode_items
@@ -22,6 +23,8 @@ def save_model(folder: Path, method: Method, prediction: dict[str, Any]) -> None
         "regions_only": fit.regions_only,
         "rare_classes": fit.rare_classes,
     }
+    if fit.familiar is not None:
+        tensors |= {f"novelty/{name}": values for name, values in vars(fit.familiar.neighbours).items()}
     items = None
     if (training := fit.training) is not None:
         budget = training.max_error and {"max_error": training.max_error, "guarantee": training.guarantee}
@@ -43,6 +46,8 @@ def load_model(folder: Path, backbone: GivenModules) -> tuple[Method, dict[str, 
         {name: value for name, value in about.items() if name not in _TYPED},
     )
     known = {"regions_only": about.get("regions_only", False), "rare_classes": tuple(about.get("rare_classes", ()))}
+    if neighbours := {name.partition("/")[2]: each for name, each in tensors.items() if name.startswith("novelty/")}:
+        known["familiar"] = Familiar(Neighbours(**neighbours))
     return with_fit(method, replace(fit_of(method), patch_sizes=patch_sizes, training=training, **known)), record
 
 

@@ -15,7 +15,7 @@ from torch import nn
 from bayes_llcm._distributed import end_unless_main, is_main_process
 from bayes_llcm._labels import Label, as_labels
 from bayes_llcm._progress import say
-from bayes_llcm._runtime import Device, choose_device, digest
+from bayes_llcm._runtime import Device, choose_device, digest, standard_torch
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.embedding import Embedder
 from bayes_llcm.backbones.preprocessing import Preprocessing
@@ -32,6 +32,7 @@ from bayes_llcm.methods.llcm import LLCM
 from bayes_llcm.methods.registry import METHODS, title_of
 from bayes_llcm.predictive import PosteriorPredictive
 from bayes_llcm.scoring.ood import evaluate_ood
+from bayes_llcm.scoring.selection import auroc
 from bayes_llcm.stack import MemberStack
 from bayes_llcm.storage.comparison import Results, Trial, describe_data
 from bayes_llcm.storage.stacks import stack_bytes
@@ -57,6 +58,7 @@ from bayes_llcm.workflows.preparing import (
 Contender = str | Method | PosteriorPredictive
 
 
+@standard_torch()
 def compare(
     data: Any = None,
     methods: Mapping[str, Contender] | Sequence[str] | None = None,
@@ -248,11 +250,15 @@ def _fitted_trial(method: Method, items: Items, unfamiliar: Items | None) -> Tri
         start = time.perf_counter()
         method.fit(items.part("train"), validation=items.part("validation"))
         seconds = time.perf_counter() - start
-        predictive = PosteriorPredictive(method, progress=method.progress)
+        with recorded_warnings(silence=ResultWarning):  # Scoring fits the temperature again, and warns then.
+            average = PosteriorPredictive(method).calibrate(items.part("validation"), average="auto").average
+        predictive = PosteriorPredictive(method, average, progress=method.progress)
         trial = trial_of(predictive, items)
     chosen = {name: getattr(method, f"fitted_{name}", None) for name in ("epochs", "prior_scale", "steps")}
     details = {"seed": method.seed, "seconds": seconds + trial.details["predict_seconds"], "fit_seconds": seconds}
-    details |= {"notes": notes} | {name: value for name, value in chosen.items() if value is not None}
+    details |= {"notes": notes, "average": average} | {
+        name: value for name, value in chosen.items() if value is not None
+    }
     if unfamiliar is not None:
         unfamiliar = unfamiliar if method.backbone is None else replace(unfamiliar, features=None)
         details["unseen_auroc"] = _unseen_aurocs(predictive, trial.test.load(), items.part("test"), unfamiliar)
@@ -263,5 +269,8 @@ def _unseen_aurocs(
     predictive: PosteriorPredictive, stack: MemberStack, familiar: Items, unfamiliar: Items
 ) -> dict[str, Any]:
     """For each score; None where the method has none."""
-    aurocs = evaluate_ood(stack, predictive(unfamiliar).using(average=stack.average))["auroc"]
+    aurocs = evaluate_ood(stack, predictive(unfamiliar))["auroc"]
+    if fit_of(predictive.method).familiar is not None:
+        novelty = np.concatenate([predictive.novelty(familiar), predictive.novelty(unfamiliar)])
+        aurocs["novelty"] = auroc(novelty, np.arange(len(novelty)) >= len(familiar))
     return {score: None if np.isnan(value) else value for score, value in aurocs.items()}

@@ -12,12 +12,13 @@ import pandas as pd
 
 from bayes_llcm._files import claim_folder, locked, write_bytes
 from bayes_llcm._labels import Label
+from bayes_llcm._runtime import standard_torch
 from bayes_llcm.data.items import Items, in_chunks
 from bayes_llcm.data.keys import with_keys
 from bayes_llcm.data.reader import PICTURES_A_CHUNK
 from bayes_llcm.errors import InputError, check_choice, check_positive, warn
 from bayes_llcm.export.arviz import write_netcdf
-from bayes_llcm.methods.base import fit_of
+from bayes_llcm.methods.base import check_backbone_unchanged, fit_of
 from bayes_llcm.methods.registry import METHODS, title_of
 from bayes_llcm.predictive import PosteriorPredictive
 from bayes_llcm.report.analysis import MethodScores, as_table, recommended
@@ -135,6 +136,7 @@ class Comparison:
         if earlier is not None and (earlier / _POSTERIOR).is_file():
             write_bytes(Path(folder) / _POSTERIOR, (earlier / _POSTERIOR).read_bytes())
 
+    @standard_torch()
     def _scores(self) -> dict[str, MethodScores]:
         return scores_of(self._results, self._known, self.folder)
 
@@ -159,6 +161,7 @@ class Comparison:
                 ours = Results(ours.data, about, {**ours.trials, **kept.trials})
             self._write(folder, ours, posterior)
 
+    @standard_torch()
     def _write(self, folder: Path, results: Results, posterior: Any) -> None:
         scores = scores_of(results, self._known, folder)
         write_results(folder, results)
@@ -203,9 +206,10 @@ def check_name(name: object) -> None:
 
 def trial_of_fitted(predictive: PosteriorPredictive, items: Items) -> Trial:
     """Of a model that the user fitted, which must not have learnt from the items that judge it."""
-    if not items.has_pictures and not items.photos.size:
+    if isinstance(items.photos, np.ndarray) and not items.photos.size:
         raise InputError("This comparison's data was in memory, or has moved. Pass stacks as validation= and test=.")
-    training = fit_of(predictive.method).training
+    check_backbone_unchanged(fit := fit_of(predictive.method))
+    training = fit.training
     if (known := None if training is None else training.items()) is not None:
         learnt = set(known.keys[known.splits != "test"])
         for split in SCORED:

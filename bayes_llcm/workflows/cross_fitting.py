@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import torch
 
 from bayes_llcm.data.items import Items, rare_classes
 from bayes_llcm.data.splits import CALIBRATION, scoring_folds, units_of
@@ -13,9 +14,10 @@ from bayes_llcm.methods.anchored import AnchoredLLCM
 from bayes_llcm.methods.base import Method, Training, fit_of, with_fit
 from bayes_llcm.methods.single_head import PriorMethod
 from bayes_llcm.predictive import PosteriorPredictive
+from bayes_llcm.scoring.averaging import choose_averaging
 from bayes_llcm.scoring.intervals import Interval, bootstrap
 from bayes_llcm.scoring.risk import Threshold, fit_threshold
-from bayes_llcm.scoring.temperature import fit_temperature
+from bayes_llcm.scoring.truth import true_columns
 from bayes_llcm.stack import MemberStack, concatenate
 
 _ENOUGH_HELD_OUT = 10_000
@@ -118,7 +120,7 @@ def cross_fit(
 
 
 def calibrated(method: Method, items: Items, held_out: HeldOut | None, name: str, budget: Budget | None) -> Calibrated:
-    """The temperature comes from `held_out`, whose scores go under `name`; the guarantee from the calibration split."""
+    """The average and temperature come from `held_out`, which is scored as `name`; a guarantee from calibration."""
     seen = items[~np.isin(items.splits, (CALIBRATION, "test"))]
     predictive = PosteriorPredictive(method, rare_classes=rare_classes(seen.labels, seen.photo_numbers))
     parts = {split: items[~items.doubted & (items.splits == split)] for split in (CALIBRATION, "test")}
@@ -128,7 +130,8 @@ def calibrated(method: Method, items: Items, held_out: HeldOut | None, name: str
             raise InputError("No photo can be held out, so --max-error has nothing to go by. Label more photos.")
         warn("No photo can be held out, so the model is neither calibrated nor scored. Label more photos.")
     else:
-        predictive = replace(predictive, temperature=fit_temperature(held_out.stack, held_out.items.labels))
+        best = choose_averaging(held_out.stack, torch.from_numpy(true_columns(held_out.stack, held_out.items.labels)))
+        predictive = replace(predictive, average=best.average, temperature=best.temperature)
         if budget is not None:
             predictive = replace(predictive, threshold=_threshold(predictive, budget, calibration, held_out))
     scores = {name: _scores(predictive, each) for name, each in ((name, held_out), ("test", test)) if each is not None}

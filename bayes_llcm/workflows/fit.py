@@ -13,7 +13,7 @@ from scipy.sparse.csgraph import connected_components
 from bayes_llcm._distributed import end_unless_main, is_main_process, share_of_command
 from bayes_llcm._files import cache_folder
 from bayes_llcm._progress import say
-from bayes_llcm._runtime import Device, choose_device
+from bayes_llcm._runtime import Device, choose_device, standard_torch
 from bayes_llcm.backbones.embedding import Embedder
 from bayes_llcm.data.items import Items
 from bayes_llcm.data.points import Sampling
@@ -57,6 +57,7 @@ class FittedSurvey:
     warnings: list[str] = field(repr=False)
 
 
+@standard_torch()
 def fit_survey(
     data: Any,
     method: str | Method | None = None,
@@ -193,7 +194,9 @@ def _with_copies_together(items: Items) -> Items:
     A calibration photo with a copy in training is marked as doubted, which keeps it out of the guarantee.
     """
     if not items.has_pictures:
-        if not (items.photos % 1).any():  # Rows of whole numbers, such as categories, are often equal by chance.
+        if (
+            isinstance(items.photos, np.ndarray) and not (items.photos % 1).any()
+        ):  # Rows of whole numbers, such as categories, are often equal by chance.
             items = replace(items, digests=items.digests + items.names)
         return replace(items, groups=items.digests) if items.groups is None else items
     if items.groups is None:

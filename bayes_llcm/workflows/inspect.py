@@ -96,9 +96,11 @@ def inspect_dataset(data: Any, **reading: Unpack[ReadOptions]) -> Inspection:
 
 
 def _understood(items: Items) -> list[str]:
-    if not items.has_pictures:
+    if isinstance(items.photos, np.ndarray):
         return [f"{np.prod(items.photos.shape[1:]):,} features an item"]
-    return list(items.provenance.layouts) or ["class folders" if items.provenance.kind == "folder" else "images"]
+    return list(items.provenance.layouts) or [
+        "class folders" if items.provenance.kind == "folder" else "items in memory"
+    ]
 
 
 def _counts(values: np.ndarray) -> dict[Any, int]:

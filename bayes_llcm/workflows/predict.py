@@ -9,24 +9,26 @@ from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import nn
 
 from bayes_llcm._distributed import end_unless_main, is_main_process
-from bayes_llcm._runtime import Device, choose_device
+from bayes_llcm._runtime import Device, choose_device, standard_torch
 from bayes_llcm.backbones.embedding import Embedded, Embedder
 from bayes_llcm.data.items import Items
 from bayes_llcm.data.points import Sampling
 from bayes_llcm.data.reader import Reader, ReadOptions
 from bayes_llcm.data.tables.placing import ABSENT
 from bayes_llcm.errors import InputError, warn
-from bayes_llcm.export.predictions import PREDICTED, Rows, as_frame, input_columns, is_replaceable
-from bayes_llcm.methods.base import fit_of
+from bayes_llcm.export.predictions import Rows, as_frame, input_columns, is_replaceable
+from bayes_llcm.methods.base import check_backbone_unchanged, fit_of
 from bayes_llcm.predictive import PosteriorPredictive, load
 from bayes_llcm.scoring.ksigma import just_above
 from bayes_llcm.stack import MemberStack, uncertainty_of
 from bayes_llcm.workflows.outputs import LOCAL_FILES, Output
 
 
+@standard_torch()
 def predict_survey(
     predictive: PosteriorPredictive | str | os.PathLike[str],
     data: Any,
@@ -71,7 +73,7 @@ def predict_survey(
         the rows are in the file, and the frame has the number of `items` for each `decision` and `problem`.
     """
     predictive = predictive if isinstance(predictive, PosteriorPredictive) else _loaded(predictive)
-    fit = fit_of(predictive.method)
+    check_backbone_unchanged(fit := fit_of(predictive.method))
     place = choose_device(device or predictive.device or fit.device)
     predictive = replace(predictive, device=place, progress=False, batch_size=None)
     if fixed := sorted(reading.keys() & {"patch_size", "merge", "level"}):
@@ -134,7 +136,11 @@ def reader_for(
 def predicted_columns(predictive: PosteriorPredictive, items: Items, k: float | None) -> dict[str, np.ndarray]:
     """For items that have their features."""
     parts = [_columns(predictive, stack, k) for stack in predictive.batches(items)]
-    return {name: np.concatenate([part[name] for part in parts]) for name in PREDICTED}
+    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    entropy, familiar = columns.pop("entropy"), fit_of(predictive.method).familiar
+    if familiar is not None:
+        columns["novelty"] = familiar.neighbours.novelty(torch.from_numpy(items.features), entropy).round(4)
+    return columns
 
 
 def _columns(predictive: PosteriorPredictive, stack: MemberStack, k: float | None) -> dict[str, np.ndarray]:
@@ -142,6 +148,7 @@ def _columns(predictive: PosteriorPredictive, stack: MemberStack, k: float | Non
     numbers = ("confidence", "runner_up_confidence", "spread", "mutual_information")
     return {name: getattr(scores, name).round(4) for name in numbers} | {
         "label": decision.label,
+        "entropy": scores.entropy,
         "runner_up": np.array(stack.classes, dtype=object)[scores.runner_up_column],
         "critical_k": np.array([float(f"{value:.4g}") for value in decision.critical_k]),
         "decision": np.where(decision.accepted, "accept", "review"),

@@ -6,6 +6,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from bayes_llcm._progress import say
@@ -24,12 +25,12 @@ BackboneChoice = str | os.PathLike[str] | nn.Module | None
 def backbone_for(items: Items, choice: BackboneChoice, seed: int, fast: bool) -> Backbone:
     if isinstance(choice, nn.Module) and items.provenance.kind != "features":
         return as_backbone(choice)
-    if not items.has_pictures and items.photos.ndim == 2:
+    if isinstance(items.photos, np.ndarray) and items.photos.ndim == 2:
         if choice is not None:
             raise InputError(f"{items.source} holds features already. Leave out --backbone, or backbone=.")
         return as_backbone(None)
     if not items.has_pictures and choice is None:
-        raise InputError(f"x has shape {items.photos.shape}. Pass the backbone= that takes it, or flatten each item.")
+        raise InputError("x is neither images nor rows of features. Pass the backbone= that takes it.")
     assert not isinstance(choice, nn.Module)
     return load_backbone(DEFAULT_BACKBONE if choice is None else choice, seed=seed, fast=fast)
 

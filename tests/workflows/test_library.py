@@ -1,5 +1,6 @@
 """Each command against its public function, and the functions on data in memory."""
 
+import dataclasses
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -131,6 +132,8 @@ def test_a_backbone_that_changed_after_the_fit_neither_saves_nor_loads(pictures,
     for model in (predictive, loaded):
         with pytest.raises(bl.InputError, match="changed since the fit"):
             model.save(tmp_path / "again")
+    with pytest.raises(bl.InputError, match="changed since the fit"):
+        bl.predict_survey(predictive, pictures[0])
     with pytest.raises(bl.InputError, match="weights are not"):
         bl.load(tmp_path / "m", backbone)
 
@@ -204,3 +207,36 @@ def test_equal_rows_of_categories_are_not_taken_for_copies():
     y = np.arange(60) % 3
     fitted = bl.fit_survey((np.eye(3)[y], y), bl.SingleHead(prior_scale=4))
     assert (fitted.scores["cross-validation"].accuracy.value, fitted.predictive.rare_classes) == (1, ())
+
+
+def test_replacing_the_method_takes_the_new_ones_inputs_unless_they_were_given(fitted, blobs):
+    method, plain = fitted.predictive.method, bl.SingleHead(prior_scale=1).fit(*blobs)
+    assert dataclasses.replace(bl.PosteriorPredictive(plain), method=method).patch_sizes == (4, 8)
+    assert dataclasses.replace(bl.PosteriorPredictive(plain, patch_sizes=(6,)), method=method).patch_sizes == (6,)
+
+
+def test_fit_takes_the_average_with_the_lower_cross_validated_nll():
+    picker, y = np.random.default_rng(0), np.arange(80) % 16
+    x = 3 * picker.normal(size=(16, 40))[y] + 4 * picker.normal(size=(80, 40))
+    model = bl.fit_survey((x, y), bl.AnchoredLLCM(members=10, prior_scale=32)).predictive
+    assert model.average == "logits"  # Ten members under so wide a prior make a noisy mean of probabilities.
+
+
+def test_a_data_frames_index_names_its_rows(blobs):
+    frame = pd.DataFrame(blobs[0].numpy(), [f"row {number}" for number in range(150)], list("abcdef"))
+    model = bl.fit_survey((frame, blobs[1]), "single-head").predictive
+    assert bl.predict_survey(model, frame[5:7])["item"].tolist() == ["row 5", "row 6"]
+    with pytest.raises(bl.InputError, match="columns"):
+        bl.predict_survey(model, frame[list("fedcba")])
+
+
+def test_dicts_of_tensors_go_through_every_workflow(blobs):
+    class Joined(torch.nn.Module):
+        def forward(self, first, second):
+            return torch.cat([first, second], 1)
+
+    x = {"first": blobs[0][:, :2], "second": blobs[0][:, 2:]}
+    assert bl.inspect_dataset((x, blobs[1])).items == 150
+    from_dicts = bl.fit_survey((x, blobs[1]), "single-head", backbone=Joined()).predictive
+    from_rows = bl.fit_survey(blobs, "single-head").predictive
+    assert bl.predict_survey(from_dicts, x).equals(bl.predict_survey(from_rows, blobs[0]))

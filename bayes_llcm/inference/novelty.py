@@ -1,0 +1,76 @@
+"""How unlike the training items an item is: its distance to the nearest one, plus the members' uncertainty.
+
+The distance is a cosine between features that are whitened by their spread within classes, so that a direction in
+which the known classes never vary counts most.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch.nn import functional as F
+
+from bayes_llcm._matmul import linear
+from bayes_llcm.inference.examples import Labelled
+
+_MOST_ITEMS = 5000
+_AXES = 256
+_SHRINKAGE = 0.02  # Of the mean variance, added in every direction.
+_ENTROPY_WEIGHT = 0.2  # Per nat.
+
+
+@dataclass(frozen=True, eq=False)
+class Neighbours:
+    centre: torch.Tensor  # (features,)
+    whitening: torch.Tensor  # (axes, features)
+    known: torch.Tensor  # (items, axes): the training items, whitened and of length 1.
+
+    @classmethod
+    def of(cls, items: Labelled) -> "Neighbours":
+        centre = items.features.mean(0)
+        unit = F.normalize(items.features - centre)
+        axes = _principal_axes(unit)
+        along = linear(unit, axes).double()
+        counts = torch.bincount(items.targets).clamp_min(1)
+        means = along.new_zeros(len(counts), len(axes)).index_add_(0, items.targets, along) / counts[:, None]
+        within = along - means[items.targets]
+        variances, directions = torch.linalg.eigh(within.T @ within / len(within))
+        scales = (variances.clamp_min(0) + _SHRINKAGE * variances.mean() + 1e-8).rsqrt()
+        whitening = (directions * scales).T.float() @ axes
+        return cls(centre, whitening, F.normalize(linear(unit, whitening)))
+
+    def novelty(self, features: torch.Tensor, entropy: np.ndarray) -> np.ndarray:
+        """One minus the largest cosine to a training item, plus a fifth of the `entropy` of the mean probabilities."""
+        whitened = (F.normalize(linear(chunk - self.centre, self.whitening)) for chunk in features.split(1024))
+        nearest = torch.cat([linear(chunk, self.known).amax(1) for chunk in whitened])
+        return 1 - nearest.numpy() + _ENTROPY_WEIGHT * entropy
+
+
+@dataclass(eq=False)
+class Familiar:
+    """What a fit remembers of its training items. Most fits are never asked, so `neighbours` waits until then."""
+
+    source: Labelled | Neighbours
+
+    @classmethod
+    def of(cls, items: Labelled) -> "Familiar":
+        """Of many items it keeps a sample, in which every class has as many as the limit allows."""
+        shuffled = torch.randperm(len(items), generator=torch.Generator().manual_seed(0))
+        targets, by_class = items.targets[shuffled].sort(stable=True)
+        place_in_class = torch.arange(len(items)) - torch.searchsorted(targets, targets)
+        return cls(items[shuffled[by_class[place_in_class.argsort(stable=True)[:_MOST_ITEMS]]]])
+
+    @property
+    def neighbours(self) -> Neighbours:
+        if isinstance(self.source, Labelled):
+            self.source = Neighbours.of(self.source)
+        return self.source
+
+
+def _principal_axes(rows: torch.Tensor) -> torch.Tensor:
+    """The leading ones, over (axes, features), by subspace iteration from a fixed start."""
+    count = min(_AXES, *rows.shape)
+    axes = torch.randn(rows.shape[1], count, generator=torch.Generator().manual_seed(0))
+    for _ in range(3):
+        axes = torch.linalg.qr(rows.T @ (rows @ axes))[0]
+    return axes.T.contiguous()
