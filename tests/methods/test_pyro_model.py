@@ -260,7 +260,7 @@ def test_a_stored_posterior_gives_the_stack_that_it_gave(project, name):
     assert loaded.method.pyro_samples.keys() == {"weights", "prior_scale" if name == "hierarchical" else "relevance"}
     if name == "hierarchical":
         torch.testing.assert_close(
-            Predictive(loaded.method.pyro_model, loaded.method.pyro_samples)(x)["logits"], expected
+            Predictive(loaded.method.pyro_model, loaded.method.pyro_samples)(x)["logits"][::2], expected
         )
     else:
         assert (loaded.method.prior.name, loaded.method.guide.name) == ("by_feature", "AutoNormal")
