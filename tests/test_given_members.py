@@ -186,3 +186,10 @@ def test_the_guides_examples_run(project):
         exec("".join(re.findall(r"```python\n(.*?)```", (project / "docs/own-models.md").read_text(), re.S)), names)
     assert names["table"]["accuracy"].item() > 0.85
     assert names["inputs"].grad.any()
+
+
+@pytest.mark.filterwarnings("ignore:These members are not NUTS")
+def test_arviz_and_a_file_of_features_need_no_classes(make, blobs, tmp_path):
+    assert bl.to_arviz(make(), blobs[0], np.arange(150) % 3).observed_data["class"].values.tolist() == [0, 1, 2]
+    np.savez(tmp_path / "new.npz", features=blobs[0].numpy())
+    assert bl.predict_survey(make(), tmp_path / "new.npz")["label"].equals(bl.predict_survey(make(), blobs[0])["label"])

@@ -65,3 +65,15 @@ def test_members_see_the_defaults_and_the_caller_their_own_between_batches(blobs
         own = state()
         assert [state() for _ in predictive.batches(blobs[0])] == [own, own]
     assert seen == [(*default[:4], False, False)] * 2
+
+
+@pytest.mark.parametrize("name", ["autocast", "float64", "default device", "inference mode"])
+def test_the_workflows(blobs, name):
+    def run():
+        predictive = bl.fit_survey(blobs, bl.SingleHead(prior_scale=1)).predictive
+        comparison = bl.compare(blobs, {"again": predictive})
+        return bl.predict_survey(predictive, blobs[0])["confidence"].tolist(), comparison.table()["nll"].tolist()
+
+    expected = run()
+    with STATES[name]():
+        assert run() == expected

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from bayes_llcm._runtime import seeded
+from bayes_llcm._runtime import seeded, standard_torch
 from bayes_llcm.backbones import pretrained
 from bayes_llcm.backbones.base import Backbone, Origin
 from bayes_llcm.backbones.benthicnet import from_benthicnet
@@ -15,6 +15,7 @@ DEFAULT_BACKBONE = "facebook/dinov2-small"
 _EXAMPLES = f"Names look like {DEFAULT_BACKBONE}, timm/resnet18.a1_in1k, torchvision/resnet50 or two-block-cnn."
 
 
+@standard_torch()
 def load_backbone(
     name: str | os.PathLike[str] = DEFAULT_BACKBONE, *, cache: bool = True, seed: int = 0, fast: bool = False
 ) -> Backbone:

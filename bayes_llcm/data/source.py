@@ -25,6 +25,10 @@ _ACCEPTED = "a tensor, an array, a dict of those, a list of image files or PIL i
 _LABEL_KEYS = ("label", "labels")
 
 
+class NoLabels(InputError):
+    """Labels were asked for, and there are none."""
+
+
 @dataclass(frozen=True)
 class Batch:
     inputs: Inputs
@@ -72,7 +76,7 @@ class Source:
             if self.size is not None:
                 check_length(labels_name, len(self.labels), self.size)
         elif labelled and self._is_array:
-            raise InputError(f"{name} comes without labels. Pass them as y.")
+            raise NoLabels(f"{name} comes without labels. Pass them as y.")
         if self._is_array:
             step = max(1, (1 << 22) // max(1, int(np.prod(x.shape[1:]))))
             for start in range(0, len(x), step):
@@ -147,7 +151,7 @@ class Source:
             elif self.labels is not None and not self._by_position:
                 labels = self.labels[done : done + len(inputs)]
             elif labels is None:
-                raise InputError(f"{self.name} comes without labels. Pass them as y, or yield (input, label).")
+                raise NoLabels(f"{self.name} comes without labels. Pass them as y, or yield (input, label).")
             elif self.labels is None:
                 labels = as_labels(labels, f"the labels of {self.name}")
                 check_length(f"A batch of labels of {self.name}", len(labels), len(inputs))

@@ -19,7 +19,7 @@ from bayes_llcm._labels import Label, as_labels, check_length, to_columns
 from bayes_llcm._runtime import standard_torch
 from bayes_llcm._version import __version__
 from bayes_llcm.data.items import Items
-from bayes_llcm.data.source import Source
+from bayes_llcm.data.source import NoLabels, Source
 from bayes_llcm.errors import InputError, check_seed, warn
 from bayes_llcm.export.arviz_parameters import Parameters, Variables, draw_prior, every_draw, parameters_of
 from bayes_llcm.inference.members import LogitBatch, Members
@@ -141,9 +141,7 @@ def _labelled_if_possible(x: Any, y: Any) -> Source:
         x, first = itertools.tee(x) if isinstance(x, Iterator) else (x, x)
         try:
             next(Source(first, labelled=True).batches(1))
-        except InputError as error:
-            if "comes without labels" not in str(error):
-                raise
+        except NoLabels:
             source = Source(x)
             source.require_order("the predictions")
             return source

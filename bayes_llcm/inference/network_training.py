@@ -16,6 +16,7 @@ from bayes_llcm._progress import progress_bar
 from bayes_llcm._runtime import device_of, digest, evaluating, half_precision, module_digest, seeded
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.extraction import to_device
+from bayes_llcm.data.tensors import DictRows, Rows, digest_parts
 from bayes_llcm.errors import InputError
 from bayes_llcm.inference.checkpoint import Checkpoint, TrainingState
 from bayes_llcm.inference.examples import Examples
@@ -129,7 +130,7 @@ def train_network(
                     for group, rate in zip(optimizer.param_groups, rates, strict=True):
                         group["lr"] = rate * share
                     inputs = to_device(inputs, device)
-                    inputs = inputs if schedule.augment is None else schedule.augment(inputs)
+                    inputs = _augmented(inputs, schedule)
                     count, weight = _whole_batch(loss, targets) if processes > 1 else (len(targets), 1.0)
                     batch_loss = objective(inputs, targets.to(device))
                     optimizer.zero_grad()
@@ -155,6 +156,12 @@ def train_network(
 
 def child_seed(seed: int, child: int) -> int:
     return int(np.random.SeedSequence([seed, child]).generate_state(1)[0])
+
+
+def _augmented(inputs: Rows, schedule: Schedule) -> Any:
+    if schedule.augment is None:
+        return inputs
+    return schedule.augment(inputs) if isinstance(inputs, torch.Tensor) else DictRows(schedule.augment(inputs.tensors))  # type: ignore[arg-type]
 
 
 def _whole_batch(loss: Loss, targets: torch.Tensor) -> tuple[int, float]:
@@ -192,7 +199,7 @@ def _identity(
     device = device_of(network)
     with seeded(seed, device):
         inputs = to_device(next(examples.tensors(examples.train, network.backbone, 16))[0], device)
-        augmented = inputs if schedule.augment is None else schedule.augment(inputs)
+        augmented = _augmented(inputs, schedule)
         data = examples.digest(network.backbone)
     weights = None if loss.class_weights is None else loss.class_weights.tolist()
     trained = [weight.requires_grad for weight in network.parameters()]
@@ -204,4 +211,6 @@ def _identity(
         schedule.half_precision,
     )
     objective = (weights, loss.label_smoothing, network.heads.logit_norm)
-    return digest(module_digest(network), data, augmented, repr((settings, objective, rates, trained, seed)))
+    return digest(
+        module_digest(network), data, *digest_parts(augmented), repr((settings, objective, rates, trained, seed))
+    )

@@ -19,6 +19,7 @@ from bayes_llcm._runtime import Device, choose_device, digest, standard_torch
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.embedding import Embedder
 from bayes_llcm.backbones.preprocessing import Preprocessing
+from bayes_llcm.backbones.splitting import warn_of_logits
 from bayes_llcm.data.items import Items, texts
 from bayes_llcm.data.memory import digits
 from bayes_llcm.data.points import Sampling
@@ -141,6 +142,8 @@ def compare(
             items = embedder.embed_all(items).usable()
         if unfamiliar is not None:
             unfamiliar = (embedder if sharing else embedder.only_reading()).embed_all(unfamiliar).usable()
+        if sharing and items.features is not None:
+            warn_of_logits(shared, items.features.shape[1], len(set(items.labels)))
     end_unless_main()
     about = describe_data(items) | {"backbone": _backbone_name(shared), "seeds": list(range(seed, seed + seeds))}
     about |= {"feature_seconds": time.perf_counter() - start, "notes": warnings, "posterior": None}

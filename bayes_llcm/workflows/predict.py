@@ -21,7 +21,9 @@ from bayes_llcm.data.reader import Reader, ReadOptions
 from bayes_llcm.data.tables.placing import ABSENT
 from bayes_llcm.errors import InputError, warn
 from bayes_llcm.export.predictions import Rows, as_frame, input_columns, is_replaceable
+from bayes_llcm.inference.members import LastLayerMembers
 from bayes_llcm.methods.base import check_backbone_unchanged, fit_of
+from bayes_llcm.methods.given import GivenMembers
 from bayes_llcm.predictive import PosteriorPredictive, load
 from bayes_llcm.scoring.ksigma import just_above
 from bayes_llcm.stack import MemberStack, uncertainty_of
@@ -108,7 +110,10 @@ def reader_for(
     reader = Reader(data, reading, labelled=False, sampling=sampling)
     fit, rows, sizes = fit_of(predictive.method), reader.rows, predictive.patch_sizes or ()
     takes_features = isinstance(fit.members.backbone.module, nn.Identity)
-    if rows.provenance.kind != "memory" and takes_features == rows.has_pictures:
+    # Nothing says whether the user's own modules take images or features.
+    is_users = isinstance(predictive.method, GivenMembers) and not isinstance(fit.members, LastLayerMembers)
+    is_wrong = takes_features if rows.has_pictures else not (takes_features or is_users)
+    if rows.provenance.kind != "memory" and is_wrong:
         needs = "features, so pass an .npz file" if takes_features else "images, so pass a folder or a table"
         raise InputError(f"The model was fitted to {needs}, not {rows.source}.")
     if (sampling.points or sampling.grid) and not (reader.are_whole_photos and sizes):

@@ -95,3 +95,11 @@ def test_items_of_three_parts_say_which_was_taken_for_the_label(data, form, recw
     assert bl.SingleHead(prior_scale=1).fit(x).classes == (0, 1)
     (warning,) = recwarn
     assert "3 parts, and the second was taken" in str(warning.message)
+
+
+@pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
+def test_dicts_are_augmented_checkpointed_and_fitted_as_a_survey(data, tmp_path):
+    seen, settings = [], {"train_backbone": True, "epochs": 1, "checkpoint": tmp_path / "checkpoint"}
+    bl.LLCM(ByName(), 2, augment=lambda batch: seen.append(type(batch)) or batch, **settings).fit(*data)
+    assert set(seen) == {dict}
+    assert len(bl.fit_survey(data, bl.SingleHead(ByName(), prior_scale=1)).predictive(data[0])) == 150
