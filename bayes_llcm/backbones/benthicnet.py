@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from bayes_llcm.backbones.base import Backbone
+from bayes_llcm.backbones.layers import PretrainedBackbone
 from bayes_llcm.backbones.preprocessing import Preprocessing
 from bayes_llcm.errors import InputError, first_line
 
@@ -14,7 +14,7 @@ _PREFIXES = ("backbone.", "encoder.")
 _PREPROCESSING = Preprocessing(256, (224, 224), (0.359, 0.413, 0.386), (0.219, 0.215, 0.209))
 
 
-def from_benthicnet(path: Path) -> Backbone:
+def from_benthicnet(path: Path) -> PretrainedBackbone:
     from torchvision.models import resnet50
 
     stored = _state_dict(path)
@@ -34,7 +34,7 @@ def from_benthicnet(path: Path) -> Backbone:
     if f"{prefix}layer3.6.conv1.weight" in stored:
         raise InputError(f"{path} holds a deeper network than ResNet-50. Pass a BenthicNet ResNet-50 checkpoint.")
     network.load_state_dict({name: stored[prefix + name] for name in needed}, strict=False)
-    return Backbone(network, _PREPROCESSING)
+    return PretrainedBackbone(network, _PREPROCESSING)
 
 
 def _state_dict(path: Path) -> dict[str, torch.Tensor]:

@@ -14,9 +14,13 @@ from bayes_llcm.errors import warn
 
 
 class FeatureCache:
-    """Only ever saves time: a damaged row is a miss, and a file that fails is given up with a warning."""
+    """Only ever saves time: a damaged row is a miss, and a file that fails is given up with a warning.
 
-    def __init__(self, fingerprint: str) -> None:
+    With `half`, it keeps 16 bits a feature. The caller rounds them first, so that a hit equals a miss.
+    """
+
+    def __init__(self, fingerprint: str, half: bool = False) -> None:
+        self._type = "<f2" if half else "<f4"
         self._path = cache_folder() / "features" / f"{fingerprint[:32]}.sqlite"
         self._lock = threading.Lock()
         self._database: sqlite3.Connection | None = None
@@ -33,11 +37,11 @@ class FeatureCache:
                 query = "SELECT checksum, vector FROM features WHERE key = ?"
                 for checksum, vector in self._database.execute(query, (key,)).fetchall():
                     if isinstance(vector, bytes) and zlib.crc32(vector) == checksum:
-                        return torch.from_numpy(np.frombuffer(vector, "<f4").astype(np.float32))
+                        return torch.from_numpy(np.frombuffer(vector, self._type).astype(np.float32))
         return None
 
     def put(self, keys: Sequence[str], features: torch.Tensor) -> None:
-        vectors = [row.tobytes() for row in features.numpy().astype("<f4")]
+        vectors = [row.tobytes() for row in features.numpy().astype(self._type)]
         rows = zip(keys, map(zlib.crc32, vectors), vectors, strict=True)
         with self._guarded():
             if self._database is not None:

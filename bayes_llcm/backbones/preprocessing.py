@@ -1,11 +1,14 @@
 """From an image to a network's input."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 import torch
 from PIL import Image
+
+Preprocess = Callable[[Image.Image], torch.Tensor]
 
 
 @dataclass(frozen=True)
@@ -45,3 +48,36 @@ class Preprocessing:
             return self.resize[1], self.resize[0]
         shorter = min(width, height)
         return int(self.resize * width / shorter), int(self.resize * height / shorter)
+
+
+def ours_if_equal(translate: Callable[[], Preprocessing], theirs: Preprocess) -> Preprocess:
+    """A library's transform as plain data, if that gives the same pixels; else the transform itself."""
+    probe = Image.fromarray(np.random.default_rng(0).integers(64, 192, (301, 410, 3), dtype=np.uint8))
+    try:
+        ours = translate()
+        return ours if _agree(ours, theirs, probe) else theirs
+    except (KeyError, TypeError, ValueError, AttributeError):
+        return theirs
+
+
+def without_crop(transform: Preprocess) -> Preprocessing | None:
+    """Resizes the whole image to what `transform` gives, in the same colours. None if it does more than scale them."""
+    black, white, orange = (Image.new("RGB", (64, 64), colour) for colour in ("black", "white", "orange"))
+    zero = transform(black)
+    size = (zero.shape[-2], zero.shape[-1])
+    if isinstance(transform, Preprocessing):
+        return replace(transform, resize=size, crop=None, crop_offset="round")
+    if zero.ndim != 3 or len(zero) != 3:
+        return None
+    # A pixel p becomes (p − mean) / std, so black and white give both numbers for each channel.
+    low, high = (pixels[:, size[0] // 2, size[1] // 2].double() for pixels in (zero, transform(white)))
+    gain = high - low
+    mean, std = (tuple(round(value, 5) for value in values.tolist()) for values in (-low / gain, 1 / gain))
+    ours = Preprocessing(size, None, mean, std, "bicubic")
+    return ours if _agree(ours, transform, orange) else None
+
+
+def _agree(ours: Preprocessing, theirs: Preprocess, image: Image.Image) -> bool:
+    got, expected = ours(image), theirs(image)
+    two_grey_levels = 2.1 / 255 / min(ours.std)
+    return got.shape == expected.shape and torch.allclose(got, expected, 0, two_grey_levels)

@@ -1,18 +1,12 @@
-"""Pretrained networks from torchvision, timm and Hugging Face. Each library is imported when asked for."""
+"""Pretrained networks from torchvision and timm. Each library is imported when asked for."""
 
+import contextlib
 import difflib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
-import torch
-from PIL import Image
 from torch import nn
 
-from bayes_llcm.backbones.base import Backbone, Preprocess
-from bayes_llcm.backbones.preprocessing import Preprocessing
+from bayes_llcm.backbones.layers import PretrainedBackbone
+from bayes_llcm.backbones.preprocessing import Preprocessing, ours_if_equal
 from bayes_llcm.errors import InputError
 
 
@@ -25,13 +19,13 @@ def _unknown(name: str, known: list[str], prefix: str) -> UnknownName:
     return UnknownName(f"Did you mean {prefix}{close[0]}? " if close else "")
 
 
-def from_bare_name(name: str) -> Backbone:
+def from_bare_name(name: str, any_size: bool) -> PretrainedBackbone:
     from torchvision import models
 
-    return from_torchvision(name) if name in models.list_models(models) else from_timm(name)
+    return from_torchvision(name) if name in models.list_models(models) else from_timm(name, any_size)
 
 
-def from_torchvision(name: str) -> Backbone:
+def from_torchvision(name: str) -> PretrainedBackbone:
     from torchvision import models
 
     if name not in (known := models.list_models(models)):
@@ -49,16 +43,22 @@ def from_torchvision(name: str) -> Backbone:
         mean, std = tuple(theirs.mean), tuple(theirs.std)
         return Preprocessing(theirs.resize_size[0], crop, mean, std, theirs.interpolation.value)
 
-    return Backbone(network, _ours_if_equal(ours, theirs))
+    return PretrainedBackbone(network, ours_if_equal(ours, theirs))
 
 
-def from_timm(name: str) -> Backbone:
+def from_timm(name: str, any_size: bool) -> PretrainedBackbone:
+    """With `any_size`, a ViT also takes images of other sizes than it was trained on."""
     import timm
 
     known = timm.list_pretrained()
     if name not in known and name not in {tagged.partition(".")[0] for tagged in known}:
         raise _unknown(name, known, "timm/")
-    network = timm.create_model(name, pretrained=True, num_classes=0)
+    network = None
+    if any_size:
+        with contextlib.suppress(TypeError):  # Only ViTs have this argument.
+            network = timm.create_model(name, pretrained=True, num_classes=0, dynamic_img_size=True)
+    if network is None:
+        network = timm.create_model(name, pretrained=True, num_classes=0)
     config = timm.data.resolve_model_data_config(network)
 
     def ours() -> Preprocessing:
@@ -68,82 +68,4 @@ def from_timm(name: str) -> Backbone:
         mean, std = tuple(config["mean"]), tuple(config["std"])
         return Preprocessing(resize, (height, width), mean, std, config["interpolation"])
 
-    return Backbone(network, _ours_if_equal(ours, timm.data.create_transform(**config)))
-
-
-class _HuggingFaceBackbone(Backbone):
-    use_pooler = True
-
-    def _run(self, inputs: torch.Tensor) -> torch.Tensor:
-        output = self.module(pixel_values=inputs)
-        if self.use_pooler and getattr(output, "pooler_output", None) is not None:
-            return output.pooler_output
-        states = output.last_hidden_state
-        if states.ndim == 4:
-            return states.mean((2, 3))
-        has_class_token = hasattr(getattr(self.module, "embeddings", None), "cls_token")
-        return states[:, 0] if has_class_token else states.mean(1)
-
-
-@dataclass(frozen=True)
-class _Processor:
-    processor: Any
-
-    def __call__(self, image: Image.Image) -> torch.Tensor:
-        return self.processor(image, return_tensors="pt")["pixel_values"][0]
-
-
-def from_hugging_face(name: str) -> Backbone:
-    from transformers import AutoConfig, AutoImageProcessor, AutoModel
-
-    with _quiet_transformers():
-        if AutoConfig.from_pretrained(name, trust_remote_code=False).is_encoder_decoder:
-            raise InputError(f"{name} is not an image encoder. Choose a CNN or a ViT.")
-        processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-        network, loading = AutoModel.from_pretrained(name, trust_remote_code=False, output_loading_info=True)
-    # transformers fills missing weights at random. A classifier's checkpoint often lacks just the pooler.
-    missing = sorted(key for key in loading["missing_keys"] if not key.endswith("num_batches_tracked"))
-    if needed := [key for key in missing if not key.startswith("pooler.")]:
-        raise InputError(f"{name} lacks {len(needed)} of its weights, such as {needed[0]}. Choose another.")
-
-    def ours() -> Preprocessing:
-        config = processor.to_dict()
-        size = config["size"]
-        resize = size.get("shortest_edge") or (size["height"], size["width"])
-        crop = None
-        if config.get("crop_pct"):
-            resize, crop = int(resize / config["crop_pct"]), (resize, resize)
-        elif config.get("do_center_crop"):
-            crop = (config["crop_size"]["height"], config["crop_size"]["width"])
-        mean, std = tuple(config["image_mean"]), tuple(config["image_std"])
-        return Preprocessing(resize, crop, mean, std, Image.Resampling(config["resample"]).name.lower(), "floor")
-
-    vision = getattr(network, "vision_model", network).float()
-    backbone = _HuggingFaceBackbone(vision, _ours_if_equal(ours, _Processor(processor)))
-    backbone.use_pooler = not missing
-    return backbone
-
-
-@contextmanager
-def _quiet_transformers() -> Iterator[None]:
-    """Its report of unused classifier weights would alarm users; we check for missing ones ourselves."""
-    from transformers.utils import logging
-
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-
-
-def _ours_if_equal(translate: Callable[[], Preprocessing], theirs: Preprocess) -> Preprocess:
-    """A library's transform as plain data, if that gives the same pixels; else the transform itself."""
-    probe = Image.fromarray(np.random.default_rng(0).integers(64, 192, (301, 410, 3), dtype=np.uint8))
-    try:
-        ours = translate()
-        got, expected = ours(probe), theirs(probe)
-    except (KeyError, TypeError, ValueError, AttributeError):
-        return theirs
-    two_grey_levels = 2.1 / 255 / min(ours.std)
-    return ours if got.shape == expected.shape and torch.allclose(got, expected, 0, two_grey_levels) else theirs
+    return PretrainedBackbone(network, ours_if_equal(ours, timm.data.create_transform(**config)))

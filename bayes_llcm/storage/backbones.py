@@ -8,8 +8,11 @@ from torch import nn
 
 from bayes_llcm._runtime import digest
 from bayes_llcm.backbones.base import Backbone, as_backbone, weights_digest
-from bayes_llcm.backbones.loading import load_backbone
+from bayes_llcm.backbones.huggingface import HuggingFaceBackbone
+from bayes_llcm.backbones.layers import Layers, PretrainedBackbone, layers_of
+from bayes_llcm.backbones.loading import Features, load_backbone
 from bayes_llcm.backbones.preprocessing import Preprocessing
+from bayes_llcm.backbones.speed import twin
 from bayes_llcm.errors import InputError, first_line
 from bayes_llcm.storage.folder import Tensors
 
@@ -18,9 +21,12 @@ def describe(backbone: Backbone, prefix: str, tensors: Tensors) -> dict[str, Any
     # Those that we cannot build with the same weights again.
     stored = backbone.origin.trained or backbone.origin.pretrained is False
     if stored:
-        tensors |= {f"{prefix}/{name}": weight for name, weight in backbone.module.state_dict().items()}
-    plain = isinstance(backbone.preprocess, Preprocessing)
-    return {
+        weights = (
+            backbone.checkpoint_weights() if isinstance(backbone, HuggingFaceBackbone) else backbone.module.state_dict()
+        )
+        tensors |= {f"{prefix}/{name}": weight for name, weight in weights.items()}
+    plain, layers = isinstance(backbone.preprocess, Preprocessing), layers_of(backbone)
+    record = {
         "name": backbone.name,
         "loaded_as": backbone.origin.loaded_as,
         "identity": type(backbone.module) is nn.Identity and plain,
@@ -30,47 +36,31 @@ def describe(backbone: Backbone, prefix: str, tensors: Tensors) -> dict[str, Any
         "weights_sha256": weights_digest(backbone),
         "layers_sha256": _layers_digest(backbone),
         "preprocessing": asdict(backbone.preprocess) if isinstance(backbone.preprocess, Preprocessing) else None,
+        "recipe": None if layers is None else asdict(layers),
     }
+    if isinstance(backbone, HuggingFaceBackbone):
+        record |= {"revision": backbone.revision, "holds_random_pooler": backbone.holds_random_pooler}
+    return record
 
 
-def rebuild(saved: dict[str, Any], given: nn.Module | None, tensors: Tensors) -> Backbone:
+def rebuild(saved: dict[str, Any], given: nn.Module | None, tensors: Tensors, seed: int = 0) -> Backbone:
+    """`seed` is the fit's. The first release drew a missing pooler from it, and hashed that with the weights."""
     name, is_ours = saved["name"], saved["loaded_as"] is not None
-    if given is not None:
-        backbone = copy.copy(as_backbone(given))
-    elif is_ours:
-        try:
-            backbone = load_backbone(saved["loaded_as"])
-        except InputError as error:
-            raise InputError(f"{error} The model needs it. If it has moved, pass --backbone, or backbone=.") from error
-    elif saved["identity"]:
-        backbone = as_backbone(None)
-    else:
-        raise InputError(f"The model was fitted on a backbone of your own, {name}. Use bl.load(path, backbone=module).")
+    backbone = _as_saved(saved, _found(saved, given))
     if not is_ours and _layers_digest(backbone) != saved["layers_sha256"]:
         raise InputError(
             f"This backbone's layers are not those of {name}, on which the model was fitted. Pass that one."
         )
-    if (prefix := saved["stored_as"]) is not None:
-        backbone = copy.deepcopy(backbone)
-        weights = {
-            key.removeprefix(f"{prefix}/"): each for key, each in tensors.items() if key.startswith(f"{prefix}/")
-        }
-        try:
-            backbone.module.load_state_dict(weights)
-        except RuntimeError as error:
-            raise InputError(
-                f"The model's weights do not fit this backbone ({first_line(error)}). Pass {name}."
-            ) from error
-        backbone.eval()
+    if saved["stored_as"] is not None:
+        backbone = _with_stored_weights(saved, backbone, tensors)
     elif weights_digest(backbone) != saved["weights_sha256"]:
+        if seed and isinstance(backbone, HuggingFaceBackbone) and backbone.holds_random_pooler:
+            return rebuild(saved, _loaded_again(saved, backbone, seed), tensors)
         raise InputError(
             f"This backbone's weights are not those of the {name} on which the model was fitted. Pass those."
         )
     if saved["preprocessing"] is not None:
-        settings: dict[str, Any] = {
-            key: tuple(value) if isinstance(value, list) else value for key, value in saved["preprocessing"].items()
-        }
-        backbone.preprocess = Preprocessing(**settings)
+        backbone.preprocess = Preprocessing(**_with_tuples(saved["preprocessing"]))
     elif not is_ours and isinstance(backbone.preprocess, Preprocessing):
         raise InputError(
             "The model was fitted with a transform of your own. Pass backbone=bl.Backbone(module, transform)."
@@ -78,6 +68,75 @@ def rebuild(saved: dict[str, Any], given: nn.Module | None, tensors: Tensors) ->
     origin = replace(backbone.origin, fast=saved["fast"], trained=False)
     backbone.origin = origin.after_training() if saved["trained"] else origin
     return backbone
+
+
+def _found(saved: dict[str, Any], given: nn.Module | None) -> Backbone:
+    if given is not None:
+        backbone = as_backbone(given)
+        # A caller who says where the network has moved need not also know which features the model uses.
+        other_features = (layers_of(backbone) is None) != (saved.get("recipe") is None)
+        if other_features and isinstance(backbone, PretrainedBackbone):
+            return _loaded_again(saved, backbone)
+        return copy.copy(backbone)
+    if saved["loaded_as"] is not None:
+        try:
+            return load_backbone(saved["loaded_as"], features=_features(saved), revision=saved.get("revision"))
+        except InputError as error:
+            raise InputError(f"{error} The model needs it. If it has moved, pass --backbone, or backbone=.") from error
+    if saved["identity"]:
+        return as_backbone(None)
+    raise InputError(
+        f"The model was fitted on a backbone of your own, {saved['name']}. Use bl.load(path, backbone=module)."
+    )
+
+
+def _loaded_again(saved: dict[str, Any], backbone: PretrainedBackbone, seed: int = 0) -> Backbone:
+    assert backbone.origin.loaded_as is not None
+    revision = backbone.revision if isinstance(backbone, HuggingFaceBackbone) else None
+    return load_backbone(
+        backbone.origin.loaded_as, features=_features(saved), revision=revision, cache=backbone.cache, seed=seed
+    )
+
+
+def _features(saved: dict[str, Any]) -> Features:
+    return "final" if saved.get("recipe") is None else "layers"
+
+
+def _as_saved(saved: dict[str, Any], backbone: Backbone) -> Backbone:
+    """With the saved recipe in place of today's, and the pooler that the saved hash covers."""
+    if saved.get("recipe") is not None:
+        recipe, todays = Layers(**_with_tuples(saved["recipe"])), layers_of(backbone)
+        if todays is None or todays.blocks != recipe.blocks:
+            raise InputError(
+                f"The model pools the {recipe.blocks} blocks of {saved['name']}, which this backbone does not "
+                "have. Pass that network as bl.load_backbone gives it."
+            )
+        assert isinstance(backbone, PretrainedBackbone)
+        backbone.layers = recipe
+    held = saved.get("holds_random_pooler", True)
+    if isinstance(backbone, HuggingFaceBackbone) and backbone.random_pooler and held != backbone.holds_random_pooler:
+        backbone = twin(backbone)  # The caller's stays as it is.
+        backbone.hold_random_pooler(held)
+    return backbone
+
+
+def _with_stored_weights(saved: dict[str, Any], backbone: Backbone, tensors: Tensors) -> Backbone:
+    backbone, prefix = copy.deepcopy(backbone), f"{saved['stored_as']}/"
+    weights = {key.removeprefix(prefix): each for key, each in tensors.items() if key.startswith(prefix)}
+    try:
+        backbone.module.load_state_dict(
+            backbone.renamed(weights) if isinstance(backbone, HuggingFaceBackbone) else weights
+        )
+    except RuntimeError as error:
+        raise InputError(
+            f"The model's weights do not fit this backbone ({first_line(error)}). Pass {saved['name']}."
+        ) from error
+    return backbone.eval()
+
+
+def _with_tuples(settings: dict[str, Any]) -> dict[str, Any]:
+    """JSON turns tuples into lists."""
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in settings.items()}
 
 
 def _layers_digest(backbone: Backbone) -> str:

@@ -17,7 +17,7 @@ from bayes_llcm._files import claim_folder, locked, read_by_manifest, write_byte
 from bayes_llcm._version import __version__
 from bayes_llcm.errors import InputError, first_line
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # The latest. Version 2 adds a backbone's recipe of features.
 _FORMAT = "bayes_llcm.model"
 _MANIFEST = "model.json"
 _WEIGHTS = re.compile(r"weights-[0-9a-f]{64}\.safetensors")
@@ -41,7 +41,8 @@ def write_model(folder: Path, model: dict[str, Any], tensors: Tensors, labels: b
     weights = f"weights-{hashlib.sha256(content).hexdigest()}.safetensors"
     labels_name = labels and _labels_name(labels)
     model = json.loads(json.dumps(model | {"weights": weights, "labels": labels_name}))
-    manifest = {"format": _FORMAT, "version": FORMAT_VERSION, "bayes_llcm": __version__, "checksum": _checksum(model)}
+    version = _version_needed(model["members"])
+    manifest = {"format": _FORMAT, "version": version, "bayes_llcm": __version__, "checksum": _checksum(model)}
     with locked(folder):
         write_bytes(folder / weights, content)
         if labels:
@@ -50,6 +51,13 @@ def write_model(folder: Path, model: dict[str, Any], tensors: Tensors, labels: b
         for path in folder.iterdir():
             if _OURS.fullmatch(path.name) and path.name not in (weights, labels_name):
                 path.unlink()
+
+
+def _version_needed(members: dict[str, Any]) -> int:
+    """The earliest whose readers understand the model, so that older releases still open what they can."""
+    if "parts" in members:
+        return max(map(_version_needed, members["parts"]))
+    return 1 if members["backbone"].get("recipe") is None else 2
 
 
 def read_model(folder: Path) -> tuple[dict[str, Any], Tensors]:
