@@ -2,21 +2,18 @@
 
 import inspect
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import torch
-from PIL import Image
 from torch import nn
 from torch.nn.parameter import is_lazy
 
 from bayes_llcm._runtime import digest
-from bayes_llcm.backbones.preprocessing import Preprocessing
+from bayes_llcm.backbones.preprocessing import Preprocess, Preprocessing
 from bayes_llcm.data.tensors import ModelInputs, Rows, as_model_inputs, count_items, map_tensors, shapes_of
 from bayes_llcm.errors import InputError, first_line
 
-Preprocess = Callable[[Image.Image], torch.Tensor]
 # torch reports a faulty device and an unsuitable input with the same types, so only the text tells them apart.
 _DEVICE_FAULT = re.compile(
     r"CUDA|cuDNN|CUDNN|CUBLAS|CUSOLVER|cuFFT|NCCL|HIP|MIOpen|MPS|Metal|XPU|DNN|primitive|device|driver|memory"

@@ -25,7 +25,8 @@ from bayes_llcm._runtime import (
 )
 from bayes_llcm.backbones.base import Backbone, as_backbone
 from bayes_llcm.backbones.cache import FeatureCache
-from bayes_llcm.backbones.inputs import preprocess_item, stack_inputs
+from bayes_llcm.backbones.inputs import point_side, preprocess_for, preprocess_item, stack_inputs
+from bayes_llcm.backbones.layers import layers_of
 from bayes_llcm.backbones.preprocessing import Preprocessing
 from bayes_llcm.backbones.speed import accelerated
 from bayes_llcm.data.images import ImageFile, UnreadableImage
@@ -116,7 +117,8 @@ def run_backbone(
     with ExitStack() as resources:
         cache = None
         if backbone.cache and forward is None:
-            cache = resources.enter_context(closing(FeatureCache(_fingerprint(backbone, device))))
+            cache = FeatureCache(_fingerprint(backbone, device), _in_half_precision(backbone))
+            resources.enter_context(closing(cache))
         pool = resources.enter_context(ThreadPoolExecutor(min(8, os.cpu_count() or 1)))
         extractor = _Extractor(backbone, device, cache, pool, size, forward)
         for batch, prepared in extractor.prepare_ahead(batches):
@@ -137,10 +139,15 @@ def _unchanged(features: torch.Tensor) -> torch.Tensor:
     return features
 
 
+def _in_half_precision(backbone: Backbone) -> bool:
+    """The "layers" features are many, and normalised, so they are rounded to 16 bits to halve their room."""
+    return layers_of(backbone) is not None
+
+
 def _fingerprint(backbone: Backbone, device: torch.device) -> str:
     """Accelerators and the fast path round differently, so their features are kept apart."""
     variant = ("" if device.type == "cpu" else device.type) + (" fast" if backbone.origin.fast else "")
-    return digest(_PIPELINE_VERSION + variant, backbone.name, module_digest(backbone.module))
+    return digest(_PIPELINE_VERSION + variant + backbone.extra_repr(), backbone.name, module_digest(backbone.module))
 
 
 @dataclass(frozen=True)
@@ -193,7 +200,7 @@ class _Extractor:
             return fault
 
     def _look_up(self, item: Any) -> _Item:
-        preprocess, cache = self._backbone.preprocess, self._cache
+        preprocess, cache = preprocess_for(self._backbone, item), self._cache
         if isinstance(item, Patch) and isinstance(preprocess, Preprocessing):
             key = "" if cache is None else digest(self._photos[item].digest(), repr(item.boxes), repr(preprocess))
             features = None if cache is None else cache.get(key)
@@ -221,7 +228,10 @@ class _Extractor:
             return self._run(batch.inputs)
         items = {row: item for row, item in enumerate(prepared) if isinstance(item, _Item)}
         rows: dict[int, Any] = {row: item.features for row, item in items.items()}
-        if new := [row for row, features in rows.items() if features is None]:
+        by_side: dict[int | None, list[int]] = {}  # Points may be seen at another size than the other items.
+        for row in (row for row, features in rows.items() if features is None):
+            by_side.setdefault(point_side(self._backbone, batch.inputs[row]), []).append(row)
+        for new in by_side.values():
             inputs = [items[row].inputs for row in new]
             features = self._run(stack_inputs(inputs, [batch.inputs[row] for row in new]))
             if self._cache is not None and features.isfinite().all():
@@ -240,7 +250,8 @@ class _Extractor:
             if self._accelerates and isinstance(inputs, torch.Tensor):
                 self._network = accelerated(self._network, to_device(inputs[:1], self._device))
         with evaluating(self._network), half_precision(self._device, self._backbone.origin.fast):
-            return within_memory(self._network, inputs, self._device)
+            features = within_memory(self._network, inputs, self._device)
+        return features.half().float() if _in_half_precision(self._backbone) else features
 
 
 def within_memory(network: Forward, inputs: Rows, device: torch.device) -> torch.Tensor:

@@ -1,11 +1,14 @@
 """From images and patches to the tensor that a backbone takes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from bayes_llcm.backbones.base import Backbone
+from bayes_llcm.backbones.layers import layers_of
+from bayes_llcm.backbones.preprocessing import Preprocess, Preprocessing
 from bayes_llcm.data.images import ImageFile, to_rgb
 from bayes_llcm.data.patches import Patch, Photos
 from bayes_llcm.data.source import Inputs, Picture
@@ -16,16 +19,34 @@ from bayes_llcm.errors import InputError
 def preprocess_batch(backbone: Backbone, inputs: Inputs) -> Rows:
     if not isinstance(inputs, list):
         return inputs
+    if len({point_side(backbone, item) for item in inputs}) > 1:
+        raise InputError(
+            'The "layers" features see points at another size than regions and whole images, and a backbone '
+            'cannot be trained on both at once. Use features="final", or --features final.'
+        )
     # Photo by photo, so that a shuffled batch decodes each once.
     by_photo, photos = sorted(range(len(inputs)), key=lambda row: str(getattr(inputs[row], "path", ""))), Photos()
     tensors = {row: preprocess_item(backbone, inputs[row], photos) for row in by_photo}
     return stack_inputs([tensors[row] for row in range(len(inputs))], inputs)
 
 
+def point_side(backbone: Backbone, item: Any) -> int | None:
+    """The side at which the "layers" features see a point's patch. None for all other items and features."""
+    layers = layers_of(backbone)
+    if layers is None or not isinstance(item, Patch) or item.region or not item.sides:
+        return None
+    return layers.side_for(item.sides)
+
+
+def preprocess_for(backbone: Backbone, item: Any) -> Preprocess:
+    preprocess, side = backbone.preprocess, point_side(backbone, item)
+    return replace(preprocess, resize=(side, side)) if side and isinstance(preprocess, Preprocessing) else preprocess
+
+
 def preprocess_item(backbone: Backbone, item: Picture, photos: Photos) -> torch.Tensor:
     if not isinstance(item, Patch):
         return backbone.preprocess(item.decode() if isinstance(item, ImageFile) else to_rgb(item))
-    views = [backbone.preprocess(view) for view in photos[item].views(item)]
+    views = list(map(preprocess_for(backbone, item), photos[item].views(item)))
     if len(views) > 1 and backbone.origin.loaded_as is None:
         raise InputError("Several patch sizes need a backbone from load_backbone. Pass one patch_size.")
     return torch.stack(views) if len(views) > 1 else views[0]

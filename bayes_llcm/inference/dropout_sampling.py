@@ -11,6 +11,7 @@ from torch import nn
 
 from bayes_llcm._runtime import on_device
 from bayes_llcm.backbones.base import Backbone
+from bayes_llcm.backbones.layers import pooled_blocks
 from bayes_llcm.backbones.speed import twin
 from bayes_llcm.data.tensors import ModelInputs, cloned, count_items
 from bayes_llcm.errors import InputError
@@ -140,7 +141,10 @@ class _Prefix:
     def __init__(self, backbone: Backbone) -> None:
         self._tape: list[tuple[nn.Module, Any]] = []
         self._recording, self._position = False, 0
+        pooled = set(pooled_blocks(backbone))
         for layer in backbone.module.modules():
+            if pooled & (set(layer.modules()) - {layer}):
+                continue  # A replay would skip a block inside it whose output is part of the features.
             # A replayed module's own hooks still run, and a site's hook applies the mask.
             layer.forward = partial(self._call, layer, layer.forward)
 

@@ -1,7 +1,6 @@
 """Where dropout goes in a network, and how it is put there without touching the caller's modules."""
 
 import difflib
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -10,10 +9,10 @@ import torch
 from torch import nn
 
 from bayes_llcm.backbones.base import Backbone
+from bayes_llcm.backbones.blocks import find_blocks
 from bayes_llcm.errors import InputError
 
 Sites = str | Sequence[str]
-_BLOCK = re.compile(r"Block|Bottle[nN]eck|InvertedResidual|MBConv|Layer$")
 
 
 def find_sites(backbone: Backbone, at: Sites) -> list[str]:
@@ -24,7 +23,7 @@ def find_sites(backbone: Backbone, at: Sites) -> list[str]:
     if at == "relu":
         names = [name for name, layer in layers.items() if isinstance(layer, nn.ReLU | nn.ReLU6)]
     elif at == "blocks":
-        names = _blocks(backbone.module)
+        names = find_blocks(backbone.module)
     else:
         return _named(backbone, at, list(layers))
     if not names:
@@ -34,16 +33,6 @@ def find_sites(backbone: Backbone, at: Sites) -> list[str]:
             "its named_modules()."
         )
     return names
-
-
-def _blocks(network: nn.Module) -> list[str]:
-    """The outermost modules whose class is named like a block; else the compound children of the network."""
-    names: list[str] = []
-    for name, layer in network.named_modules():
-        inside_block = bool(names) and name.startswith(f"{names[-1]}.")
-        if name and not inside_block and _BLOCK.search(type(layer).__name__) and list(layer.children()):
-            names.append(name)
-    return names or [name for name, layer in network.named_children() if isinstance(layer, nn.Sequential)]
 
 
 def _named(backbone: Backbone, at: Any, known: list[str]) -> list[str]:

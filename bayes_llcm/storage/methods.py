@@ -58,7 +58,8 @@ def decode(record: dict[str, Any], tensors: Tensors, backbone: GivenModules) -> 
     # The class first, since its module defines its kind of members.
     if (kind := _class_named(record["method"])) is None:
         raise InputError(f"The model holds a {record['method']}, which this bayes_llcm lacks. Upgrade to open it.")
-    members, settings = _decode_members(record["members"], "members", tensors, backbone), dict(record["settings"])
+    settings = dict(record["settings"])
+    members = _decode_members(record["members"], "members", tensors, backbone, settings.get("seed", 0))
     if isinstance(settings.get("class_weights"), list):
         settings["class_weights"] = dict(settings["class_weights"])
     settings |= {setting: NotSaved(name) for setting, name in record.get("not_saved", {}).items()}
@@ -93,7 +94,7 @@ def _encode_members(members: Members, prefix: str, tensors: Tensors) -> dict[str
     return record | {"logit_norm": getattr(state.get("heads"), "logit_norm", None)}
 
 
-def _decode_members(record: dict[str, Any], prefix: str, tensors: Tensors, given: Any) -> Members:
+def _decode_members(record: dict[str, Any], prefix: str, tensors: Tensors, given: Any, seed: int) -> Members:
     networks = len(record["parts"]) if record["kind"] == JoinedMembers.kind else 1
     modules = list(given) if isinstance(given, list | tuple | nn.ModuleList) else [given] * networks
     if len(modules) != networks:
@@ -102,7 +103,8 @@ def _decode_members(record: dict[str, Any], prefix: str, tensors: Tensors, given
         )
     if record["kind"] == JoinedMembers.kind:
         parts = [
-            _decode_members(part, f"{prefix}/{row}", tensors, modules[row]) for row, part in enumerate(record["parts"])
+            _decode_members(part, f"{prefix}/{row}", tensors, modules[row], seed)
+            for row, part in enumerate(record["parts"])
         ]
         return JoinedMembers(parts[0].backbone, parts)
     (given,) = modules
@@ -121,4 +123,4 @@ def _decode_members(record: dict[str, Any], prefix: str, tensors: Tensors, given
     for name, value in state.items():
         if isinstance(value, dict) and value.keys() - {"centre"} == {"weight", "bias"}:
             state[name] = Heads(**value, logit_norm=record["logit_norm"])
-    return KINDS[record["kind"]].from_state(backbones.rebuild(record["backbone"], given, tensors), record | state)
+    return KINDS[record["kind"]].from_state(backbones.rebuild(record["backbone"], given, tensors, seed), record | state)
