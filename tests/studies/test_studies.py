@@ -125,7 +125,16 @@ def test_the_benchmarks_against_the_peers(smoke, class_folders, tiny_hub_model, 
 def test_patch_size(smoke, reef, tiny_hub_model):
     sizes = smoke("patch_size", "--data", reef / "annotations.csv", "--backbone", tiny_hub_model)["sizes"]
     assert list(sizes) == ["4", "8", "4 + 8"]
-    assert min(row["accuracy"]["value"] for row in sizes.values()) > 0.95
+    assert min(row["accuracy"] for row in sizes.values()) > 0.95
+
+
+def test_features(smoke, reef, tiny_hub_model):
+    flags = ["--data", reef / "annotations.csv", "--backbone", tiny_hub_model]
+    recipes = smoke("features", *flags)["recipes"]
+    assert [row["items"] for row in recipes.values()] == [200] * 7 + [10, 40, 40]
+    # Ten small steps barely move the block, so the tuned path must give what the frozen features gave.
+    assert abs(recipes["The last block tuned, 1 epoch"]["gaps"]["nll"]["value"]) < 0.02
+    assert list(smoke("features", *flags, "--speed")["speed"]) == ["final", "layers"]
 
 
 def test_the_studies_of_the_review_loop(smoke, class_folders, tiny_hub_model, tmp_path):
