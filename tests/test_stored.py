@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 import bayes_llcm as bl
+from bayes_llcm.data.patches import patch_at
 
 
 def test_a_stack_of_version_1(project):
@@ -62,3 +63,13 @@ def test_the_users_own_members_give_the_logits_that_were_saved(project, kind):
     stack = bl.load(project / "tests/stored/model-1" / kind, modules)([[0.5, 2.0]])
     assert (stack.classes, stack.temperature) == (("sand", "coral", "kelp"), 1.5)
     assert stack.logits.tolist() == [[[1.5, 3.0, 0.75]], [[-1.5, -3.0, -0.75]]]
+
+
+def test_a_model_of_version_2_gives_the_stack_that_it_gave(project):
+    """It pools the layers of a tiny ViT, and is tried on a whole image, a point and a region."""
+    folder = project / "tests/stored/model-2"
+    photo = bl.ImageFile(folder / "photo.png")
+    items = [photo, *(patch_at(photo, (20, 12, extent, extent), (12,)) for extent in (0, 12))]
+    stack = bl.load(folder / "layers", bl.load_backbone(folder / "backbone"))(items)
+    expected = bl.MemberStack.load(folder / "layers.safetensors")
+    torch.testing.assert_close(stack.probs, expected.probs, atol=1e-3, rtol=0)

@@ -71,6 +71,8 @@ class HuggingFaceBackbone(PretrainedBackbone):
         with tempfile.TemporaryDirectory() as folder, _quiet_transformers():
             self.module.save_pretrained(folder)
             files = [safetensors.torch.load(path.read_bytes()) for path in Path(folder).glob("*.safetensors")]
+        if not files:  # Under torchrun, transformers writes in the first process only.
+            return self.module.state_dict()
         return {name: weight for file in files for name, weight in file.items()}
 
     def renamed(self, weights: Weights) -> Weights:
