@@ -29,6 +29,10 @@ _WINDOWS = {1 / 2: 0.2, 3 / 4: 0.15, 1: 0.1}
 _SMALLEST_SIDE = 112  # Pixels. A smaller patch is enlarged, or it would have too few tokens.
 
 
+class NoLayers(InputError):
+    """The network is not one whose blocks can be pooled."""
+
+
 @dataclass(frozen=True)
 class Layers:
     """The recipe for one network. A saved model keeps it, so that later defaults cannot change its features."""
@@ -117,7 +121,7 @@ class PretrainedBackbone(Backbone):
         raise self._unsuited(f"its blocks cannot be pooled ({first_line(failure)})") from failure
 
     def _unsuited(self, reason: str) -> InputError:
-        return InputError(f'{self.name} has no "layers" features: {reason}. Use features="final", or --features final.')
+        return NoLayers(f'{self.name} has no "layers" features: {reason}. Use features="final", or --features final.')
 
     def _final(self, inputs: torch.Tensor) -> torch.Tensor:
         return self.module(inputs)

@@ -62,6 +62,11 @@ fitting = together(
         "two-block-cnn.  [default: facebook/dinov2-small]",
     ),
     click.option(
+        "--features",
+        type=click.Choice(["layers", "final"]),
+        help="Several depths of the backbone, or only its last vector.  [default: layers; final if it is trained]",
+    ),
+    click.option(
         "--fast", is_flag=True, help="Half precision and coarser JPEG decoding. It changes predictions slightly."
     ),
     click.option(

@@ -18,6 +18,8 @@ from bayes_llcm._progress import say
 from bayes_llcm._runtime import Device, choose_device, digest, standard_torch
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.embedding import Embedder
+from bayes_llcm.backbones.layers import layers_of
+from bayes_llcm.backbones.loading import Features
 from bayes_llcm.backbones.preprocessing import Preprocessing
 from bayes_llcm.backbones.splitting import warn_of_logits
 from bayes_llcm.data.items import Items, texts
@@ -67,6 +69,7 @@ def compare(
     out: str | os.PathLike[str] | None = None,
     *,
     backbone: BackboneChoice = None,
+    features: Features | None = None,
     fast: bool = False,
     members: int | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -89,6 +92,7 @@ def compare(
         seeds: How many times to fit each method, on the same split.
         out: A folder for the report and the stacks. Other methods that it holds for the same items are kept.
         backbone: The shared one: a module, or a name for `load_backbone`. Images get DINOv2-small.
+        features: For a backbone given by name, "layers" or "final", as for `load_backbone`. By default "layers".
         fast: As for `load_backbone`.
         members: For the methods given by name; by default each one's own number.
         settings: More keywords for the methods given by name. Each takes those that it has, as in {"p": 0.2}.
@@ -119,9 +123,15 @@ def compare(
         say(", ".join(f"{len(listed.part(split)):,} {split}" for split in SPLITS) + " images", progress)
         say_classes(listed, progress)
         sharing = [each for each in contenders.values() if _shares_backbone(each)]
-        if not sharing and (backbone is not None or fast):
-            raise InputError("backbone and fast are for methods that have no backbone, and all of these have one.")
-        shared = _shared_backbone(listed, backbone, seed, fast, data is None) if sharing else _own_backbone(contenders)
+        if not sharing and (backbone is not None or features or fast):
+            raise InputError(
+                "backbone, features and fast are for methods that have no backbone, and all of these have one."
+            )
+        shared = (
+            _shared_backbone(listed, backbone, features, seed, fast, data is None)
+            if sharing
+            else _own_backbone(contenders)
+        )
         named = {"members": members, "device": device, "progress": progress, **(settings or {})}
         # Made once now, so that bad settings are refused before the feature pass.
         planned = [_method(each, shared, named) for each in contenders.values()]
@@ -213,10 +223,12 @@ def _shares_backbone(contender: Contender) -> bool:
     return isinstance(contender, str) or (isinstance(contender, Method) and contender.backbone is None)
 
 
-def _shared_backbone(items: Items, choice: BackboneChoice, seed: int, fast: bool, are_digits: bool) -> Backbone:
+def _shared_backbone(
+    items: Items, choice: BackboneChoice, features: Features | None, seed: int, fast: bool, are_digits: bool
+) -> Backbone:
     if are_digits and choice is None:
         return Backbone(nn.Identity(), Preprocessing(mean=(0.0,), std=(1.0,)), name="none (the pixels)")
-    return backbone_for(items, choice, seed, fast)
+    return backbone_for(items, choice, features, seed, fast)
 
 
 def _own_backbone(contenders: Mapping[str, Any]) -> Backbone:
@@ -227,9 +239,8 @@ def _own_backbone(contenders: Mapping[str, Any]) -> Backbone:
 
 def _backbone_name(backbone: Backbone) -> str:
     """Without the path, which should not travel with the report."""
-    return (
-        Path(backbone.name).name if Path(backbone.name).is_absolute() else backbone.name
-    ) + ", fast" * backbone.origin.fast
+    name = Path(backbone.name).name if Path(backbone.name).is_absolute() else backbone.name
+    return name + ", layers" * (layers_of(backbone) is not None) + ", fast" * backbone.origin.fast
 
 
 def _method(contender: Any, shared: Backbone, settings: Mapping[str, Any]) -> Method:

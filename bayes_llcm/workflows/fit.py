@@ -9,12 +9,14 @@ from typing import Any, Unpack
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
+from torch import nn
 
 from bayes_llcm._distributed import end_unless_main, is_main_process, share_of_command
 from bayes_llcm._files import cache_folder
 from bayes_llcm._progress import say
 from bayes_llcm._runtime import Device, choose_device, standard_torch
 from bayes_llcm.backbones.embedding import Embedder
+from bayes_llcm.backbones.loading import Features
 from bayes_llcm.data.items import Items
 from bayes_llcm.data.points import Sampling
 from bayes_llcm.data.reader import Reader, ReadOptions
@@ -66,6 +68,7 @@ def fit_survey(
     estimate: bool = False,
     out: str | os.PathLike[str] | None = None,
     backbone: BackboneChoice = None,
+    features: Features | None = None,
     fast: bool = False,
     members: int | None = None,
     train_backbone: bool = False,
@@ -89,6 +92,8 @@ def fit_survey(
         estimate: Hold nothing out for `max_error`, and give no guarantee.
         out: A folder to save the model in. It is checked before the work starts.
         backbone: For a method that has none: a module, or a name for `load_backbone`. Images get DINOv2-small.
+        features: For a backbone given by name, "layers" or "final", as for `load_backbone`. By default "layers",
+            unless the backbone is trained.
         fast: As for `load_backbone`.
         members: For a method given by name; by default its own number.
         train_backbone: For a method given by name: train the backbone too. The default method is then "llcm".
@@ -108,14 +113,16 @@ def fit_survey(
     named = {"members": members, "train_backbone": train_backbone or None, "epochs": epochs, **(settings or {})}
     method = ("llcm" if train_backbone else RECOMMENDED) if method is None else method
     _check_method(method, backbone, named)
+    if isinstance(method, str) and _trains_backbone(method, named) and not isinstance(backbone, nn.Module):
+        features = features or "final"
     with recorded_warnings() as warnings:
         listed = Reader(data, reading, labelled=True, sampling=Sampling(sample, seed)).labelled()
         if isinstance(method, str):
-            shared = {"backbone": backbone_for(listed, backbone, seed, fast), "seed": seed, "device": device}
+            shared = {"backbone": backbone_for(listed, backbone, features, seed, fast), "seed": seed, "device": device}
             method = _named(method, named | shared | {"progress": progress}, fast)
         elif method.backbone is None:
             method = with_fit(method, None)
-            method.backbone = backbone_for(listed, backbone, seed, fast)
+            method.backbone = backbone_for(listed, backbone, features, seed, fast)
         on_features, network = fits_on_features(method), backbone_of(method)
         if on_features and network.origin.pretrained is False:
             raise InputError(f"{network.name} has no pretrained weights. Use --method llcm --train-backbone.")
@@ -172,10 +179,15 @@ def _check_method(method: object, backbone: BackboneChoice, named: Mapping[str, 
         raise InputError(f"{[*given, 'backbone'][0]}= is for a method given by name. Set it on the method itself.")
 
 
+def _trains_backbone(name: str, settings: Mapping[str, Any]) -> bool:
+    """A method that has epochs and no `train_backbone` always does."""
+    own = settings_of(name)
+    return bool(settings["train_backbone"]) or ("epochs" in own and "train_backbone" not in own)
+
+
 def _named(name: str, settings: Mapping[str, Any], fast: bool) -> Method:
-    trains = settings["train_backbone"] or "train_backbone" not in settings_of(name)
-    if fits_on_features(method := method_named(name, settings)) or not trains:
-        return method
+    if not _trains_backbone(name, settings):
+        return method_named(name, settings)
     processes = share_of_command()[1]
     training = {"half_precision": fast, "checkpoint": cache_folder() / "checkpoints", "distributed": processes > 1}
     return method_named(name, {**training, "batch_size": max(32, 2 * processes), **settings})

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,27 +13,39 @@ from torch import nn
 from bayes_llcm._progress import say
 from bayes_llcm.backbones.base import Backbone, as_backbone
 from bayes_llcm.backbones.embedding import Embedder
-from bayes_llcm.backbones.loading import DEFAULT_BACKBONE, load_backbone
+from bayes_llcm.backbones.layers import NoLayers
+from bayes_llcm.backbones.loading import DEFAULT_BACKBONE, Features, load_backbone
 from bayes_llcm.data.items import Items
 from bayes_llcm.data.splits import drop_untrainable
-from bayes_llcm.errors import InputError, check_choice, some
+from bayes_llcm.errors import InputError, check_choice, some, warn
 from bayes_llcm.methods.base import Method
 from bayes_llcm.methods.registry import METHODS
 
 BackboneChoice = str | os.PathLike[str] | nn.Module | None
 
 
-def backbone_for(items: Items, choice: BackboneChoice, seed: int, fast: bool) -> Backbone:
+def backbone_for(items: Items, choice: BackboneChoice, features: Features | None, seed: int, fast: bool) -> Backbone:
+    """With `features` of None, a named backbone gives "layers" if it can."""
+    is_named = not isinstance(choice, nn.Module) and (items.has_pictures or choice is not None)
+    if features is not None and not is_named:
+        raise InputError("--features is for a backbone that is given by name, or the default one. Leave it out.")
     if isinstance(choice, nn.Module) and items.provenance.kind != "features":
         return as_backbone(choice)
     if isinstance(items.photos, np.ndarray) and items.photos.ndim == 2:
         if choice is not None:
             raise InputError(f"{items.source} holds features already. Leave out --backbone, or backbone=.")
         return as_backbone(None)
-    if not items.has_pictures and choice is None:
+    if not is_named:
         raise InputError("x is neither images nor rows of features. Pass the backbone= that takes it.")
     assert not isinstance(choice, nn.Module)
-    return load_backbone(DEFAULT_BACKBONE if choice is None else choice, seed=seed, fast=fast)
+    load = partial(load_backbone, DEFAULT_BACKBONE if choice is None else choice, seed=seed, fast=fast)
+    if features is not None:
+        return load(features=features)
+    try:
+        return load(features="layers")
+    except NoLayers as error:
+        warn(f"{str(error).rpartition(' Use ')[0]} Its final features are used.")
+        return load(features="final")
 
 
 def settings_of(name: str) -> set[str]:

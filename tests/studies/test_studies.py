@@ -145,6 +145,14 @@ def test_the_studies_of_the_review_loop(smoke, class_folders, tiny_hub_model, tm
     assert smoke("label_errors", *flags)["precisions"]["`label_doubt`"][0] > 0.3  # By chance, 0.1.
 
 
+def test_the_commands_study(smoke, class_folders, tiny_hub_model, tmp_path):
+    flags = ["--data", class_folders(tmp_path / "data", ["a", "b", "c"]), "--backbone", tiny_hub_model]
+    flags += ["--methods", "single-head"]
+    assert smoke("survey", *flags)["methods"]["single-head"]["accuracy"] > 0.8
+    assert smoke("survey", *flags, "--part", "unseen")["draws"][0]["single-head"]["unseen_auroc_novelty"] > 0.8
+    assert smoke("survey", *flags, "--part", "fit")["scores"]["items"] == 30
+
+
 def test_posterior_inspection(smoke):
     assert smoke("posterior_inspection")["checks"]["Parameters"] == 65 * 10
 

@@ -13,6 +13,7 @@ from PIL import Image
 from sklearn.metrics import accuracy_score
 
 import bayes_llcm as bl
+from bayes_llcm.backbones import layers
 from bayes_llcm.methods.registry import METHODS, Entry
 from bayes_llcm.workflows import fit
 from bayes_llcm.workflows.preparing import method_named
@@ -240,3 +241,16 @@ def test_dicts_of_tensors_go_through_every_workflow(blobs):
     from_dicts = bl.fit_survey((x, blobs[1]), "single-head", backbone=Joined()).predictive
     from_rows = bl.fit_survey(blobs, "single-head").predictive
     assert bl.predict_survey(from_dicts, x).equals(bl.predict_survey(from_rows, blobs[0]))
+
+
+def test_the_commands_use_layers_unless_told_or_unable(cli, class_folders, tiny_hub_model, tmp_path, monkeypatch):
+    def recipe_after(*flags):
+        arguments = [class_folders(tmp_path / "data"), "--backbone", tiny_hub_model, "--method", "single-head"]
+        said = cli("fit", *arguments, *flags, "--out", tmp_path / "m").stderr
+        return json.loads((tmp_path / "m/model.json").read_text())["model"]["members"]["backbone"]["recipe"], said
+
+    assert recipe_after()[0]["pooled"] == [1, 2]
+    assert recipe_after("--features", "final")[0] is None
+    monkeypatch.setattr(layers, "find_blocks", lambda network: [])
+    recipe, said = recipe_after()
+    assert (recipe, "can recognise. Its final features are used" in said) == (None, True)
