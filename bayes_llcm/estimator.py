@@ -25,6 +25,12 @@ class LLCMClassifier(ClassifierMixin, BaseEstimator):
     """`AnchoredLLCM` over features, for pipelines and searches. `predict_stack` gives every member's prediction.
 
     After `fit`, `committee_` is the fitted method, and `prior_scale_` the scale that it used.
+
+    Args:
+        members: The number of heads.
+        prior_scale: The prior's standard deviation. By default it is chosen on held-out folds.
+        class_weight: "balanced", or a mapping from label to weight.
+        random_state: A seed, or a source of one.
     """
 
     def __init__(
@@ -59,6 +65,14 @@ class LLCMClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def predict_stack(self, X: Any) -> MemberStack:
+        """Every member's prediction.
+
+        Args:
+            X: Features, over (items, features).
+
+        Returns:
+            The stack, for `k_sigma` and the other scores.
+        """
         return concatenate(list(self._stacks(X)))
 
     def predict_proba(self, X: Any) -> np.ndarray:

@@ -41,6 +41,11 @@ class ClassCurvature:
         factor = torch.linalg.solve_triangular(torch.linalg.cholesky(blocks), identity, upper=False)
         return cls(diagonal.rsqrt(), factor.float())
 
+    def effective_parameters(self, prior_scale: float) -> float:
+        """How many weights the data determines: each counts by the share of its prior variance that is gone."""
+        variances = torch.cat([self.deviation.square(), self.factor.square().sum(1)], dim=1)
+        return float((1 - variances / prior_scale**2).sum())
+
     def colour(self, white: torch.Tensor) -> torch.Tensor:
         return self._times(white, self.factor)
 

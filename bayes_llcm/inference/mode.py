@@ -1,6 +1,7 @@
 """The regression's most probable weights, under a prior whose scale is chosen on held-out items."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import torch
@@ -9,11 +10,13 @@ from torch.nn import functional as F
 from bayes_llcm._matmul import linear
 from bayes_llcm._progress import progress_bar
 from bayes_llcm.inference.examples import FeatureData, Labelled
+from bayes_llcm.inference.gaussian import most_likely_scale
 from bayes_llcm.inference.regression import ITEMS_AT_ONCE, Basis, Regression, principal_axes
 
 _PRIOR_SCALES = [2 ** (step / 2) for step in range(-2, 15)]
 _SCALE_WITHOUT_DATA = 4.0
 _SMALLEST_GAIN = 1e-3
+_WIDEST_FOR_COMMITTEE = 2.25  # Times the scale with the highest marginal likelihood.
 _ROUGHLY = 0.03  # A tolerance that is enough to compare priors, or to start a sampler.
 
 
@@ -31,15 +34,18 @@ class Mode:
         seed: int,
         progress: bool,
         class_weights: torch.Tensor | None = None,
+        *,
+        basis: Basis | None = None,
+        for_committee: bool = False,
     ) -> "Mode":
-        """Roughly at the mode: `exact` finishes the descent."""
+        """Roughly at the mode: `exact` finishes the descent. By default, the basis spans the training items."""
         class_weights = torch.ones(data.classes) if class_weights is None else class_weights
-        basis = Basis.of(data.train.features)
+        basis = basis or Basis.of(data.train.features)
         items = basis.project(data.train)
         regression = Regression(items, data.classes, prior_scale or _SCALE_WITHOUT_DATA, class_weights[items.targets])
         start = None
         if prior_scale is None and (trials := _trials(data, basis, regression, seed)):
-            prior_scale, start = _best_prior_scale(trials, class_weights, progress)
+            prior_scale, start = _best_prior_scale(trials, class_weights, for_committee, progress)
             regression = replace(regression, prior_scale=prior_scale)
         return cls(basis, regression, regression.most_probable(start, _ROUGHLY))
 
@@ -74,23 +80,46 @@ def _trials(data: FeatureData, basis: Basis, whole: Regression, seed: int) -> li
 
 
 def _best_prior_scale(
-    trials: list[tuple[Regression, Labelled]], class_weights: torch.Tensor, progress: bool
+    trials: list[tuple[Regression, Labelled]], class_weights: torch.Tensor, for_committee: bool, progress: bool
 ) -> tuple[float, torch.Tensor | None]:
-    """Widens the prior while the held-out NLL of the most probable weights falls."""
-    starts: list[torch.Tensor | None] = [None] * len(trials)
-    lowest, best, last_gain = math.inf, (_SCALE_WITHOUT_DATA, starts[0]), 0.0
+    """Widens the prior while the held-out NLL of the most probable weights falls.
+
+    Once the training items are all fitted, a wider prior mainly makes one head surer, as a temperature would. A
+    committee does not get surer: its members spread as fast as their mean grows, and take more steps to do so.
+    So for a committee the search also ends when sureness is most of the gain and the prior far exceeds the weights.
+    """
+    best: tuple[float, torch.Tensor | None] = (_SCALE_WITHOUT_DATA, None)
+    lowest, last_gain, last_logits = math.inf, 0.0, None
     targets = torch.cat([held_out.targets for _, held_out in trials])
+
+    def nll_of(logits: torch.Tensor) -> float:
+        return float(F.cross_entropy(logits, targets, class_weights))
+
     with progress_bar("Prior", len(_PRIOR_SCALES), "scales", progress) as bar:
-        for scale in _PRIOR_SCALES:
-            logits = []
-            for trial, (regression, held_out) in enumerate(trials):
-                starts[trial] = weights = replace(regression, prior_scale=scale).most_probable(starts[trial], _ROUGHLY)
-                logits.append(held_out.features @ weights[0].T)
-            nll = float(F.cross_entropy(torch.cat(logits), targets, class_weights))
+        for scale, *modes in zip(_PRIOR_SCALES, *(_modes(regression) for regression, _ in trials), strict=True):
+            logits = torch.cat([held.features @ mode[0].T for (_, held), mode in zip(trials, modes, strict=True)])
+            nll = nll_of(logits)
             gain = lowest - nll
             # Small gains that still grow mean a prior too narrow for weak features, not a plateau.
             if not gain > 0 or gain < min(_SMALLEST_GAIN, last_gain):
                 break
-            lowest, best, last_gain = nll, (scale, starts[0]), gain if math.isfinite(gain) else 0.0
+            if for_committee and last_logits is not None:
+                gain_from_sureness = lowest - nll_of(last_logits * logits.norm() / last_logits.norm())
+                if gain_from_sureness > 0.75 * gain and _far_exceeds(scale, trials[0][0], modes[0]):
+                    break
+            lowest, best, last_gain, last_logits = nll, (scale, modes[0]), gain if math.isfinite(gain) else 0.0, logits
             bar.update()
     return best
+
+
+def _modes(regression: Regression) -> Iterator[torch.Tensor]:
+    """Under each prior in turn. Each search starts where the last two modes point."""
+    last = start = None
+    for scale in _PRIOR_SCALES:
+        weights = replace(regression, prior_scale=scale).most_probable(start, _ROUGHLY)
+        yield weights
+        start, last = weights if last is None else 2 * weights - last, weights
+
+
+def _far_exceeds(scale: float, regression: Regression, weights: torch.Tensor) -> bool:
+    return scale > _WIDEST_FOR_COMMITTEE * most_likely_scale(regression, regression.mean_probs(weights), weights)

@@ -5,8 +5,9 @@ the prior Normal(0, scale²). That prior looks the same from every direction, so
 principal axes of the features, and leave the directions in which no item varies to the prior.
 """
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from torch.nn import functional as F
@@ -15,32 +16,53 @@ from bayes_llcm._matmul import linear
 from bayes_llcm.errors import warn
 from bayes_llcm.inference.examples import Labelled
 from bayes_llcm.inference.heads import Heads, Scaling
+from bayes_llcm.inference.lbfgs import minimise
 
 ITEMS_AT_ONCE = 4096
 _LOGITS_AT_ONCE = 1 << 21
-_ITERATIONS = (10, 30, 300)  # Of L-BFGS. The curvature is measured again after each run, as the weights settle.
+_ITERATIONS = (15, 30, 100, 300)  # Of L-BFGS. The curvature is measured again after each run, as the weights settle.
 _CLOSE_ENOUGH = 0.1  # Deviations from the mode. Rounding can stop a search short of its tolerance, but not this far.
 
 
 @dataclass(frozen=True)
 class Basis:
     scaling: Scaling
-    axes: torch.Tensor  # (features + 1, directions), orthonormal
+    axes: torch.Tensor  # (features + 1, directions), orthonormal, and in rising order of the items' variance
+    partial: bool = False  # Whether the items also vary in directions outside the basis.
 
     @classmethod
     def of(cls, features: torch.Tensor) -> "Basis":
         scaling = Scaling.of(features)
         if len(features) > features.shape[1]:
-            return cls(scaling, principal_axes(_with_constant(each, scaling) for each in features.split(ITEMS_AT_ONCE)))
+            return cls(scaling, principal_axes(_scaled_chunks(features, scaling)))
         scaled = _with_constant(features, scaling).double()
         variances, mixtures = torch.linalg.eigh(scaled @ scaled.T)
         spanned = variances > 1e-10 * variances.max()
         return cls(scaling, (scaled.T @ (mixtures[:, spanned] / variances[spanned].sqrt())).float())
 
+    @classmethod
+    def leading(cls, features: torch.Tensor, directions: int) -> "Basis":
+        """Nearly the leading principal axes, by a step of subspace iteration (Halko et al., arXiv 0909.4061)."""
+        scaling = Scaling.of(features)
+        some = _with_constant(features[torch.arange(directions) * len(features) // directions], scaling)
+        turned = sum(linear(chunk.T, linear(some, chunk)) for chunk in _scaled_chunks(features, scaling))
+        span = torch.linalg.qr(turned)[0]
+        turn = principal_axes(linear(chunk, span.T) for chunk in _scaled_chunks(features, scaling))
+        return cls(scaling, span @ turn, partial=True)
+
+    def completed(self) -> "Basis":
+        """With axes for all the other directions, in front."""
+        others = torch.linalg.qr(self.axes, mode="complete")[0][:, self.axes.shape[1] :]
+        return replace(self, axes=torch.cat([others, self.axes], dim=1), partial=False)
+
+    def scaled(self, features: torch.Tensor) -> Iterator[torch.Tensor]:
+        """Chunks of (items, features + 1), as the prior sees them."""
+        return _scaled_chunks(features, self.scaling)
+
     def project(self, items: Labelled) -> Labelled:
         projected = torch.empty(len(items), self.axes.shape[1], dtype=torch.float32)
-        for chunk, out in zip(items.features.split(ITEMS_AT_ONCE), projected.split(ITEMS_AT_ONCE), strict=True):
-            out.copy_(linear(_with_constant(chunk, self.scaling), self.axes.T))
+        for chunk, out in zip(self.scaled(items.features), projected.split(ITEMS_AT_ONCE), strict=True):
+            out.copy_(linear(chunk, self.axes.T))
         return Labelled(projected, items.targets)
 
     def weights(self, heads: Heads) -> torch.Tensor:
@@ -54,7 +76,17 @@ class Basis:
         if prior_scale and self.axes.shape[1] < self.axes.shape[0]:
             drawn = prior_scale * torch.randn_like(full)
             full += drawn - linear(linear(drawn, self.axes.T), self.axes)
-        return Heads(full[..., :-1] / self.scaling.length, full[..., -1], self.scaling.centre)
+        return self.unscaled(full)
+
+    def unscaled(self, weights: torch.Tensor) -> Heads:
+        """From (members, classes, features + 1) on the scaled features."""
+        return Heads(weights[..., :-1] / self.scaling.length, weights[..., -1], self.scaling.centre)
+
+
+def centred_noise(shape: Sequence[int]) -> torch.Tensor:
+    """Normal(0, 1) for each member, and 0 in the mean over members, so that little chance enters their mean logits."""
+    noise = torch.randn(tuple(shape))
+    return noise.sub_(noise.mean(0)).mul_(math.sqrt(len(noise) / (len(noise) - 1)))
 
 
 def principal_axes(chunks: Iterable[torch.Tensor]) -> torch.Tensor:
@@ -62,8 +94,12 @@ def principal_axes(chunks: Iterable[torch.Tensor]) -> torch.Tensor:
     return torch.linalg.eigh(gram)[1].float()
 
 
+def _scaled_chunks(features: torch.Tensor, scaling: Scaling) -> Iterator[torch.Tensor]:
+    return (_with_constant(chunk, scaling) for chunk in features.split(ITEMS_AT_ONCE))
+
+
 def _with_constant(features: torch.Tensor, scaling: Scaling) -> torch.Tensor:
-    return F.pad((features - scaling.centre) / scaling.length, (0, 1), value=1.0)
+    return F.pad((features - scaling.centre).div_(scaling.length), (0, 1), value=1.0)
 
 
 @dataclass(frozen=True)
@@ -111,6 +147,10 @@ class Regression:
         """(classes, items)"""
         return torch.cat([probs.mean(0) for _, _, probs in self._chunks(weights)], dim=1)
 
+    def label_variances(self, weights: torch.Tensor) -> torch.Tensor:
+        """The members' mean of p (1 − p), over (classes, items)."""
+        return torch.cat([(probs * (1 - probs)).mean(0) for _, _, probs in self._chunks(weights)], dim=1)
+
     def energy_and_gradient(self, weights: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Each member's negative log posterior, up to a constant, and its gradient."""
         gradient = weights / self.prior_scale**2
@@ -156,16 +196,10 @@ class Regression:
     def _descend(self, start: torch.Tensor, iterations: int, tolerance: float) -> tuple[torch.Tensor, float]:
         """The weights, and the largest whitened gradient that is left."""
         curvature = self.curvature(start)
-        white = torch.zeros_like(start)
-        optimizer = torch.optim.LBFGS(
-            [white], max_iter=iterations, tolerance_grad=tolerance, history_size=10, line_search_fn="strong_wolfe"
-        )
 
-        def energy() -> torch.Tensor:
-            value, gradient = self.energy_and_gradient(start + curvature.colour(white))
-            white.grad = curvature.whiten_gradient(gradient)
-            return value[0]
+        def energy(white: torch.Tensor) -> tuple[float, torch.Tensor]:
+            value, gradient = self.energy_and_gradient(start + curvature.colour(white.view_as(start)))
+            return float(value), curvature.whiten_gradient(gradient).flatten()
 
-        optimizer.step(energy)
-        assert white.grad is not None
-        return start + curvature.colour(white), float(white.grad.abs().max())
+        white, distance = minimise(energy, start.new_zeros(start.numel()), iterations, tolerance)
+        return start + curvature.colour(white.view_as(start)), distance

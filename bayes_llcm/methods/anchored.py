@@ -10,12 +10,13 @@ from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.errors import check_count, warn
 from bayes_llcm.inference.examples import Examples, FeatureData, Labelled
 from bayes_llcm.inference.heads import Heads
-from bayes_llcm.inference.langevin import run_langevin
+from bayes_llcm.inference.langevin import Draws, run_langevin
 from bayes_llcm.inference.loss import ClassWeights, check_class_weights, class_weight_vector
 from bayes_llcm.inference.members import LastLayerMembers, Members
-from bayes_llcm.inference.mode import Mode, align
+from bayes_llcm.inference.mode import Mode
 from bayes_llcm.inference.network_training import child_seed
 from bayes_llcm.inference.regression import Basis, Regression
+from bayes_llcm.inference.subspace import Marginal, leading_mode
 from bayes_llcm.methods.single_head import PriorMethod
 
 _FEWEST_MOVED = 32  # Fewer members could not tell when they had converged.
@@ -40,7 +41,19 @@ class AnchoredLLCM(PriorMethod):
 
     Each member is anchored to its own draw from the prior (Pearce et al., arXiv 1810.05546), which it keeps
     wherever the data says nothing. Elsewhere the members leave the most probable weights together, by
-    Hamiltonian steps, until their mean and spread stop changing. `fitted_steps` is how many it took.
+    Hamiltonian steps, until their mean and spread stop changing. After `fit`, `fitted_steps` is how many it took,
+    and `fitted_prior_scale` is the scale that it used.
+
+    Args:
+        backbone: Maps a batch to features. With None, the inputs are the features.
+        members: The number of heads.
+        prior_scale: The prior's standard deviation, for features that are centred and have a mean length of 1.
+            By default it is chosen on held-out items, and is no wider than `SingleHead`'s.
+        class_weights: "balanced", or a mapping from label to weight. They are scaled to a mean of 1 over the items.
+        max_steps: The steps after which it stops with a warning.
+        seed: Decides the members and the folds.
+        device: For the backbone: "cpu", "cuda", "mps" or "auto". With None it stays where it is.
+        progress: Whether to show progress bars.
     """
 
     _: KW_ONLY
@@ -52,6 +65,15 @@ class AnchoredLLCM(PriorMethod):
         """Goes on from the last fit. Pass all the items, old and new. New classes get the last columns.
 
         Where the labels have changed much, it starts afresh. On unchanged data, nothing changes.
+
+        Args:
+            x: The inputs, or a data set or loader of (input, label).
+            y: A label for each item, unless `x` holds them.
+            groups: A group for each item, which no held-out fold parts.
+            validation: Items on which to choose the prior, if it starts afresh.
+
+        Returns:
+            The method itself.
         """
         return self._fit_to(Examples(x, y, None, groups, validation, earlier=self.classes))
 
@@ -90,16 +112,16 @@ class AnchoredLLCM(PriorMethod):
         )
 
     def _afresh(self, backbone: Backbone, data: FeatureData, class_weights: torch.Tensor) -> tuple[Committee, bool]:
-        mode = Mode.of(data, self.prior_scale, self.seed, self.progress, class_weights).aligned()
-        regression, start = mode.regression, mode.weights.repeat(max(self.members, _FEWEST_MOVED), 1, 1)
-        draws = run_langevin(
-            regression, regression.curvature(mode.weights), start, False, self.max_steps, self.progress
-        )
-        self.fitted_steps = (self.fitted_steps or 0) + draws.steps
-        moved = mode.basis.heads(draws.weights, regression.prior_scale)
+        def mode_in(basis: Basis) -> Mode:
+            return Mode.of(
+                data, self.prior_scale, self.seed, self.progress, class_weights, basis=basis, for_committee=True
+            )
+
+        mode = leading_mode(data.train.features, mode_in)
+        moved, draws = self._drawn(mode, data.train, self.max_steps)
         behind_prior = _fingerprints(data.train[: 0 if self.prior_scale else None])
-        committee = Committee(backbone, moved, moved, behind_prior, float(regression.prior_scale), draws.steps, "", 0)
-        return committee, draws.converged
+        prior_scale = float(mode.regression.prior_scale)
+        return Committee(backbone, moved, moved, behind_prior, prior_scale, draws.steps, "", 0), draws.converged
 
     def _moved_on(self, last: Committee, data: FeatureData, class_weights: torch.Tensor) -> Heads | None:
         """The last members at the new posterior, if it is near enough to be the quicker way."""
@@ -110,14 +132,21 @@ class AnchoredLLCM(PriorMethod):
             kept = int(torch.isin(last.behind_prior, _fingerprints(data.train)).sum())
             if len(data.train) >= 2 * kept or kept < _LEAST_KEPT * len(last.behind_prior):
                 return None
-        basis = Basis.of(data.train.features)
-        items, prior_scale = basis.project(data.train), self.prior_scale or last.prior_scale
-        regression = Regression(items, data.classes, prior_scale, class_weights[items.targets])
-        basis, start = align(basis, regression, basis.weights(last.moved))
-        curvature, steps = regression.curvature(start[:_FEWEST_MOVED]), min(last.fresh_steps, self.max_steps)
-        draws = run_langevin(regression, curvature, start, True, steps, self.progress)
-        self.fitted_steps = draws.steps
-        return basis.heads(draws.weights, prior_scale) if draws.converged else None
+
+        def members_in(basis: Basis) -> Mode:
+            items, prior_scale = basis.project(data.train), self.prior_scale or last.prior_scale
+            regression = Regression(items, data.classes, prior_scale, class_weights[items.targets])
+            return Mode(basis, regression, basis.weights(last.moved))
+
+        start = leading_mode(data.train.features, members_in)
+        moved, draws = self._drawn(start, data.train, min(last.fresh_steps, self.max_steps))
+        return moved if draws.converged else None
+
+    def _drawn(self, start: Mode, train: Labelled, max_steps: int) -> tuple[Heads, Draws]:
+        marginal, members = Marginal.of(start, train), max(self.members, _FEWEST_MOVED)
+        draws = run_langevin(marginal.regression, start.weights, members, max_steps, self.progress)
+        self.fitted_steps = (self.fitted_steps or 0) + draws.steps
+        return marginal.heads(draws.weights), draws
 
 
 def _fingerprints(items: Labelled) -> torch.Tensor:

@@ -14,6 +14,7 @@ from bayes_llcm.inference.heads import Heads
 from bayes_llcm.inference.members import LastLayerMembers, Members
 from bayes_llcm.inference.mode import Mode
 from bayes_llcm.inference.regression import ITEMS_AT_ONCE, Basis, Regression
+from bayes_llcm.inference.subspace import leading_mode
 from bayes_llcm.methods.single_head import PriorMethod
 
 
@@ -65,19 +66,23 @@ class LastLayerLaplace(PriorMethod):
     def _fit_members(self, backbone: Backbone, examples: Examples, device: torch.device) -> Members:
         data = examples.features(backbone, device, self.progress)
         if self.head is None:
-            mode = Mode.of(data, self.prior_scale, self.seed, self.progress).exact()
-            head = mode.basis.heads(mode.weights)
+            head = self._most_probable_head(data)
         else:
             head = as_heads(self.head, data.train.features.shape[1])
         return LastLayerMembers(backbone, self._draws_around(head, data.train))
 
     def _draws_around(self, head: Heads, train: Labelled) -> Heads:
-        basis = Basis.of(train.features)
         probs = torch.cat([head(chunk)[0].T.softmax(0) for chunk in train.features.split(ITEMS_AT_ONCE)], dim=1)
-        regression = Regression(basis.project(train), len(probs), 1.0, torch.ones(len(train)))
-        scale = self.prior_scale or most_likely_scale(regression, probs, basis.weights(head))
-        self.fitted_prior_scale = float(scale)
-        offsets = draw_offsets(replace(regression, prior_scale=scale), probs, self.members, self.progress)
-        drawn, centre = basis.heads(offsets, scale), basis.scaling.centre
+
+        def head_in(basis: Basis) -> Mode:
+            regression = Regression(basis.project(train), len(probs), 1.0, torch.ones(len(train)))
+            weights = basis.weights(head)
+            scale = self.prior_scale or most_likely_scale(regression, probs, weights)
+            return Mode(basis, replace(regression, prior_scale=scale), weights)
+
+        mode = leading_mode(train.features, head_in)
+        self.fitted_prior_scale = float(mode.regression.prior_scale)
+        offsets = draw_offsets(mode.regression, probs, self.members, self.progress)
+        drawn, centre = mode.basis.heads(offsets, self.fitted_prior_scale), mode.basis.scaling.centre
         weight, bias = (each - each.mean(0) for each in (drawn.weight, drawn.bias))
         return Heads(head.weight + weight, head(centre[None])[:, 0] + bias, centre)

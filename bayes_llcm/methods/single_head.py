@@ -6,9 +6,11 @@ import torch
 
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.errors import check_positive
-from bayes_llcm.inference.examples import Examples
+from bayes_llcm.inference.examples import Examples, FeatureData
+from bayes_llcm.inference.heads import Heads
 from bayes_llcm.inference.members import LastLayerMembers, Members
 from bayes_llcm.inference.mode import Mode
+from bayes_llcm.inference.subspace import exact_head, leading_mode
 from bayes_llcm.methods.base import Method
 
 
@@ -30,13 +32,28 @@ class PriorMethod(Method):
         self.fitted_prior_scale = mode.regression.prior_scale
         return mode
 
+    def _most_probable_head(self, data: FeatureData) -> Heads:
+        mode = leading_mode(
+            data.train.features, lambda basis: Mode.of(data, self.prior_scale, self.seed, self.progress, basis=basis)
+        )
+        self.fitted_prior_scale = mode.regression.prior_scale
+        return exact_head(mode, data.train)
+
 
 @dataclass(eq=False)
 class SingleHead(PriorMethod):
-    """Multinomial logistic regression: the most probable weights of `LastLayerBNN`'s model."""
+    """Multinomial logistic regression: the most probable weights of `LastLayerBNN`'s model.
+
+    Args:
+        backbone: Maps a batch to features. With None, the inputs are the features.
+        prior_scale: The prior's standard deviation, for features that are centred and have a mean length of 1.
+            By default, the one with the lowest held-out NLL. After `fit` it is `fitted_prior_scale`.
+        seed: Decides the folds.
+        device: For the backbone: "cpu", "cuda", "mps" or "auto". With None it stays where it is.
+        progress: Whether to show progress bars.
+    """
 
     members: int = field(default=1, init=False, repr=False)
 
     def _fit_members(self, backbone: Backbone, examples: Examples, device: torch.device) -> Members:
-        mode = self._mode(backbone, examples, device)
-        return LastLayerMembers(backbone, mode.basis.heads(mode.exact().weights))
+        return LastLayerMembers(backbone, self._most_probable_head(examples.features(backbone, device, self.progress)))

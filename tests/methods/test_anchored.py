@@ -3,6 +3,7 @@ import pytest
 import torch
 
 import bayes_llcm as bl
+from bayes_llcm.methods.base import fit_of
 
 pytestmark = pytest.mark.filterwarnings("error::bayes_llcm.ResultWarning")
 
@@ -34,6 +35,48 @@ def test_agrees_with_importance_sampling_on_separable_data():
     ours = predicted(bl.AnchoredLLCM(members=1000, prior_scale=16).fit(x, y), x).logits.diff(dim=2)[..., 0]
     assert ((ours.mean(0) - odds.mean(0)) / odds.std(0)).abs().max() < 0.25
     assert (ours.std(0) / odds.std(0)).numpy() == pytest.approx(1, abs=0.15)
+
+
+def many_classes(items, seed=0):
+    """Forty classes that overlap in 128 features."""
+    y, picker = torch.arange(items) % 40, torch.Generator().manual_seed(seed)
+    centres = 0.35 * torch.randn(40, 128, generator=torch.Generator().manual_seed(99))
+    return centres[y] + torch.randn(items, 128, generator=picker), y
+
+
+def test_with_many_classes_and_few_labels_the_prior_stays_narrow_and_costs_no_nll():
+    train, validation, test = many_classes(200), many_classes(400, 1), many_classes(400, 2)
+    committee, head = (kind().fit(*train, validation=validation) for kind in (bl.AnchoredLLCM, bl.SingleHead))
+    assert committee.fitted_prior_scale <= 12 < 32 <= head.fitted_prior_scale
+    ours, single = (
+        bl.evaluate(bl.PosteriorPredictive(each, "logits").calibrate(*validation)(test[0]), test[1])["nll"]
+        for each in (committee, head)
+    )
+    assert ours < single + 0.02
+
+
+def test_a_weak_signal_beside_a_strong_nuisance_gets_as_wide_a_prior_as_one_head():
+    y = torch.arange(400) % 2
+    x = torch.stack([40 * torch.randn(400), torch.randn(400) + 2 * y], dim=1)
+    committee = bl.AnchoredLLCM().fit(x, y)
+    assert committee.fitted_prior_scale == bl.SingleHead().fit(x, y).fitted_prior_scale > 10
+    assert bl.evaluate(predicted(committee, x), y)["nll"] < 0.4  # At best 0.36.
+
+
+def test_members_that_began_as_copies_are_unlike_and_their_mean_is_steady():
+    train, (new, _) = many_classes(400), many_classes(50, 1)
+    first, second = (predicted(bl.AnchoredLLCM(prior_scale=4, seed=seed).fit(*train), new).logits for seed in (0, 1))
+    correlations = (first - first.mean(0)).flatten(1).corrcoef()
+    assert correlations.fill_diagonal_(0).max() < 0.3
+    # The means of 100 independent draws would differ by a variance of 2 / 100 of the members'.
+    gap = (first - second).mean(0)
+    assert (gap - gap.mean(1, keepdim=True)).var() < 0.015 * first.var(0).mean()
+
+
+def test_the_weights_mean_over_classes_keeps_its_prior(blobs):
+    """No probability depends on it, but ArviZ shows it."""
+    heads = fit_of(bl.AnchoredLLCM(members=2000, prior_scale=3).fit(*blobs)).members.heads
+    assert heads.bias.mean(1).std().item() == pytest.approx(3 / 3**0.5, rel=0.06)
 
 
 def test_a_converged_committee_stops_changing(blobs):
