@@ -19,6 +19,7 @@ JOBS = {
     "members": images.members_are_free,
     "step": heads.training_step,
     "nuts": heads.against_nuts,
+    "jax": heads.against_jax,
     "refit": heads.refit,
     "peers": heads.against_peers,
     "dropout": images.dropout,
@@ -31,23 +32,32 @@ JOBS = {
 
 def main(flags: argparse.Namespace) -> None:
     warnings.simplefilter("ignore", bl.CollapseWarning)
-    flags.device, results = "cpu", dict[str, Any](races=[])
-    if {"peers", "dropout"} & set(flags.jobs):
-        if missing := [name for name, module in peers.PACKAGES.items() if not importlib.util.find_spec(module)]:
-            raise bl.InputError(
-                f'{", ".join(missing)} not installed. Run pip install ".[peers]", or choose other --jobs.'
-            )
-        for module in peers.IMPORTS:  # So that no timing pays for them.
-            importlib.import_module(module)
-        results["peers"] = {name: importlib.metadata.version(name) for name in peers.PACKAGES}
-    bl.LastLayerBNN(members=2, steps=1, prior_scale=1).fit([[0.0], [1.0]], [0, 1])  # Imports Pyro and the optimisers.
+    flags.device = "cpu"
     study, setup = harness.Study("benchmark", flags), Setup(flags, BUDGETS[flags.budget])
+    settings = {"seconds_each": setup.budget.seconds_each}
+    results: dict[str, Any] = {"races": [], "peers": {}} | study.earlier()
+    for job in flags.jobs:
+        results["peers"] |= imported_peers(job)
+    bl.LastLayerBNN(members=2, steps=1, prior_scale=1).fit([[0.0], [1.0]], [0, 1])  # Imports Pyro and the optimisers.
     for job in flags.jobs:
         harness.say(job)
         found = JOBS[job](setup)
-        results |= found | {"races": results["races"] + found.get("races", [])}
+        races = [race for race in results["races"] if race["of"] != job]
+        races += [race | {"of": job} for race in found.get("races", [])]
+        results |= found | {"races": sorted(races, key=lambda race: list(JOBS).index(race["of"]))}
+        harness.write_json(study.path(".json"), study.record(settings, results))  # A stopped run keeps its jobs.
     study.figure("ratios", figure_of(results["races"]))
-    study.finish({"seconds_each": setup.budget.seconds_each}, results, tables)
+    study.finish(settings, results, tables)
+
+
+def imported_peers(job: str) -> dict[str, str]:
+    """Imports the peers that a job needs, so that no timing pays for that. Returns their versions."""
+    needed = peers.NEEDED.get(job, {})
+    if missing := [name for name, module in needed.items() if not importlib.util.find_spec(module.partition(".")[0])]:
+        raise bl.InputError(f'{", ".join(missing)} not installed. Run pip install ".[peers]", or choose other --jobs.')
+    for module in needed.values():
+        importlib.import_module(module)
+    return {name: importlib.metadata.version(name) for name in needed}
 
 
 def ratio(race: dict[str, Any]) -> float:
@@ -99,6 +109,14 @@ def tables(record: harness.Result) -> dict[str, str]:
         found["Quality"] = table(
             ["Method", "Accuracy", "NLL", "Anchored minus it", "NLL after temperature", "Anchored minus it"], rows
         )
+    if "chains" in record:
+        forms = {"tuning_seconds": ".1f", "drawing_seconds": ".1f", "effective_draws": ".0f", "spread_ratio": ".3f"}
+        rows = [
+            [name, *(number(chain[key], form) for key, form in forms.items())]
+            for name, chain in record["chains"].items()
+        ]
+        header = ["Sampler", "Seconds compiling and tuning", "Seconds drawing", "Effective draws", "Spread ÷ ours"]
+        found["JAX samplers"] = table(header, rows)
     if "backbones" in record:
         rows = [
             [each["name"] + ", fast" * each["fast"], number(each["accuracy"]), number(each["nll"])]
@@ -126,7 +144,7 @@ def tables(record: harness.Result) -> dict[str, str]:
 
 if __name__ == "__main__":
     parser = harness.parser(__doc__, "Class folders of images.")
-    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS), help="The rest keep their results.")
     parser.add_argument("--backbone", default="facebook/dinov2-small", help="Its features feed the last layers.")
     parser.add_argument("--small-backbone", default=RESNET, help="For the jobs that run a backbone many times.")
     parser.add_argument("--also", nargs="*", default=[], help="More backbones for the table of backbones.")

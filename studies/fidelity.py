@@ -18,7 +18,8 @@ from scipy.stats import spearmanr
 
 import bayes_llcm as bl
 
-FLOOR = "Noise floor"
+FLOOR, SINGLE = "Noise floor", "Single head"
+METHODS = ("NUTS", "Anchored LLCM", "BNN by SVI", "Laplace", "LLCM", "MC dropout", SINGLE)
 MEASURES = {
     "spread_ratio": "Spread ÷ NUTS",
     "rank_correlation": "Rank correlation",
@@ -32,7 +33,7 @@ Pair = tuple[torch.Tensor, np.ndarray]
 class Budget:
     image_sizes: tuple[int | None, ...]  # None is every training item.
     mnist_sizes: tuple[int | None, ...]
-    chains: int = 4
+    chains: int = 2
     warmup: int = 60
     draws: int = 150
     members: int = 100
@@ -40,9 +41,9 @@ class Budget:
 
 
 BUDGETS = {
-    "paper": Budget((300, 1000, None), (100, 500, 2000, 8000), warmup=300, draws=1000),
+    "paper": Budget((300, 1000, None), (100, 500, 2000, 8000), chains=4, warmup=300, draws=1000),
     "laptop": Budget((300, 1000, None), (50, 100, 250)),
-    "smoke": Budget((30,), (30,), chains=2, warmup=8, draws=8, members=8, resamples=20),
+    "smoke": Budget((30,), (30,), warmup=8, draws=8, members=8, resamples=20),
 }
 
 
@@ -83,22 +84,21 @@ def nuts(study: harness.Study, budget: Budget, prior: float | None, chains: int,
 
 
 def fitted_stacks(
-    study: harness.Study, budget: Budget, train: Pair, validation: Pair, x: torch.Tensor, chains: int
+    study: harness.Study, budget: Budget, train: Pair, validation: Pair, x: torch.Tensor, names: list[str]
 ) -> tuple[float | None, dict[str, bl.MemberStack]]:
-    """The prior's scale, and each method's untempered stack. The LLCM and dropout have no prior."""
+    """The prior's scale, and the untempered stacks of the single head and of `names`. Some methods have no prior."""
     single = bl.SingleHead(**study.fitting).fit(*train, validation=validation)
     prior, members = single.fitted_prior_scale, budget.members
     methods = {
-        "NUTS": nuts(study, budget, prior, chains, budget.draws, study.flags.seed),
+        "NUTS": nuts(study, budget, prior, budget.chains, budget.draws, study.flags.seed),
         "Anchored LLCM": bl.AnchoredLLCM(None, members, prior_scale=prior, **study.fitting),
         "BNN by SVI": bl.LastLayerBNN(None, members, prior_scale=prior, **study.fitting),
+        "Laplace": bl.LastLayerLaplace(None, members, prior_scale=prior, **study.fitting),
         "LLCM": bl.LLCM(None, members, **study.fitting),
         "MC dropout": bl.MCDropout(None, members, **study.fitting),
     }
-    fitted = {name: method.fit(*train, validation=validation) for name, method in methods.items()} | {
-        "Single head": single
-    }
-    return prior, {name: bl.PosteriorPredictive(method)(x) for name, method in fitted.items()}
+    fitted = {name: method.fit(*train, validation=validation) for name, method in methods.items() if name in names}
+    return prior, {name: bl.PosteriorPredictive(method)(x) for name, method in (fitted | {SINGLE: single}).items()}
 
 
 def diagnostics(probs: torch.Tensor, chains: int) -> dict[str, float]:
@@ -109,31 +109,45 @@ def diagnostics(probs: torch.Tensor, chains: int) -> dict[str, float]:
     return r_hat | {"ess_median": np.nanmedian(size), "ess_smallest": np.nanmin(size)}
 
 
+def reference_of(study: harness.Study, budget: Budget, prior: float | None, train: Pair, test: Pair) -> dict[str, Any]:
+    """What the measures need of NUTS. The noise floor is a chain that shares nothing with it."""
+    chains, floor = (
+        bl.PosteriorPredictive(nuts(study, budget, prior, *sizes).fit(*train))(test[0])
+        for sizes in ((budget.chains, budget.draws, study.flags.seed), (1, budget.members, study.flags.seed + 1))
+    )
+    items, top = torch.arange(len(chains)), chains.mean().argmax(1)
+    reference = {"mean": chains.mean(), "top": top, "spread": chains.std()[items, top]}
+    return reference | {
+        "nuts": diagnostics(chains.probs[:, items, top], budget.chains) | {"nll": bl.evaluate(chains, test[1])["nll"]},
+        "floor": diagnostics(floor.probs[:, items, top], 1),
+        FLOOR: measures_of(floor, reference, test[1]),
+    }
+
+
+def measures_of(stack: bl.MemberStack, reference: dict[str, Any], labels: np.ndarray) -> dict[str, Any]:
+    mean, top, true_spread = (np.asarray(reference[key]) for key in ("mean", "top", "spread"))
+    spread = stack.std().double().numpy()[np.arange(len(stack)), top]
+    return {
+        "spread_ratio": np.median(spread / true_spread.clip(1e-30)),
+        "rank_correlation": spearmanr(spread, true_spread)[0] if spread.any() else None,
+        "total_variation": np.abs(stack.mean().numpy() - mean).sum(1).mean() / 2,
+        **{key: value for key, value in bl.evaluate(stack, labels).items() if key in ("accuracy", "nll")},
+    }
+
+
 def against_nuts(study: harness.Study, budget: Budget, train: Pair, validation: Pair, test: Pair) -> dict[str, Any]:
-    prior, stacks = fitted_stacks(study, budget, train, validation, test[0], budget.chains)
-    reference = stacks.pop("NUTS")
-    # Every third draw of a chain that shares nothing with the reference: what perfect members would score.
-    chain = nuts(study, budget, prior, 1, 3 * budget.members, study.flags.seed + 1)
-    chain.members = budget.members
-    stacks = {FLOOR: bl.PosteriorPredictive(chain.fit(*train))(test[0])} | stacks
-    items, top = torch.arange(len(reference)), reference.mean().argmax(1)
-    true_spread = reference.std()[items, top].double().clamp_min(1e-30)
-    methods = {}
-    for name, stack in stacks.items():
-        spread = stack.std()[items, top].double()
-        methods[name] = {
-            "spread_ratio": np.median(spread / true_spread),
-            "rank_correlation": spearmanr(spread, true_spread)[0] if spread.any() else None,
-            "total_variation": float((stack.mean() - reference.mean()).abs().sum(1).mean() / 2),
-            **{key: value for key, value in bl.evaluate(stack, test[1]).items() if key in ("accuracy", "nll")},
-        }
+    names = [name for name in study.flags.methods if name != "NUTS"]
+    prior, stacks = fitted_stacks(study, budget, train, validation, test[0], names)
+    # The posterior is the same whatever the library's version, and NUTS takes most of the time.
+    work = partial(reference_of, study, budget, prior, train, test)
+    reference = study.remembered("nuts", (budget, prior), (train, test), work, any_library=True)
+    methods = {name: measures_of(stack, reference, test[1]) for name, stack in stacks.items()}
     return {
         "items": len(train[1]),
         "prior_scale": prior,
-        "nuts": diagnostics(reference.probs[:, items, top], budget.chains)
-        | {"nll": bl.evaluate(reference, test[1])["nll"]},
-        "floor": diagnostics(stacks[FLOOR].probs[:, items, top], 1),
-        "methods": methods,
+        "nuts": reference["nuts"],
+        "floor": reference["floor"],
+        "methods": {FLOOR: reference[FLOOR]} | methods,
     }
 
 
@@ -144,12 +158,12 @@ def unseen_classes(study: harness.Study, budget: Budget, train: Pair, validation
     train, validation = (
         (x[torch.from_numpy(~np.isin(y, unseen))], y[~np.isin(y, unseen)]) for x, y in (train, validation)
     )
-    _, stacks = fitted_stacks(study, budget, train, validation, test[0], 2)
+    _, stacks = fitted_stacks(study, budget, train, validation, test[0], study.flags.methods)
     known = ~np.isin(test[1], unseen)
     resampled = [
         rows for rows in picker.integers(len(known), size=(budget.resamples, len(known))) if 0 < known[rows].mean() < 1
     ]
-    baseline = stacks["Single head"].mean().amax(1).numpy()
+    baseline = stacks[SINGLE].mean().amax(1).numpy()
     methods: dict[str, Any] = {}
     for name, stack in stacks.items():
         mean, probs = stack.mean().double(), stack.probs.double()
@@ -168,20 +182,26 @@ def unseen_classes(study: harness.Study, budget: Budget, train: Pair, validation
     return {"classes": unseen, "test_items": int((~known).sum()), "methods": methods}
 
 
+def with_earlier_methods(found: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]:
+    methods = earlier.get("methods", {}) | found["methods"]
+    return found | {"methods": {name: methods[name] for name in (FLOOR, *METHODS) if name in methods}}
+
+
 def main(flags: argparse.Namespace) -> None:
     warnings.simplefilter("ignore", bl.CollapseWarning)  # The tables show it.
     study, budget = harness.Study("fidelity", flags, flags.dataset), BUDGETS[flags.budget]
     if flags.dataset == "images" and flags.data is None:
         raise bl.InputError("Pass class folders as --data, or use --dataset mnist.")
     pool, validation, test = image_features(flags) if flags.dataset == "images" else mnist_features(study)
-    cases = []
+    cases, earlier = [], study.earlier()
     for size in budget.image_sizes if flags.dataset == "images" else budget.mnist_sizes:
         train = sample(pool, size, flags.seed)
         harness.say(f"{len(train[1]):,} training items")
         parts = (train, validation, test)
-        cases.append(study.remembered("fidelity", budget, parts, partial(against_nuts, study, budget, *parts)))
+        same = [case for case in earlier.get("cases", []) if case["items"] == len(train[1])]
+        cases.append(with_earlier_methods(against_nuts(study, budget, *parts), same[0] if same else {}))
     harness.say("Unseen classes")
-    unseen = study.remembered("unseen", budget, parts, partial(unseen_classes, study, budget, *parts))
+    unseen = with_earlier_methods(unseen_classes(study, budget, *parts), earlier.get("unseen", {}))
     study.figure("measures", figure_of(cases))
     features = Path(flags.backbone).name if flags.dataset == "images" else "two-block-cnn"
     settings = {"features": features} | {key: value for key, value in vars(budget).items() if "sizes" not in key}
@@ -251,4 +271,7 @@ if __name__ == "__main__":
     parser = harness.parser(__doc__, "Class folders; or for --dataset mnist, idx files (default: download them).")
     parser.add_argument("--dataset", choices=["images", "mnist"], default="images")
     parser.add_argument("--backbone", default="facebook/dinov2-small", help="For --dataset images.")
+    parser.add_argument(
+        "--methods", nargs="+", choices=METHODS, default=METHODS, help="The others keep their results in --out."
+    )
     harness.run(main, parser)

@@ -5,6 +5,7 @@ import json
 import sys
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,7 +17,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import bayes_llcm as bl
-from common import measure, peers
+from common import jax_samplers, measure, peers
 from common.benchmark_setup import Setup, comparison
 
 
@@ -39,21 +40,65 @@ def training_step(setup: Setup) -> dict[str, Any]:
     return {"races": [comparison(job, measured["ours"], "A list of 100 linear layers", measured["list"], 6)]}
 
 
+def effective_draws(chain: bl.MemberStack) -> float:
+    """The median over items, for the probability of the top class."""
+    top = chain.probs[:, torch.arange(len(chain)), chain.mean().argmax(1)]
+    return float(np.nanmedian(az.ess(xarray.Dataset({"p": (("chain", "draw", "item"), top[None].numpy())}))["p"]))
+
+
 def against_nuts(setup: Setup) -> dict[str, Any]:
     train, validation, test = setup.features
     draws, warmup = setup.budget.nuts_draws, setup.budget.nuts_warmup
     chain = bl.LastLayerBNN(members=draws, inference="nuts", chains=1, warmup=warmup, draws=draws)
     fits = {"ours": bl.AnchoredLLCM(), "nuts": chain}
     measured = setup.race({name: partial(each.fit, *train, validation=validation) for name, each in fits.items()})
-    stack = bl.PosteriorPredictive(chain)(test[0])
-    top = stack.probs[:, torch.arange(len(stack)), stack.mean().argmax(1)]
-    effective = float(np.nanmedian(az.ess(xarray.Dataset({"p": (("chain", "draw", "item"), top[None].numpy())}))["p"]))
+    effective = effective_draws(bl.PosteriorPredictive(chain)(test[0]))
     # Had it stopped at 100 effective draws.
     seconds = measured["nuts"].seconds * (warmup + draws * 100 / effective) / (warmup + draws)
     nuts = measure.Measured(seconds, measured["nuts"].extra_mib, None)
     return {
         "races": [comparison("Fit `AnchoredLLCM`", measured["ours"], "Pyro's NUTS, to 100 effective draws", nuts, 10)]
     }
+
+
+def against_jax(setup: Setup) -> dict[str, Any]:
+    """All get the prior's scale. The peers also get the most probable weights to start from, which we must find."""
+    (x, y), validation, test = setup.features
+    single, centre = bl.SingleHead().fit(x, y, validation=validation), x.mean(0)
+    prior, length = single.fitted_prior_scale, (x - centre).norm(dim=1).mean()
+    assert prior is not None
+
+    def scaled(features: torch.Tensor) -> torch.Tensor:
+        return F.pad((features - centre) / length, (0, 1), value=1.0)
+
+    # A head is linear, so its logits for the centre and for a step along each axis give its weights.
+    logits = bl.PosteriorPredictive(single)(centre + length * F.pad(torch.eye(len(centre)), (0, 0, 0, 1))).logits[0]
+    mode = torch.cat([logits[:-1] - logits[-1], logits[-1:]]).T
+    posterior, budget = jax_samplers.Posterior(scaled(x).numpy(), y.numpy(), prior, mode.numpy()), setup.budget
+    ours = setup.race({"ours": partial(bl.AnchoredLLCM(prior_scale=prior, seed=setup.seed).fit, x, y)})["ours"]
+    spread = bl.PosteriorPredictive(ours.result)(test[0]).std().mean()
+    samplers = {
+        "BlackJAX's MCLMC": (partial(jax_samplers.mclmc, posterior, budget.mclmc_steps, setup.seed), 15),
+        "NumPyro's NUTS": (
+            partial(jax_samplers.nuts, posterior, budget.numpyro_draws, budget.numpyro_draws, setup.seed),
+            50,
+        ),
+    }
+    races, chains = [], {}
+    for name, (sample, target) in samplers.items():
+        measured = measure.once(sample)
+        chain = measured.result
+        stack = bl.MemberStack.from_logits(scaled(test[0]) @ torch.from_numpy(chain.weights).mT)
+        effective = effective_draws(stack)
+        theirs = replace(measured, seconds=chain.tuning_seconds + chain.drawing_seconds * 100 / effective)
+        races.append(comparison("Fit it under a given prior", ours, f"{name}, to 100 effective draws", theirs, target))
+        chains[name] = {
+            "tuning_seconds": chain.tuning_seconds,
+            "drawing_seconds": chain.drawing_seconds,
+            "effective_draws": effective,
+            "spread_ratio": float(stack.std().mean() / spread),
+        }
+    return {"races": races, "chains": chains}
 
 
 def refit(setup: Setup) -> dict[str, Any]:
@@ -79,27 +124,30 @@ def against_peers(setup: Setup) -> dict[str, Any]:
         predictive = bl.PosteriorPredictive(method.fit(*train, validation=validation))
         return lambda features: predictive(features).mean()
 
-    def whole_job(fit: Callable[[], Any]) -> Any:
+    def seeded(fit: Callable[[], Any]) -> Any:
         torch.manual_seed(setup.seed)
-        fitted = fit()
-        (fitted["default"] if isinstance(fitted, dict) else fitted)(test[0])
-        return fitted
+        return fit()
 
     fits: dict[str, Callable[[], Any]] = {
         "Anchored LLCM": lambda: ours(bl.AnchoredLLCM(seed=setup.seed)),
         "Single head": lambda: ours(bl.SingleHead()),
+        "Laplace": lambda: ours(bl.LastLayerLaplace(seed=setup.seed)),
         "laplace-torch": partial(peers.laplace, task),
         "vbll": partial(peers.vbll, task),
     }
-    jobs = setup.race({name: partial(whole_job, fit) for name, fit in fits.items()})
-    predictors = {name: job.result for name, job in jobs.items()}
+    fitted = setup.race({name: partial(seeded, fit) for name, fit in fits.items()}, longer=0.7)
+    predictors = {name: each.result for name, each in fitted.items()}
     laplace = predictors.pop("laplace-torch")
     predictors |= {"laplace-torch": laplace["default"], "laplace-torch, sampled": laplace["sampled"]}
-    timed = setup.race({name: partial(predict, test[0]) for name, predict in predictors.items() if name != "vbll"})
+    timed = setup.race({name: partial(predict, test[0]) for name, predict in predictors.items()}, longer=0.1)
+    jobs = {name: measure.in_turn(each, timed[name]) for name, each in fitted.items()}
     whole, predicting, anchored = "Fit it and predict the test split", "Features to predictions", "Anchored LLCM"
     races = [
         comparison(whole, jobs[anchored], "laplace-torch's whole job", jobs["laplace-torch"], 1),
-        comparison(whole, jobs[anchored], "vbll's whole job", jobs["vbll"], None),
+        comparison(whole, jobs[anchored], "vbll's whole job", jobs["vbll"], 1),
+        comparison(
+            "Fit `LastLayerLaplace` and predict", jobs["Laplace"], "laplace-torch's whole job", jobs["laplace-torch"], 1
+        ),
         comparison(predicting, timed[anchored], "laplace-torch's default predictive", timed["laplace-torch"], 100),
         comparison(
             predicting, timed[anchored], "laplace-torch's sampled predictive", timed["laplace-torch, sampled"], 1.5
@@ -108,7 +156,7 @@ def against_peers(setup: Setup) -> dict[str, Any]:
     quality: dict[str, dict[str, Any]] = {}
     stacks = {}
     for name, predict in predictors.items():
-        held_out, raw = (bl.MemberStack.from_probs(predict(features)) for features, _ in (validation, test))
+        held_out, raw = map(bl.MemberStack.from_probs, (predict(validation[0]), timed[name].result))
         stacks[name] = {"raw": raw, "tempered": raw.using(temperature=bl.fit_temperature(held_out, validation[1]))}
         quality[name] = {"accuracy": bl.evaluate(raw, test[1])["accuracy"]}
         for stage, stack in stacks[name].items():

@@ -24,12 +24,14 @@ class Budget:
     step_items: int = 2560
     nuts_warmup: int = 60
     nuts_draws: int = 100
+    numpyro_draws: int = 40  # After as many of warm-up.
+    mclmc_steps: int = 1500
     peer_epochs: int = 150
     scaling_items: tuple[int, ...] = (10_000, 100_000)
 
 
 BUDGETS = {
-    "paper": Budget(60, 512, 64),
+    "paper": Budget(60, 512, 64, numpyro_draws=500, mclmc_steps=10_000),
     "laptop": Budget(6, 96, 16),
     "smoke": Budget(
         0,
@@ -39,6 +41,8 @@ BUDGETS = {
         step_items=128,
         nuts_warmup=5,
         nuts_draws=8,
+        numpyro_draws=8,
+        mclmc_steps=100,
         peer_epochs=1,
         scaling_items=(100,),
     ),

@@ -65,12 +65,26 @@ class Study:
                 name += f"-{self.data or 'default'}-{self.flags.seed}"
         return self.flags.out / (name + ending)
 
+    def earlier(self) -> Result:
+        """The results of the last run on this data, for a run that repeats only a part of it."""
+        path, about = self.path(".json"), self.record(None, {})
+        record = json.loads(path.read_text()) if path.exists() else {}
+        return {key: value for key, value in record.items() if key not in about}
+
     def remembered(
-        self, name: str, settings: object, data: Iterable[tuple[Any, Any]], work: Callable[[], Result]
+        self,
+        name: str,
+        settings: object,
+        data: Iterable[tuple[Any, Any]],
+        work: Callable[[], Result],
+        any_library: bool = False,
     ) -> Result:
-        """The result of `work`, from the disk if it has been done with these settings and (inputs, labels)."""
+        """The result of `work`, from the disk if it has been done with these settings and (inputs, labels).
+
+        A changed library gives a new result, unless `any_library` says that the old one holds.
+        """
         identity = hashlib.sha256(repr((self.flags.seed, settings)).encode())
-        for source in sorted(Path(bl.__file__).parent.rglob("*.py")):  # A changed library gives new results.
+        for source in () if any_library else sorted(Path(bl.__file__).parent.rglob("*.py")):
             identity.update(source.read_bytes())
         for inputs, labels in data:
             identity.update(inputs.contiguous().numpy().data)
@@ -88,8 +102,8 @@ class Study:
         figure.savefig(content, format="png", dpi=100)
         write(self.path(f"-{name}.png"), content.getvalue())
 
-    def finish(self, settings: Any, results: Result, tables: Callable[[Result], dict[str, str]]) -> None:
-        record = {
+    def record(self, settings: Any, results: Result) -> Result:
+        about = {
             "study": self.name,
             "budget": self.flags.budget,
             "seed": self.flags.seed,
@@ -99,7 +113,10 @@ class Study:
             "python": platform.python_version(),
             "hardware": hardware(self.flags.device),
         }
-        record = _plain(record | results)
+        return _plain(about | results)
+
+    def finish(self, settings: Any, results: Result, tables: Callable[[Result], dict[str, str]]) -> None:
+        record = self.record(settings, results)
         write_json(self.path(".json"), record)
         text = "\n\n".join(f"## {title}\n\n{table}" for title, table in tables(record).items()) + "\n"
         write(self.path(".md"), text.encode())

@@ -43,6 +43,12 @@ def once(work: Callable[[], Any]) -> Measured:
     return Measured(seconds, None if before is None or peak is None else peak - before, result)
 
 
+def in_turn(first: Measured, second: Measured) -> Measured:
+    """Of one piece of work followed by the other."""
+    peak = None if first.extra_mib is None or second.extra_mib is None else max(first.extra_mib, second.extra_mib)
+    return Measured(first.seconds + second.seconds, peak, second.result)
+
+
 def in_own_process(module: str, *arguments: object) -> dict[str, Any]:
     """Runs a module of this package as a program, and returns the JSON on the last line that it prints."""
     command = [sys.executable, "-m", module, *map(str, arguments)]

@@ -11,8 +11,12 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
 
-PACKAGES = {"laplace-torch": "laplace", "baal": "baal", "torch-uncertainty": "torch_uncertainty", "vbll": "vbll"}
-IMPORTS = ("laplace", "vbll", "baal.modelwrapper", "torch_uncertainty.methods")
+# For each job of the benchmark, the packages that it needs, and the module of each to import.
+NEEDED = {
+    "jax": {"jax": "jax", "blackjax": "blackjax", "numpyro": "numpyro.infer"},
+    "peers": {"laplace-torch": "laplace", "vbll": "vbll"},
+    "dropout": {"baal": "baal.modelwrapper", "torch-uncertainty": "torch_uncertainty.methods"},
+}
 Pair = tuple[torch.Tensor, torch.Tensor]
 Predict = Callable[[torch.Tensor], torch.Tensor]
 _BATCH = 128

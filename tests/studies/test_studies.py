@@ -4,6 +4,7 @@ import sys
 from dataclasses import replace
 from functools import partial, partialmethod
 
+import numpy as np
 import pytest
 import update_docs
 from common import peers
@@ -12,6 +13,7 @@ from pyro.infer import NUTS
 
 import bayes_llcm as bl
 from bayes_llcm.backbones import benthicnet as benthicnet_loader
+from bayes_llcm.inference import pyro_inference
 from bayes_llcm.inference.network_training import Classifier
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -80,7 +82,7 @@ def test_the_tassi_studies_share_their_networks(smoke, idx_folder, class_folders
 
 
 @pytest.mark.parametrize("dataset", ["images", "mnist"])
-def test_fidelity(smoke, dataset, idx_folder, class_folders, tiny_hub_model, tmp_path):
+def test_fidelity(smoke, dataset, idx_folder, class_folders, tiny_hub_model, tmp_path, monkeypatch):
     data = idx_folder if dataset == "mnist" else class_folders(tmp_path / "data", ["a", "b", "c"])
     record = smoke("fidelity", "--dataset", dataset, "--data", data, "--backbone", tiny_hub_model)
     methods = record["cases"][0]["methods"]
@@ -91,6 +93,11 @@ def test_fidelity(smoke, dataset, idx_folder, class_folders, tiny_hub_model, tmp
         < methods["Anchored LLCM"]["spread_ratio"]
     )
     assert record["unseen"]["methods"]["Single head"]["confidence"]["minus_single_head"]["value"] == 0
+    if dataset == "images":
+        monkeypatch.setattr(pyro_inference, "by_nuts", lambda *_, **__: pytest.fail("NUTS ran twice."))
+        again = smoke("fidelity", "--data", data, "--backbone", tiny_hub_model, "--methods", "Laplace")
+        assert list(again["cases"][0]["methods"]) == list(methods)
+        assert again["unseen"] == record["unseen"]
 
 
 def test_the_benchmarks_that_need_no_peer(smoke, class_folders, tiny_hub_model, tmp_path):
@@ -100,6 +107,9 @@ def test_the_benchmarks_that_need_no_peer(smoke, class_folders, tiny_hub_model, 
     assert len(record["races"]) == 6
     assert [each["fast"] for each in record["backbones"]] == [False, True]
     assert list(record["scaling"]) == ["100"]
+    again = smoke("benchmark", "--data", tmp_path / "data", *flags[:4], "--jobs", "refit")
+    changed = [new["of"] for old, new in zip(record["races"], again["races"], strict=True) if old != new]
+    assert (changed, again["backbones"]) == (["refit"], record["backbones"])
 
 
 def test_the_commands_run_beside_another_version(smoke, tmp_path):
@@ -114,12 +124,40 @@ def test_the_commands_run_beside_another_version(smoke, tmp_path):
         smoke("benchmark_commands", "--against", tmp_path / "absent")
 
 
-def test_the_benchmarks_against_the_peers(smoke, class_folders, tiny_hub_model, benthicnet_checkpoint, tmp_path):
-    for module in peers.PACKAGES.values():
+@pytest.mark.parametrize(("job", "races"), [("peers", 5), ("dropout", 2), ("jax", 2)])
+def test_the_benchmarks_against_the_peers(
+    job, races, smoke, class_folders, tiny_hub_model, benthicnet_checkpoint, tmp_path
+):
+    for module in peers.NEEDED[job].values():
         pytest.importorskip(module, reason='It needs the "peers" extra.')
-    flags = ["--backbone", tiny_hub_model, "--small-backbone", benthicnet_checkpoint, "--jobs", "peers", "dropout"]
+    flags = ["--backbone", tiny_hub_model, "--small-backbone", benthicnet_checkpoint, "--jobs", job]
     record = smoke("benchmark", "--data", class_folders(tmp_path / "data"), *flags)
-    assert (len(record["races"]), len(record["quality"])) == (6, 5)
+    assert len(record["races"]) == races
+    assert len(record.get("quality", ())) == (6 if job == "peers" else 0)
+
+
+@pytest.fixture
+def features_file(blobs, tmp_path):
+    splits = np.repeat(["train", "validation", "test"], 50)
+    np.savez(tmp_path / "blobs.npz", features=blobs[0], labels=blobs[1], splits=splits)
+    return tmp_path / "blobs.npz"
+
+
+def test_the_fits_run_beside_another_version(smoke, features_file, tmp_path):
+    (tmp_path / "other/bayes_llcm").mkdir(parents=True)
+    (tmp_path / "other/bayes_llcm/__init__.py").write_text(
+        "from unittest.mock import Mock\nAnchoredLLCM = lambda **_: Mock(fitted_prior_scale=7, fitted_steps=0)"
+    )
+    flags = ["--data", features_file, "--against", tmp_path / "other", "--jobs", "committee"]
+    (race,) = smoke("benchmark_fits", *flags)["jobs"]["committee"]
+    assert race["earlier"]["steps"] == 0 < race["present"]["steps"]
+
+
+@pytest.mark.parametrize(("flags", "items"), [([], [50, 50, 50]), (["--per-class", 10], [30, 60, 60])])
+def test_committee_nll(smoke, features_file, flags, items):
+    (trial,) = smoke("committee_nll", "--data", features_file, *flags)["trials"]
+    assert trial["items"] == items
+    assert trial["gap"]["value"] == pytest.approx(trial["committee"]["nll"] - trial["head"]["nll"], abs=1e-4)
 
 
 def test_patch_size(smoke, reef, tiny_hub_model):
