@@ -35,9 +35,10 @@ def is_main_process() -> bool:
 
 
 def end_unless_main() -> None:
-    """Leaves the block of `command_processes` once the shared work is done."""
+    """Ends the shared work. The main process goes on alone, and the others leave `command_processes`."""
     if not is_main_process():
         raise _ShareDone
+    _IN_COMMAND.set(False)
 
 
 @contextmanager

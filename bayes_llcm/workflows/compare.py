@@ -27,27 +27,17 @@ from bayes_llcm.data.memory import digits
 from bayes_llcm.data.points import Sampling
 from bayes_llcm.data.reader import Reader, ReadOptions
 from bayes_llcm.data.splits import SPLITS
-from bayes_llcm.errors import InputError, ResultWarning, check_count, check_seed, recorded_warnings, some, warn
+from bayes_llcm.errors import InputError, check_count, check_seed, recorded_warnings, some, warn
 from bayes_llcm.export.arviz import export_groups
 from bayes_llcm.methods.base import Method, backbone_of, fit_of, fits_on_features, with_fit
 from bayes_llcm.methods.bnn import LastLayerBNN
 from bayes_llcm.methods.llcm import LLCM
 from bayes_llcm.methods.registry import METHODS, title_of
 from bayes_llcm.predictive import PosteriorPredictive
-from bayes_llcm.scoring.ood import evaluate_ood
-from bayes_llcm.scoring.selection import auroc
-from bayes_llcm.stack import MemberStack
 from bayes_llcm.storage.comparison import Results, Trial, describe_data
 from bayes_llcm.storage.stacks import stack_bytes
 from bayes_llcm.workflows.blind_spots import warn_of_blind_spots
-from bayes_llcm.workflows.comparison import (
-    Comparison,
-    check_name,
-    claim_comparison,
-    new_comparison,
-    trial_of,
-    trial_of_fitted,
-)
+from bayes_llcm.workflows.comparison import Comparison, check_name, claim_comparison, new_comparison
 from bayes_llcm.workflows.preparing import (
     BackboneChoice,
     backbone_for,
@@ -57,6 +47,7 @@ from bayes_llcm.workflows.preparing import (
     settings_of,
     usable_items,
 )
+from bayes_llcm.workflows.trials import trial_of_method, trial_of_predictive
 
 Contender = str | Method | PosteriorPredictive
 
@@ -114,10 +105,10 @@ def compare(
     with recorded_warnings() as warnings:
         contenders = _contenders(methods, {**(settings or {}), **({} if members is None else {"members": members})})
         given = Reader(digits() if data is None else data, reading, labelled=True, sampling=sampling).labelled()
-        if not given.splits.any() and any(isinstance(each, PosteriorPredictive) for each in contenders.values()):
+        if not given.splits.any() and ("head" in (settings or {}) or any(map(_is_trained, contenders.values()))):
             warn(
-                "The data has no splits, so a predictive may have trained on these test items. Pass "
-                'data.with_splits(), and fit the predictive to its part("train").'
+                "The data has no splits, so your model may have trained on these test items. Pass "
+                'data.with_splits(), and fit the model to its part("train").'
             )
         listed, unfamiliar = _without_unseen(given.with_splits(seed), unseen, seed)
         say(", ".join(f"{len(listed.part(split)):,} {split}" for split in SPLITS) + " images", progress)
@@ -142,19 +133,17 @@ def compare(
                 claim_comparison(folder, listed, list(contenders))
             warn_of_blind_spots(listed, shared)
         start, embedder = time.perf_counter(), Embedder(shared, place, max_failures, progress)
-        is_ready = sharing and shared.origin.pretrained is not False
-        items = usable_items(listed, embedder if is_ready else embedder.only_reading(), SPLITS[1:])
+        is_ready = bool(sharing) and shared.origin.pretrained is not False
+        embedder = embedder if is_ready else embedder.only_reading()
+        items = usable_items(listed, embedder, SPLITS[1:])
+        end_unless_main()
         if sharing and not is_ready:
-            shared = _trained(
-                shared, replace(items, features=None), {"seed": seed, "device": device, "progress": progress}
-            )
-            embedder = replace(embedder, backbone=shared)
+            shared = _trained(shared, items, {"seed": seed, "device": device, "progress": progress})
+            embedder = Embedder(shared, place, max_failures, progress)
             items = embedder.embed_all(items).usable()
-        if unfamiliar is not None:
-            unfamiliar = (embedder if sharing else embedder.only_reading()).embed_all(unfamiliar).usable()
+        unfamiliar = None if unfamiliar is None else embedder.embed_all(unfamiliar).usable()
         if sharing and items.features is not None:
             warn_of_logits(shared, items.features.shape[1], len(set(items.labels)))
-    end_unless_main()
     about = describe_data(items) | {"backbone": _backbone_name(shared), "seeds": list(range(seed, seed + seeds))}
     about |= {"feature_seconds": time.perf_counter() - start, "notes": warnings, "posterior": None}
     about["features"] = digest(torch.from_numpy(items.features)) if sharing and items.features is not None else None
@@ -162,14 +151,14 @@ def compare(
     plain, trials, posterior = replace(items, features=None), dict[str, list[Trial]](), None
     for name, contender in contenders.items():
         if isinstance(contender, PosteriorPredictive):
-            trials[name] = [trial_of_fitted(contender, plain)]
+            trials[name] = [trial_of_predictive(contender, plain, unfamiliar)]
             continue
         for each in range(seed, seed + seeds):
             say(f"Fitting {title_of(name)}" + f", seed {each}" * (seeds > 1), progress)
             method = _method(contender, shared, named)
             method.seed += each
             inputs = items if method.backbone is None else plain
-            trials.setdefault(name, []).append(_fitted_trial(method, inputs, unfamiliar))
+            trials.setdefault(name, []).append(trial_of_method(method, inputs, unfamiliar))
             if folder is not None and posterior is None and isinstance(method, LastLayerBNN):
                 about["posterior"], posterior = name, export_groups(method, inputs.part("train"), None, each)
     say("Scoring", progress)
@@ -219,6 +208,10 @@ def _warn_of_size(members: int, items: Items) -> None:
         warn(f"The stacks will take about {size / 1e9:.1f} GB of disk. Fewer members, methods or seeds take less.")
 
 
+def _is_trained(contender: Contender) -> bool:
+    return isinstance(contender, PosteriorPredictive) or getattr(contender, "head", None) is not None
+
+
 def _shares_backbone(contender: Contender) -> bool:
     return isinstance(contender, str) or (isinstance(contender, Method) and contender.backbone is None)
 
@@ -255,36 +248,5 @@ def _method(contender: Any, shared: Backbone, settings: Mapping[str, Any]) -> Me
 def _trained(backbone: Backbone, items: Items, settings: Mapping[str, Any]) -> Backbone:
     """Once and under one head, so that no method has the advantage of a backbone made for it."""
     say(f"Training {backbone.name}, which has no pretrained weights", settings["progress"])
-    trainer = LLCM(backbone, 1, train_backbone=True, batch_size=32, **settings)
+    items, trainer = replace(items, features=None), LLCM(backbone, 1, train_backbone=True, batch_size=32, **settings)
     return trainer.fit(items.part("train"), validation=items.part("validation")).trained_backbone
-
-
-def _fitted_trial(method: Method, items: Items, unfamiliar: Items | None) -> Trial:
-    with recorded_warnings(silence=ResultWarning) as notes:  # The comparison gives them, with the method's name.
-        start = time.perf_counter()
-        method.fit(items.part("train"), validation=items.part("validation"))
-        seconds = time.perf_counter() - start
-        with recorded_warnings(silence=ResultWarning):  # Scoring fits the temperature again, and warns then.
-            average = PosteriorPredictive(method).calibrate(items.part("validation"), average="auto").average
-        predictive = PosteriorPredictive(method, average, progress=method.progress)
-        trial = trial_of(predictive, items)
-    chosen = {name: getattr(method, f"fitted_{name}", None) for name in ("epochs", "prior_scale", "steps")}
-    details = {"seed": method.seed, "seconds": seconds + trial.details["predict_seconds"], "fit_seconds": seconds}
-    details |= {"notes": notes, "average": average} | {
-        name: value for name, value in chosen.items() if value is not None
-    }
-    if unfamiliar is not None:
-        unfamiliar = unfamiliar if method.backbone is None else replace(unfamiliar, features=None)
-        details["unseen_auroc"] = _unseen_aurocs(predictive, trial.test.load(), items.part("test"), unfamiliar)
-    return replace(trial, details=details | trial.details)
-
-
-def _unseen_aurocs(
-    predictive: PosteriorPredictive, stack: MemberStack, familiar: Items, unfamiliar: Items
-) -> dict[str, Any]:
-    """For each score; None where the method has none."""
-    aurocs = evaluate_ood(stack, predictive(unfamiliar))["auroc"]
-    if fit_of(predictive.method).familiar is not None:
-        novelty = np.concatenate([predictive.novelty(familiar), predictive.novelty(unfamiliar)])
-        aurocs["novelty"] = auroc(novelty, np.arange(len(novelty)) >= len(familiar))
-    return {score: None if np.isnan(value) else value for score, value in aurocs.items()}

@@ -1,7 +1,6 @@
 """`Comparison`: several methods' predictions for the same items, and their scores."""
 
 import os
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,20 +12,17 @@ import pandas as pd
 from bayes_llcm._files import claim_folder, locked, write_bytes
 from bayes_llcm._labels import Label
 from bayes_llcm._runtime import standard_torch
-from bayes_llcm.data.items import Items, in_chunks
-from bayes_llcm.data.keys import with_keys
-from bayes_llcm.data.reader import PICTURES_A_CHUNK
+from bayes_llcm.data.items import Items
 from bayes_llcm.errors import InputError, check_choice, check_positive, warn
 from bayes_llcm.export.arviz import write_netcdf
-from bayes_llcm.methods.base import check_backbone_unchanged, fit_of
 from bayes_llcm.methods.registry import METHODS, title_of
 from bayes_llcm.predictive import PosteriorPredictive
 from bayes_llcm.report.analysis import MethodScores, as_table, recommended
 from bayes_llcm.report.files import scores_of, write_report
 from bayes_llcm.report.page import notes_of
 from bayes_llcm.stack import MemberStack
-from bayes_llcm.storage.comparison import MANIFEST, SCORED, Results, Trial, aligned, read_results, write_results
-from bayes_llcm.storage.stacks import KeptStack
+from bayes_llcm.storage.comparison import MANIFEST, SCORED, Results, Trial, read_results, write_results
+from bayes_llcm.workflows.trials import trial_of_predictive, trials_of_stacks
 
 # `add` has always refused these. Names that the registry gains later stay free for users' programs.
 _RESERVED = ("llcm", "llcm-anchored", "bnn", "mc-dropout", "single-head")
@@ -94,11 +90,12 @@ class Comparison:
         test: MemberStack | Sequence[MemberStack] | None = None,
         seconds: float | None = None,
     ) -> None:
-        """Scores one more method beside the others. The temperature is fitted here, as for every method.
+        """Scores one more method beside the others. As for every method, the temperature is fitted here.
 
         Args:
             name: Its name. An earlier method of that name is replaced.
-            predictive: A model fitted to `data.part("train")`, which is called on the other two splits.
+            predictive: A model fitted to `data.part("train")`, which is called on the other two splits. Its
+                averaging is chosen on the validation split.
             validation: Instead of `predictive`, its stack for that split, or a list with one for each seed.
             test: The same for the test split.
             seconds: How long it took, for the report's table of costs.
@@ -109,9 +106,9 @@ class Comparison:
         if seconds is not None:
             check_positive("seconds", seconds)
         if isinstance(predictive, PosteriorPredictive) and validation is None and test is None:
-            trials = [trial_of_fitted(predictive, self.data)]
+            trials = [trial_of_predictive(predictive, self.data)]
         elif predictive is None and validation is not None and test is not None:
-            trials = _paired(validation, test, self.data)
+            trials = trials_of_stacks(validation, test, self.data)
         else:
             raise InputError("Pass a PosteriorPredictive, or else the stacks validation= and test=.")
         cost = {} if seconds is None else {"seconds": float(seconds), "fit_seconds": float(seconds)}
@@ -202,47 +199,6 @@ def claim_comparison(folder: Path, listed: Items, methods: Sequence[str]) -> Non
 def check_name(name: object) -> None:
     if not isinstance(name, str) or not name.strip():
         raise InputError(f"A method's name must be text, not {name!r}.")
-
-
-def trial_of_fitted(predictive: PosteriorPredictive, items: Items) -> Trial:
-    """Of a model that the user fitted, which must not have learnt from the items that judge it."""
-    if isinstance(items.photos, np.ndarray) and not items.photos.size:
-        raise InputError("This comparison's data was in memory, or has moved. Pass stacks as validation= and test=.")
-    check_backbone_unchanged(fit := fit_of(predictive.method))
-    training = fit.training
-    if (known := None if training is None else training.items()) is not None:
-        learnt = set(known.keys[known.splits != "test"])
-        for split in SCORED:
-            keys = [key for chunk in in_chunks(items.part(split), PICTURES_A_CHUNK) for key in with_keys(chunk).keys]
-            if 2 * (seen := sum(key in learnt for key in keys)) > len(keys):
-                raise InputError(
-                    f"The predictive has learnt from {seen:,} of the {len(keys):,} {split} items, which would flatter "
-                    'it. Fit it to the training split alone, as in fit_survey(data.part("train")).'
-                )
-            if seen:
-                warn(f"The predictive has learnt from copies of {seen:,} {split} items, which flatters it.")
-    return trial_of(predictive, items)
-
-
-def trial_of(predictive: PosteriorPredictive, items: Items) -> Trial:
-    stacks, seconds = [], 0.0
-    for split in SCORED:
-        start = time.perf_counter()
-        stack = predictive(items.part(split))
-        seconds += time.perf_counter() - start
-        stacks.append(KeptStack.of(aligned(stack, items, split)))
-        del stack  # A large one is on disk now, and must make room for the next.
-    return Trial(stacks[0], stacks[1], {"predict_seconds": seconds})
-
-
-def _paired(validation: Any, test: Any, items: Items) -> list[Trial]:
-    validations, tests = ([*given] if isinstance(given, Sequence) else [given] for given in (validation, test))
-    if len(validations) != len(tests) or not tests:
-        raise InputError(f"Got {len(validations)} validation and {len(tests)} test stacks. Pass one of each a seed.")
-    return [
-        Trial(KeptStack.of(aligned(validation, items, "validation")), KeptStack.of(aligned(test, items, "test")))
-        for validation, test in zip(validations, tests, strict=True)
-    ]
 
 
 def _users_methods(results: Results) -> list[str]:

@@ -91,8 +91,8 @@ def predict_survey(
     embedder = Embedder(fit.members.backbone, place, max_failures, progress, fit.members.forward(place))
     chunks = embedder.embed(reader.chunks(), reader.size, "Predicting")
     if not is_main_process():
-        deque(chunks, 0)
-    end_unless_main()
+        deque(chunks, 0)  # Its share of the features goes to the main process.
+        end_unless_main()
     rows = (_rows(predictive, chunk, k) for chunk in chunks)
     if out is None:
         return as_frame(rows, output.header)

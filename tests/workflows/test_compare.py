@@ -350,3 +350,14 @@ def test_a_folder_that_does_not_mark_its_regions_still_knows_its_points(reef, ti
     manifest.write_text(re.sub(r',\s*"region": \w+', "", manifest.read_text()))
     opened = bl.Comparison.open(tmp_path / "o").data
     assert (opened.patch_sizes, len(opened.photos), opened.shapes.tolist()) == ((8,), 20, written.shapes.tolist())
+
+
+def test_a_users_model_is_scored_as_ours_are_and_warned_of_where_it_may_have_seen_the_test(blobs):
+    head = torch.nn.Linear(6, 3)
+    with pytest.warns(bl.ResultWarning, match="may have trained on these test items"):
+        data = bl.compare((blobs[0], np.arange(150) % 3), {"mine": bl.MCDropout(members=3, head=head)}).data
+    method = bl.AnchoredLLCM(members=3, prior_scale=32)
+    comparison = bl.compare(data, {"fitted here": method})
+    ((stack,), other) = comparison.stacks("fitted here"), {"probs": "logits", "logits": "probs"}
+    comparison.add("given", bl.PosteriorPredictive(method.fit(data.part("train")), other[stack.average], 3.0))
+    assert comparison.table()["nll"].nunique() == 1

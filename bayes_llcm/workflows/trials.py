@@ -1,0 +1,100 @@
+"""From a method, a predictive or stacks to a `Trial`: what a comparison keeps of one fit."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from bayes_llcm.data.items import Items, in_chunks
+from bayes_llcm.data.keys import with_keys
+from bayes_llcm.data.reader import PICTURES_A_CHUNK
+from bayes_llcm.errors import InputError, ResultWarning, recorded_warnings, warn
+from bayes_llcm.methods.base import Fit, Method, check_backbone_unchanged, fit_of
+from bayes_llcm.predictive import PosteriorPredictive
+from bayes_llcm.scoring.averaging import choose_averaging
+from bayes_llcm.scoring.ood import evaluate_ood
+from bayes_llcm.scoring.selection import auroc
+from bayes_llcm.scoring.truth import true_columns
+from bayes_llcm.storage.comparison import SCORED, Trial, aligned
+from bayes_llcm.storage.stacks import KeptStack
+
+
+def trial_of_method(method: Method, items: Items, unfamiliar: Items | None) -> Trial:
+    """Fits it. `unfamiliar` are test items of classes that were kept out of `items`."""
+    with recorded_warnings(silence=ResultWarning) as notes:  # The comparison gives them, with the method's name.
+        start = time.perf_counter()
+        method.fit(items.part("train"), validation=items.part("validation"))
+        seconds = time.perf_counter() - start
+        trial = _trial(PosteriorPredictive(method, progress=method.progress), items, unfamiliar)
+    chosen = {name: getattr(method, f"fitted_{name}", None) for name in ("epochs", "prior_scale", "steps")}
+    details = {"seed": method.seed, "seconds": seconds + trial.details["predict_seconds"], "fit_seconds": seconds}
+    details |= {"notes": notes} | {name: value for name, value in chosen.items() if value is not None}
+    return replace(trial, details=details | trial.details)
+
+
+def trial_of_predictive(predictive: PosteriorPredictive, items: Items, unfamiliar: Items | None = None) -> Trial:
+    if isinstance(items.photos, np.ndarray) and not items.photos.size:
+        raise InputError("This comparison's data was in memory, or has moved. Pass stacks as validation= and test=.")
+    check_backbone_unchanged(fit := fit_of(predictive.method))
+    _check_unseen_by(fit, items)
+    return _trial(predictive, items, unfamiliar)
+
+
+def trials_of_stacks(validation: Any, test: Any, items: Items) -> list[Trial]:
+    validations, tests = ([*given] if isinstance(given, Sequence) else [given] for given in (validation, test))
+    if len(validations) != len(tests) or not tests:
+        raise InputError(f"Got {len(validations)} validation and {len(tests)} test stacks. Pass one of each a seed.")
+    return [
+        Trial(KeptStack.of(aligned(validation, items, "validation")), KeptStack.of(aligned(test, items, "test")))
+        for validation, test in zip(validations, tests, strict=True)
+    ]
+
+
+def _trial(predictive: PosteriorPredictive, items: Items, unfamiliar: Items | None) -> Trial:
+    """With the averaging that the validation items prefer."""
+    kept, seconds, predictive = [], 0.0, replace(predictive, temperature=1.0)
+    for split in SCORED:
+        start, part = time.perf_counter(), items.part(split)
+        stack = aligned(predictive(part), items, split)
+        seconds += time.perf_counter() - start
+        if split == "validation":
+            with recorded_warnings(silence=ResultWarning):  # Scoring fits the temperature again, and warns then.
+                best = choose_averaging(stack, torch.from_numpy(true_columns(stack, part.labels)))
+            predictive = replace(predictive, average=best.average)
+        kept.append(KeptStack.of(stack.using(average=predictive.average)))
+        del stack  # A large one is on disk now, and must make room for the next.
+    details = {"predict_seconds": seconds, "average": predictive.average}
+    unseen = (
+        {} if unfamiliar is None else {"unseen_auroc": _aurocs(predictive, kept[1], items.part("test"), unfamiliar)}
+    )
+    return Trial(kept[0], kept[1], details | unseen)
+
+
+def _aurocs(predictive: PosteriorPredictive, stack: KeptStack, familiar: Items, unfamiliar: Items) -> dict[Any, Any]:
+    """How well each score tells the two apart; None where the method lacks that score."""
+    if familiar.features is None:  # This model does not share the features.
+        unfamiliar = replace(unfamiliar, features=None)
+    aurocs = evaluate_ood(stack.load(), predictive(unfamiliar))["auroc"]
+    if fit_of(predictive.method).familiar is not None:
+        novelty = np.concatenate([predictive.novelty(familiar), predictive.novelty(unfamiliar)])
+        aurocs["novelty"] = auroc(novelty, np.arange(len(novelty)) >= len(familiar))
+    return {score: None if np.isnan(value) else value for score, value in aurocs.items()}
+
+
+def _check_unseen_by(fit: Fit, items: Items) -> None:
+    """A model from `fit_survey` knows its training items, which must not be those that judge it."""
+    training = fit.training
+    if (known := None if training is None else training.items()) is not None:
+        learnt = set(known.keys[known.splits != "test"])
+        for split in SCORED:
+            keys = [key for chunk in in_chunks(items.part(split), PICTURES_A_CHUNK) for key in with_keys(chunk).keys]
+            if 2 * (seen := sum(key in learnt for key in keys)) > len(keys):
+                raise InputError(
+                    f"The predictive has learnt from {seen:,} of the {len(keys):,} {split} items, which would flatter "
+                    'it. Fit it to the training split alone, as in fit_survey(data.part("train")).'
+                )
+            if seen:
+                warn(f"The predictive has learnt from copies of {seen:,} {split} items, which flatters it.")
