@@ -54,7 +54,7 @@ class Layers:
     def pool(self, output: torch.Tensor, window: float) -> torch.Tensor:
         """From a block's output to its weighted mean and deviation side by side, over (items, features)."""
         tokens = _normalised(_as_tokens(output))
-        weights = _gaussian(math.isqrt(tokens.shape[1]), window).to(tokens.device)
+        weights = _gaussian(math.isqrt(tokens.shape[1]), window).to(tokens)
         mean = (weights * tokens).sum(1)
         variance = (weights * (tokens - mean[:, None]).square()).sum(1)
         deviation = (variance + 1e-6).sqrt()  # The constant keeps the gradient finite in a blank image.
@@ -113,9 +113,9 @@ class PretrainedBackbone(Backbone):
             try:
                 with evaluating(self):
                     for side in sides[-2:]:  # The smallest may be a lucky one, such as half the full side.
-                        self._run(torch.zeros(1, len(preprocess.mean), side, side))
-            except (RuntimeError, AssertionError, ValueError, KeyError, AttributeError) as error:
-                failure = error
+                        self(torch.zeros(1, len(preprocess.mean), side, side))
+            except InputError as error:
+                failure = error.__cause__ or error
             else:
                 return
         raise self._unsuited(f"its blocks cannot be pooled ({first_line(failure)})") from failure

@@ -220,3 +220,11 @@ def test_what_cannot_be_pooled_is_refused_with_the_fix(vit, monkeypatch):
     monkeypatch.setattr(torchvision.models, "get_model", lambda *_, **__: plain)
     with pytest.raises(bl.InputError, match=r'no blocks that we can recognise\. Use features="final"'):
         bl.load_backbone("torchvision/resnet18", features="layers")
+
+
+def test_pooled_layers_export_with_a_dynamic_batch(tiny_hub_model):
+    x, other = torch.randn(6, 3, 16, 16), torch.randn(3, 3, 16, 16)
+    backbone = bl.load_backbone(tiny_hub_model, features="layers")
+    predictive = bl.PosteriorPredictive(bl.SingleHead(backbone, prior_scale=1).fit(x, [0, 1] * 3))
+    exported = torch.export.export(predictive.as_module(), (x,), dynamic_shapes=({0: torch.export.Dim("items")},))
+    torch.testing.assert_close(exported.module()(other), predictive(other).logits, rtol=0, atol=2e-3)
