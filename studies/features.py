@@ -18,7 +18,8 @@ from matplotlib.figure import Figure
 from sklearn.kernel_approximation import Nystroem
 
 import bayes_llcm as bl
-from bayes_llcm.backbones.inputs import preprocess_batch
+from bayes_llcm.backbones.inputs import preprocess_item
+from bayes_llcm.data.patches import Photos
 
 LAYERS = "`layers`"
 TRIALS = ("final", "variants", "flips", "last-block")
@@ -93,7 +94,8 @@ def trials(
     head = folds.head(features, train)
     if "flips" in flags.trials:
         rows = np.sort(np.random.default_rng(flags.seed).permutation(held)[: budget.flipped_items])
-        mirrored = preprocess_batch(backbone, [data.items[row] for row in rows]).flip(-1)
+        photos = Photos()
+        mirrored = torch.stack([preprocess_item(backbone, data.items[row], photos) for row in rows]).flip(-1)
         both = (features[rows] + bl.extract_features(backbone, mirrored, device=flags.device, progress=True)) / 2
         yield "Averaged with the mirror image", head(both), rows
     if "last-block" in flags.trials:

@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, cast
 
 from torch import nn
 
@@ -115,7 +115,7 @@ def _as_saved(saved: dict[str, Any], backbone: Backbone) -> Backbone:
         backbone.layers = recipe
     held = saved.get("holds_random_pooler", True)
     if isinstance(backbone, HuggingFaceBackbone) and backbone.random_pooler and held != backbone.holds_random_pooler:
-        backbone = twin(backbone)  # The caller's stays as it is.
+        backbone = cast(HuggingFaceBackbone, twin(backbone))  # The caller's stays as it is.
         backbone.hold_random_pooler(held)
     return backbone
 
