@@ -25,23 +25,12 @@ def parts_of(flags: argparse.Namespace, seed: int) -> list[Any]:
     return [data[train], data[rest[::2]], data[rest[1::2]]]
 
 
-def calibrated(method: Any, validation: Any, test: Any) -> bl.MemberStack:
-    """The test stack, under the averaging and the temperature with the lowest validation NLL."""
-    predictive = bl.PosteriorPredictive(method)
-    held_out = predictive(validation)
-    choices = [
-        {"average": average, "temperature": bl.fit_temperature(held_out.using(average=average), validation.labels)}
-        for average in ("probs", "logits")
-    ]
-    best = min(choices, key=lambda choice: bl.evaluate(held_out.using(**choice), validation.labels)["nll"])
-    return predictive(test).using(**best)
-
-
 def trial(flags: argparse.Namespace, seed: int) -> dict[str, Any]:
     train, validation, test = parts_of(flags, seed)
     stacks, found = {}, dict[str, Any](seed=seed, items=[len(train), len(validation), len(test)])
     for name, method in {"committee": bl.AnchoredLLCM(seed=seed), "head": bl.SingleHead(seed=seed)}.items():
-        stacks[name] = stack = calibrated(method.fit(train, validation=validation), validation, test)
+        predictive = bl.PosteriorPredictive(method.fit(train, validation=validation))
+        stacks[name] = stack = predictive.calibrate(validation, average="auto")(test)
         scores = {key: value for key, value in bl.evaluate(stack, test.labels).items() if key in ("accuracy", "nll")}
         found[name] = scores | {"prior_scale": method.fitted_prior_scale, "average": stack.average}
     return found | {"gap": bl.bootstrap(stacks["committee"], test.labels, minus=stacks["head"], metrics=["nll"])["nll"]}

@@ -27,11 +27,6 @@ class PriorMethod(Method):
         if self.prior_scale is not None:
             check_positive("prior_scale", self.prior_scale)
 
-    def _mode(self, backbone: Backbone, examples: Examples, device: torch.device) -> Mode:
-        mode = Mode.of(examples.features(backbone, device, self.progress), self.prior_scale, self.seed, self.progress)
-        self.fitted_prior_scale = mode.regression.prior_scale
-        return mode
-
     def _most_probable_head(self, data: FeatureData) -> Heads:
         mode = leading_mode(
             data.train.features, lambda basis: Mode.of(data, self.prior_scale, self.seed, self.progress, basis=basis)
