@@ -12,6 +12,7 @@ from bayes_llcm.data.splits import CALIBRATION, scoring_folds, units_of
 from bayes_llcm.errors import CollapseWarning, InputError, ResultWarning, recorded_warnings, warn
 from bayes_llcm.methods.anchored import AnchoredLLCM
 from bayes_llcm.methods.base import Method, Training, fit_of, with_fit
+from bayes_llcm.methods.laplace import LastLayerLaplace
 from bayes_llcm.methods.single_head import PriorMethod
 from bayes_llcm.predictive import PosteriorPredictive
 from bayes_llcm.scoring.averaging import choose_averaging
@@ -53,6 +54,7 @@ class Budget:
 class HeldOut:
     stack: MemberStack
     items: Items
+    unaided: MemberStack | None = None  # For the accuracy, where `stack` borrowed a setting that these items chose.
 
 
 @dataclass(frozen=True)
@@ -92,18 +94,23 @@ def cross_fit(
         fitted: Method = with_fit(method, fit_of(method)).refit(training, groups=_groups(training))
     else:
         fitted = with_fit(method, None).fit(training, classes=classes, groups=_groups(training))
-    folds, stacks, scored = scoring_folds(training, method.seed), [], np.empty(0, dtype=np.int64)
+    folds, scored = scoring_folds(training, method.seed), np.empty(0, dtype=np.int64)
+    stacks, unaided = [], []
     for number, held in enumerate(folds, 1):
         if len(scored) < _ENOUGH_HELD_OUT:
             on_step(f"Cross-validating: fold {number} of {len(folds)}")
             with recorded_warnings(silence=CollapseWarning):  # The fit to all the items has given that warning.
-                fold = _for_a_fold(fitted, refit).fit(rest := training[~held], classes=classes, groups=_groups(rest))
-            stacks.append(PosteriorPredictive(fold)(training[held]))
+                own, alike = _fold_fits(fitted, training[~held], classes, refit)
+            unaided.append(PosteriorPredictive(own)(training[held]))
+            stacks.append(unaided[-1] if alike is own else PosteriorPredictive(alike)(training[held]))
             scored = np.append(scored, trains[held])
     crossed = concatenate(stacks) if stacks else None
     # Answers were picked for being hard, so they would misjudge the temperature.
     fair = ~(items.doubted | items.extra.get("answered", False))[scored]
-    held_out = HeldOut(crossed[fair], items[scored[fair]]) if crossed is not None and fair.any() else None
+    held_out = None
+    if crossed is not None and fair.any():
+        borrowed = any(first is not second for first, second in zip(stacks, unaided, strict=True))
+        held_out = HeldOut(crossed[fair], items[scored[fair]], concatenate(unaided)[fair] if borrowed else None)
     result = calibrated(fitted, items, held_out, "cross-validation", budget)
     threshold = result.predictive.threshold
     if threshold is not None and not threshold.guaranteed and CALIBRATION in items.splits:
@@ -138,12 +145,27 @@ def calibrated(method: Method, items: Items, held_out: HeldOut | None, name: str
     return Calibrated(predictive, scores, items, budget)
 
 
-def _for_a_fold(fitted: Method, refit: bool) -> Method:
-    fold = with_fit(fitted, None)
-    # A refit keeps an expert waiting, so its folds borrow the prior. The accuracy that `fit` reports must not.
-    if refit and isinstance(fold, PriorMethod):
-        fold.prior_scale = fold.fitted_prior_scale
-    return fold
+def _fold_fits(fitted: Method, training: Items, classes: list[Any], refit: bool) -> tuple[Method, Method]:
+    """One fit to a fold for the accuracy, and one for the temperature and threshold. Mostly they are the same.
+
+    The first chooses its own prior, since the held-out items helped to choose the final one. But a committee's logits
+    grow with its prior, so the second must have the final prior for its temperature to suit the final committee.
+    """
+
+    def fit(**settings: Any) -> Method:
+        fold = with_fit(fitted, None)
+        vars(fold).update(settings)
+        return fold.fit(training, classes=classes, groups=_groups(training))
+
+    # Laplace's fitted scale is that of its spread alone, so it cannot stand in for a search.
+    if not isinstance(fitted, PriorMethod) or isinstance(fitted, LastLayerLaplace):
+        own = fit()
+        return own, own
+    # A refit keeps an expert waiting, so its folds only borrow the prior.
+    own = fit(prior_scale=fitted.fitted_prior_scale) if refit else fit()
+    if isinstance(own, AnchoredLLCM) and own.fitted_prior_scale != fitted.fitted_prior_scale:
+        return own, fit(prior_scale=fitted.fitted_prior_scale)
+    return own, own
 
 
 def _without_lone_groups(items: Items) -> Items:
@@ -191,5 +213,6 @@ def _scores(predictive: PosteriorPredictive, held_out: HeldOut) -> HeldOutScores
         accuracy = float(right[accepted].mean()) if accepted.any() else None
         at_k[k] = {"accepted": float(accepted.mean()), "accuracy": accuracy}
     groups = _groups(_without_lone_groups(items))
-    interval = bootstrap(stack, items.labels, groups=groups, metrics=["accuracy"])["accuracy"]
+    unaided = stack if held_out.unaided is None else _as_calibrated(held_out.unaided, predictive)
+    interval = bootstrap(unaided, items.labels, groups=groups, metrics=["accuracy"])["accuracy"]
     return HeldOutScores(len(stack), interval, int(own.accepted.sum()), int((own.accepted & ~right).sum()), at_k)

@@ -223,6 +223,16 @@ def test_fit_takes_the_average_with_the_lower_cross_validated_nll():
     assert model.average == "logits"  # Ten members under so wide a prior make a noisy mean of probabilities.
 
 
+def test_the_temperature_suits_the_final_prior_and_the_accuracy_owes_it_nothing():
+    picker, y = np.random.default_rng(0), np.arange(90) % 6
+    x = picker.normal(size=(6, 12))[y] + 2 * picker.normal(size=(90, 12))
+    chosen = bl.fit_survey((x, y), bl.AnchoredLLCM(members=10))
+    prior = chosen.predictive.method.fitted_prior_scale
+    given = bl.fit_survey((x, y), bl.AnchoredLLCM(members=10, prior_scale=prior))
+    assert chosen.predictive.temperature == pytest.approx(given.predictive.temperature, rel=1e-3)
+    assert chosen.scores["cross-validation"].accuracy != given.scores["cross-validation"].accuracy
+
+
 def test_a_data_frames_index_names_its_rows(blobs):
     frame = pd.DataFrame(blobs[0].numpy(), [f"row {number}" for number in range(150)], list("abcdef"))
     model = bl.fit_survey((frame, blobs[1]), "single-head").predictive
