@@ -14,7 +14,7 @@ import safetensors.torch
 import torch
 
 from bayes_llcm._arrays import as_index, as_tensor
-from bayes_llcm._files import write_bytes
+from bayes_llcm._files import replacing
 from bayes_llcm._labels import Label, as_classes
 from bayes_llcm._runtime import digest
 from bayes_llcm.errors import InputError, check_choice, check_positive, first_line, warn
@@ -229,7 +229,11 @@ class MemberStack:
             "temperature": float(self.temperature),
         }
         tensors: dict[str, torch.Tensor] = {self._kind: self._values.contiguous()}
-        write_bytes(Path(path), safetensors.torch.save(tensors, {"bayes_llcm.stack": json.dumps(header)}))
+        with replacing(Path(path)) as scratch:  # Straight to the file: as bytes, a large stack would be held twice.
+            try:
+                safetensors.torch.save_file(tensors, scratch, {"bayes_llcm.stack": json.dumps(header)})
+            except safetensors.SafetensorError as error:
+                raise OSError(first_line(error)) from error
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "MemberStack":

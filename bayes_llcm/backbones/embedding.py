@@ -11,7 +11,7 @@ import torch
 from bayes_llcm._distributed import in_turns, share_of_command
 from bayes_llcm._progress import progress_bar
 from bayes_llcm.backbones.base import Backbone
-from bayes_llcm.backbones.extraction import Forward, default_batch_size, run_backbone
+from bayes_llcm.backbones.extraction import Forward, default_batch_size, in_half_precision, run_backbone
 from bayes_llcm.data.images import UNREADABLE
 from bayes_llcm.data.items import Items, in_chunks
 from bayes_llcm.data.keys import with_keys
@@ -89,11 +89,12 @@ class Embedder:
                     )
 
         features: list[np.ndarray] = []
+        is_half = self.forward is None and in_half_precision(self.backbone)  # They have no more bits than that.
         for batch in run_backbone(self.backbone, batches(), size, self.device, self.forward):
             chunk, rows, is_last = sent.popleft()
             for position, fault in batch.unreadable.items():
                 chunk.problems[rows[position]] = fault.problem
-            values = batch.features.numpy()
+            values = (batch.features.half() if is_half else batch.features).numpy()
             finite = np.isfinite(values).all(tuple(range(1, values.ndim)))
             chunk.problems[np.delete(rows, list(batch.unreadable))[~finite]] = NOT_FINITE
             features.append(values[finite])

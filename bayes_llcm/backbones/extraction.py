@@ -95,7 +95,7 @@ def feature_batches(
     """A row for every item: one that cannot be read is an error."""
     source.require_every_item()
     if source.is_embedded:
-        backbone, forward = as_backbone(None), _unchanged
+        backbone, forward = as_backbone(None), _widened
     batches, done = source.batches(batch_size or default_batch_size(backbone, device)), 0
     with progress_bar("Predicting" if forward else "Features", source.size, "items", progress) as bar:
         for batch in run_backbone(backbone, batches, source.size, device, forward):
@@ -117,7 +117,7 @@ def run_backbone(
     with ExitStack() as resources:
         cache = None
         if backbone.cache and forward is None:
-            cache = FeatureCache(_fingerprint(backbone, device), _in_half_precision(backbone))
+            cache = FeatureCache(_fingerprint(backbone, device), in_half_precision(backbone))
             resources.enter_context(closing(cache))
         pool = resources.enter_context(ThreadPoolExecutor(min(8, os.cpu_count() or 1)))
         extractor = _Extractor(backbone, device, cache, pool, size, forward)
@@ -126,7 +126,7 @@ def run_backbone(
             faults = {row: item for row, item in enumerate(items or ()) if isinstance(item, UnreadableImage)}
             features = extractor.finish(batch, items)
             if len(features) and (features.shape[1] != (width := width or features.shape[1]) or not width):
-                what = "features" if forward in (None, _unchanged) else "members"
+                what = "features" if forward in (None, _widened) else "members"
                 raise InputError(
                     f"Item {done} has {features.shape[1]} {what}, and the first {width}. "
                     "All need the same number, above 0."
@@ -135,11 +135,11 @@ def run_backbone(
             done += len(batch.inputs)
 
 
-def _unchanged(features: torch.Tensor) -> torch.Tensor:
-    return features
+def _widened(features: torch.Tensor) -> torch.Tensor:
+    return features.float()
 
 
-def _in_half_precision(backbone: Backbone) -> bool:
+def in_half_precision(backbone: Backbone) -> bool:
     """The "layers" features are many, and normalised, so they are rounded to 16 bits to halve their room."""
     return layers_of(backbone) is not None
 
@@ -251,7 +251,7 @@ class _Extractor:
                 self._network = accelerated(self._network, to_device(inputs[:1], self._device))
         with evaluating(self._network), half_precision(self._device, self._backbone.origin.fast):
             features = within_memory(self._network, inputs, self._device)
-        return features.half().float() if _in_half_precision(self._backbone) else features
+        return features.half().float() if in_half_precision(self._backbone) else features
 
 
 def within_memory(network: Forward, inputs: Rows, device: torch.device) -> torch.Tensor:

@@ -186,7 +186,7 @@ class Session:
             raise InputError("The grid is for an item that waits in the review queue, with a suggestion.")
         same = waiting[self.version.predicted[waiting] == self.version.predicted[item]]
         features = features_of(self.items)
-        centre = features.mean(0)
+        centre = features.mean(0).float()
         nearness = F.cosine_similarity(features[same] - centre, features[item, None] - centre).numpy()
         return same[np.argsort(np.where(same == item, -2, -nearness), kind="stable")[:_GRID]].tolist()
 

@@ -57,7 +57,7 @@ def spread_out(order: np.ndarray, features: torch.Tensor) -> np.ndarray:
     """Moves an item back for each near-duplicate that is not far ahead of it."""
     # In NumPy, where neither autocast nor torch's matmul precision can round the cosines.
     values = features.numpy(force=True)
-    centre, places = features.mean(0).numpy(force=True), np.arange(len(order))
+    centre, places = values.mean(0, dtype=np.float32), np.arange(len(order))
     for start in range(0, len(order), _WINDOW):
         centred = values[order[start : start + _WINDOW]] - centre
         unit = centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-12)

@@ -26,7 +26,7 @@ def measure_shift(new: torch.Tensor, trained: torch.Tensor, groups: np.ndarray) 
     kept = picker.permutation(len(trained))[:_REFERENCE]
     if not len(new) or len(kept) < 1 / EXPECTED or len(set(groups[kept])) < 2:
         return None
-    centre, groups = trained.mean(0), groups[kept]
+    centre, groups = trained.float().mean(0), groups[kept]
     reference = F.normalize(trained[kept] - centre)
     # An item's own photo would be nearer to it than any is to a new photo.
     own = torch.from_numpy(groups[:_SAMPLED, None] == groups)

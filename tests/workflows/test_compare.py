@@ -105,7 +105,11 @@ def test_validation_chooses_and_test_only_reports(digits_copy):
 def test_an_added_stack_is_aligned_by_class_and_survives_a_second_run(digits_copy):
     comparison = bl.Comparison.open(digits_copy)
     flipped = {
-        split: bl.MemberStack.from_logits(comparison.stacks("bnn", split)[0].logits.flip(2), comparison.classes[::-1])
+        split: bl.MemberStack.from_logits(
+            comparison.stacks("bnn", split)[0].logits.flip(2),
+            comparison.classes[::-1],
+            average=comparison.stacks("bnn")[0].average,
+        )
         for split in ("validation", "test")
     }
     comparison.add("mine", **flipped)
