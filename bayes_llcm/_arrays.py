@@ -1,5 +1,6 @@
 """Users' arrays and indices in, tensors on the CPU out, whatever torch's defaults are."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from bayes_llcm.errors import InputError, first_line
 
 
-def as_tensor(given: Any, name: str) -> torch.Tensor:
+def copy_as_tensor(given: Any, name: str) -> torch.Tensor:
     """A tensor, an array, a data frame or nested lists as a private copy, in the dtype that it came in."""
     try:
         if isinstance(given, list | tuple) and given and isinstance(given[0], torch.Tensor):
@@ -26,10 +27,13 @@ def as_tensor(given: Any, name: str) -> torch.Tensor:
 def as_index(given: Any, name: str) -> slice | torch.Tensor:
     """A position, positions, a mask or a slice, as an index that keeps its axis."""
     if isinstance(given, slice):
-        return given
+        with suppress(TypeError, ValueError):
+            if given.indices(0)[2] > 0:
+                return given
+        raise InputError(f"{name} must be a slice of whole numbers with a step above 0, not {given}.")
     problem = f"{name} must be a position, a slice, whole-number positions or a mask of booleans."
     try:
-        index = as_tensor(given, name).reshape(-1)
+        index = copy_as_tensor(given, name).reshape(-1)
     except InputError as error:
         raise InputError(problem) from error
     if len(index) and index.is_floating_point():

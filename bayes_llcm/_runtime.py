@@ -4,8 +4,10 @@ import copy
 import functools
 import hashlib
 import itertools
+import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
 import torch
@@ -18,6 +20,19 @@ Device = str | torch.device | None
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 T = TypeVar("T")
 P = ParamSpec("P")
+
+DIGESTING = ContextVar("digesting", default=False)  # While it is set, a module with a short repr gives its whole one.
+_DEVICE_ERRORS = (MemoryError, torch.OutOfMemoryError, getattr(torch, "AcceleratorError", MemoryError))
+_DEVICE_WORDS = re.compile(
+    r"\b(CUDA|cuDNN|CUDNN|CUBLAS|CUSOLVER|cuFFT|CUFFT|NCCL|HIP|MIOpen|MPS|Metal|XPU|oneDNN|MKLDNN|DNNL"
+    r"|primitive|device|driver|memory)(_[A-Z_]+)?\b"
+)
+
+
+def is_device_fault(error: Exception) -> bool:
+    """torch raises a `RuntimeError` for a faulty device and for an unsuitable input, so only its text can tell."""
+    names_device = isinstance(error, RuntimeError) and _DEVICE_WORDS.search(str(error)) is not None
+    return names_device or isinstance(error, _DEVICE_ERRORS)
 
 
 def device_of(module: nn.Module | None) -> torch.device:
@@ -47,10 +62,13 @@ def on_device(module: ModuleT, device: torch.device) -> ModuleT:
 
 def private_copy(module: ModuleT, name: str) -> ModuleT:
     """Of a user's module, whose later training then changes nothing here."""
+    # `nn.utils.spectral_norm` and `weight_norm` leave a computed weight, which deepcopy refuses.
+    weights = (vars(layer).get("weight") for layer in module.modules())
+    computed = {id(each): each.detach().clone() for each in weights if torch.is_tensor(each) and not each.is_leaf}
     try:
-        return copy.deepcopy(module)
+        return copy.deepcopy(module, computed)
     except (TypeError, RuntimeError) as error:
-        if "memory" in str(error):
+        if is_device_fault(error):
             raise
         raise InputError(
             f"{name} cannot be copied ({first_line(error)[:100]}). Remove what stops copy.deepcopy, such as an output "
@@ -163,4 +181,8 @@ def digest(*parts: str | bytes | torch.Tensor) -> str:
 
 
 def module_digest(module: nn.Module) -> str:
-    return digest(repr(module), *module.parameters(), *module.buffers())
+    token = DIGESTING.set(True)
+    try:
+        return digest(repr(module), *module.parameters(), *module.buffers())
+    finally:
+        DIGESTING.reset(token)

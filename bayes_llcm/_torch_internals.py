@@ -32,6 +32,11 @@ def cpu_has_bfloat16() -> bool:
     return any(getattr(torch.cpu, check, lambda: False)() for check in checks)
 
 
+def uncompiled(network: nn.Module) -> nn.Module:
+    """What `torch.compile` wrapped, whose layers can then be reached by their own names."""
+    return getattr(network, "_orig_mod", network)
+
+
 def has_forward_hooks(network: nn.Module) -> bool:
     """Whether any layer has one. Only a network without them can be swapped for its faster, folded copy."""
     kinds = ("_forward_hooks", "_forward_pre_hooks")

@@ -79,7 +79,10 @@ class PosteriorPredictive:
         if not isinstance(self.patch_sizes, _FromFit | None):
             fit = replace(fit, patch_sizes=as_patch_sizes(self.patch_sizes) if self.patch_sizes else ())
         if not isinstance(self.rare_classes, _FromFit | None):
-            columns = to_columns(as_labels(self.rare_classes, "rare_classes"), fit.classes, "rare_classes")
+            rare = as_labels(self.rare_classes, "rare_classes")
+            if len(rare) and not fit.classes:
+                raise InputError("rare_classes needs the classes, which these members do not state. Pass classes= too.")
+            columns = to_columns(rare, fit.classes, "rare_classes")
             fit = replace(fit, rare_classes=tuple(fit.classes[column] for column in columns))
         object.__setattr__(self, "method", with_fit(self.method, fit))
         for name in ("patch_sizes", "rare_classes"):
@@ -138,7 +141,8 @@ class PosteriorPredictive:
 
         Args:
             member_logits: From a batch to logits over (members, items, classes), as a tensor or an array. The batch
-                is a tensor or a dict of tensors, with floats in float32. A member should be the same in every call.
+                is a tensor or a dict of tensors, with floats in float32. A member must be the same in every call:
+                the first batch runs twice, to check that.
             classes: The label of each logit; by default 0, 1, 2 and so on.
             preprocess: From a PIL image to a tensor, for image files and PIL images. `predict_survey` needs it.
             **settings: Those of `PosteriorPredictive`. `device` is where the function gets its batch.
@@ -170,7 +174,7 @@ class PosteriorPredictive:
             samples: In place of a guide, a finished `MCMC`, or a dict of draws, by chain or not.
             site: A `pyro.deterministic` site over (items, classes), or the Categorical or Bernoulli site of the label.
             members: The number of draws from the guide, or the most samples that are used.
-            classes: The label of each logit; by default 0, 1, 2 and so on.
+            classes: The label of each logit; by default 0, 1, 2 and so on, or for a `pyro_model` those of its fit.
             seed: Fixes the guide's draws.
             **settings: Those of `PosteriorPredictive`, such as `average` and `batch_size`.
 
@@ -178,7 +182,8 @@ class PosteriorPredictive:
             A predictive that cannot be saved, since the model is code.
         """
         drawn = pyro_members(model, guide, samples, site, members, seed=seed)
-        return cls._of(GivenMembers.of(drawn, classes), settings)
+        classes = drawn.classes if classes is None else classes
+        return cls._of(GivenMembers.of(drawn, classes, drawn.posterior.count(members), drawn.columns), settings)
 
     @classmethod
     def _of(cls, method: Method, settings: dict[str, Any]) -> Self:

@@ -13,11 +13,11 @@ import safetensors
 import safetensors.torch
 import torch
 
-from bayes_llcm._arrays import as_index, as_tensor
+from bayes_llcm._arrays import as_index, copy_as_tensor
 from bayes_llcm._files import replacing
 from bayes_llcm._labels import Label, as_classes
 from bayes_llcm._runtime import digest
-from bayes_llcm.errors import InputError, check_choice, check_positive, first_line, warn
+from bayes_llcm.errors import InputError, check_choice, check_positive, first_line, some, warn
 from bayes_llcm.uncertainty import Uncertainty, std_over_members
 
 Average = Literal["probs", "logits"]
@@ -25,6 +25,7 @@ AVERAGES = ("probs", "logits")
 FLOOR = 1e-12  # No probability is smaller when its log is taken.
 _FORMAT_VERSION = 1
 _CHUNK_VALUES = 1 << 18
+_ITEMS_TO_JUDGE_A_MEMBER = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,11 +86,8 @@ class MemberStack:
         """
         values = _as_logits(logits)
         stack = cls(values, "logits", _classes_for(values, classes), average, temperature)
-        if _look_like_probs(values):
-            warn(
-                "These logits look like probabilities: none is negative, and every row sums to 1. They were taken "
-                "as logits, so a second softmax flattens them. For probabilities, use MemberStack.from_probs."
-            )
+        if doubt := look_like_probs(values):
+            warn(f"{doubt} For probabilities, use MemberStack.from_probs.")
         return stack
 
     @classmethod
@@ -370,19 +368,36 @@ def _as_probs(probs: Any) -> torch.Tensor:
 def _as_logits(logits: Any) -> torch.Tensor:
     values, _ = _as_values(logits, "logits")
     _refuse(~values.amax(-1).isfinite(), "logits", "holds NaN or infinity. Check what produced it")
-    if values.isneginf().any():  # The log of a probability of 0.
-        values = torch.where(values.isneginf(), values.amax(-1, keepdim=True) + np.log(FLOOR), values)
-    return values
+    return floor_logits(values)
 
 
-def _look_like_probs(values: torch.Tensor) -> bool:
-    # The sum may be well off 1, since probabilities that were rounded for a table are probabilities still.
-    return bool(values.numel() and values.amin() >= 0 and ((values.sum(-1) - 1).abs() < 0.05).all())
+def floor_logits(logits: torch.Tensor) -> torch.Tensor:
+    """−∞, the log of a probability of 0, becomes the log of `FLOOR` times the row's highest probability."""
+    if logits.sum().isfinite():
+        return logits
+    return torch.where(logits.isneginf(), logits.amax(-1, keepdim=True) + np.log(FLOOR), logits)
+
+
+def look_like_probs(logits: torch.Tensor) -> str | None:
+    """For a warning: a text that names the members whose logits look like probabilities, if any do."""
+    if not logits.numel():
+        return None
+    # The sum may be well off 1, since probabilities that were rounded, or are in 16 bits, are probabilities still.
+    alike = (logits.amin((1, 2)) >= 0) & ((logits.sum(2) - 1).abs() < 0.05).all(1)
+    # On very few items, one member among many may look so by chance.
+    if alike.all() or (alike.any() and logits.shape[1] >= _ITEMS_TO_JUDGE_A_MEMBER):
+        members = alike.nonzero()[:, 0].tolist()
+        whose = "These logits" if alike.all() else f"The logits of member{'s' * (len(members) > 1)} {some(members)}"
+        return (
+            f"{whose} look like probabilities: none is negative, and every row sums to 1. They were taken as "
+            "logits, so a second softmax flattens them."
+        )
+    return None
 
 
 def _as_values(given: Any, name: str) -> tuple[torch.Tensor, float]:
     """A private copy, and the rounding error of the type that it came in."""
-    values = as_tensor(given, name)
+    values = copy_as_tensor(given, name)
     shape = tuple(values.shape)
     if values.ndim == 2:
         values = values[None]

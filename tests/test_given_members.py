@@ -89,6 +89,14 @@ def test_they_join_a_comparison_and_reach_arviz(make, blobs):
         (lambda x: P.from_modules([nn.Linear(6, 1)])(x), "column of zeros"),
         (lambda x: P.from_modules([nn.Linear(5, 3)])(x), "cannot take a batch"),
         (lambda x: P.from_modules([nn.Linear(6, 3)]).classes, "classes="),
+        (lambda x: P.from_modules([nn.Linear(6, 3)], rare_classes=[1]), "Pass classes= too"),
+        (lambda x: P.from_modules([nn.Linear(6, 3)]).as_module()({"a": [1, 2]}), "not list"),
+        (lambda x: P.from_modules([nn.Linear(6, 3)]).as_module()({}), "no batch"),
+        (lambda x: P.from_modules([nn.Linear(6, 3)]).as_module()(x[0, 0]), "no batch"),
+        (lambda x: P.from_function(lambda batch: batch.flatten(1))({"x": x}), "AttributeError"),
+        (lambda x: P.from_function(lambda batch, device: batch)(x), "argument: 'device'"),
+        (lambda x: P.from_function(lambda batch: batch["device_id"])({"x": x}), "KeyError"),
+        (lambda x: P.from_function(lambda batch: torch.full((1, 150, 2), -torch.inf))(x), "not finite"),
         (lambda x: P.from_function(x), "from_logits"),
         (lambda x: P.from_function(lambda batch: batch)(x), r"logits\[None\]"),
         (lambda x: P.from_function(lambda batch: None)(x), "What member_logits returns"),
@@ -177,14 +185,14 @@ def test_choosing_the_average_warns_once_and_a_tie_goes_to_probs():
     assert (len(caught), chosen.average) == (1, "probs")
 
 
-@pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
+@pytest.mark.filterwarnings("error::bayes_llcm.ResultWarning")
 def test_the_guides_examples_run(project):
     import pyro
 
     names = {}
     with pyro.get_param_store().scope():
         exec("".join(re.findall(r"```python\n(.*?)```", (project / "docs/own-models.md").read_text(), re.S)), names)
-    assert names["table"]["accuracy"].item() > 0.85
+    assert names["table"]["accuracy"]["hierarchical"] > 0.85
     assert names["inputs"].grad.any()
 
 
@@ -193,3 +201,36 @@ def test_arviz_and_a_file_of_features_need_no_classes(make, blobs, tmp_path):
     assert bl.to_arviz(make(), blobs[0], np.arange(150) % 3).observed_data["class"].values.tolist() == [0, 1, 2]
     np.savez(tmp_path / "new.npz", features=blobs[0].numpy())
     assert bl.predict_survey(make(), tmp_path / "new.npz")["label"].equals(bl.predict_survey(make(), blobs[0])["label"])
+
+
+def test_one_member_that_gives_probabilities_is_named_even_in_16_bits(blobs):
+    nets = [nn.Linear(6, 3), nn.Sequential(nn.Linear(6, 3), nn.Softmax(1)).bfloat16()]
+    with pytest.warns(bl.ResultWarning, match="of member 1 look like probabilities"):
+        P.from_modules(nets)(blobs[0])
+
+
+def test_equal_members_warn_and_others_do_not(make, blobs, recwarn):
+    make()(blobs[0])
+    assert not recwarn
+    with pytest.warns(bl.CollapseWarning, match="All 2 members"):
+        P.from_modules([nn.Linear(6, 3)] * 2)(blobs[0])
+
+
+def test_a_function_whose_members_are_not_fixed_warns_once(blobs, recwarn):
+    P.from_function(lambda batch: batch.add_(1)[None])(blobs[0])
+    assert not recwarn
+    predictive = P.from_function(lambda batch: nn.functional.dropout(batch.expand(3, -1, -1)), batch_size=50)
+    with pytest.warns(bl.ResultWarning, match="not fixed") as caught:
+        predictive(blobs[0]), predictive(blobs[0])
+    assert len(caught) == 1
+
+
+def test_the_log_of_zero_is_floored_as_in_a_stack():
+    probs = torch.tensor([[0.0, 0.25, 0.75], [0.5, 0.25, 0.25]])
+    stack = P.from_function(lambda batch: batch.log()[None])(probs)
+    assert stack.logits.isfinite().all() and torch.equal(stack.logits, bl.MemberStack.from_logits(probs.log()).logits)
+
+
+def test_the_module_leaves_out_a_dicts_labels(blobs):
+    module, x = P.from_modules([nn.Linear(6, 3)]).as_module(), blobs[0]
+    assert torch.equal(module({"input": x, "label": list(blobs[1])}), module(x))

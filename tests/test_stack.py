@@ -123,3 +123,14 @@ def test_a_cut_file_is_named(tmp_path, kept):
 def test_bad_classes_are_refused(classes):
     with pytest.raises(bl.InputError, match="classes"):
         bl.MemberStack.from_probs([[0.9, 0.1]], classes)
+
+
+@pytest.mark.parametrize("index", [slice(1.5, 3), slice(None, None, -1), slice(0, 2, 0), slice("a", None)])
+def test_a_slice_that_picks_no_positions_is_refused(index):
+    with pytest.raises(bl.InputError, match="slice of whole numbers"):
+        bl.MemberStack.from_logits(torch.zeros(4, 2))[index]
+
+
+def test_one_member_that_sums_to_one_by_chance_does_not_warn(recwarn):
+    bl.MemberStack.from_logits([[[0.4, 0.6]], [[2.0, -1.0]]])
+    assert not recwarn

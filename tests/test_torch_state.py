@@ -70,7 +70,7 @@ def test_members_see_the_defaults_and_the_caller_their_own_between_batches(blobs
 @pytest.mark.parametrize("name", ["autocast", "float64", "default device", "inference mode"])
 def test_the_workflows(blobs, name):
     def run():
-        predictive = bl.fit_survey(blobs, bl.SingleHead(prior_scale=1)).predictive
+        predictive = bl.fit_survey((blobs[0] + 0.1, blobs[1]), bl.SingleHead(prior_scale=1)).predictive
         comparison = bl.compare(blobs, {"again": predictive})
         return bl.predict_survey(predictive, blobs[0])["confidence"].tolist(), comparison.table()["nll"].tolist()
 

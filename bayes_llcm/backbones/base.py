@@ -1,7 +1,6 @@
 """`Backbone`: the one interface through which every method sees a network."""
 
 import inspect
-import re
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -9,15 +8,10 @@ import torch
 from torch import nn
 from torch.nn.parameter import is_lazy
 
-from bayes_llcm._runtime import digest
+from bayes_llcm._runtime import DIGESTING, digest, is_device_fault
 from bayes_llcm.backbones.preprocessing import Preprocess, Preprocessing
 from bayes_llcm.data.tensors import ModelInputs, Rows, as_model_inputs, count_items, map_tensors, shapes_of
 from bayes_llcm.errors import InputError, first_line
-
-# torch reports a faulty device and an unsuitable input with the same types, so only the text tells them apart.
-_DEVICE_FAULT = re.compile(
-    r"CUDA|cuDNN|CUDNN|CUBLAS|CUSOLVER|cuFFT|NCCL|HIP|MIOpen|MPS|Metal|XPU|DNN|primitive|device|driver|memory"
-)
 
 
 @dataclass(frozen=True)
@@ -61,6 +55,12 @@ class Backbone(nn.Module):
         self.name = name or type(module).__name__
         self.cache = cache
         self.origin = Origin()
+
+    def __repr__(self) -> str:
+        """Short. `print(backbone.module)` shows the layers."""
+        if DIGESTING.get():
+            return super().__repr__()
+        return f"{type(self).__name__}({', '.join(filter(None, (self.name, self.extra_repr())))})"
 
     @property
     def preprocess(self) -> Preprocess:
@@ -124,9 +124,10 @@ def in_type_of(module: nn.Module, inputs: ModelInputs) -> ModelInputs:
 
 def raise_input_fault(error: Exception, who: str, inputs: ModelInputs) -> NoReturn:
     """The failure of a user's network as an `InputError`, if its input can be the cause. Any other stays itself."""
-    from_input = isinstance(error, RuntimeError | AssertionError | ValueError | TypeError | LookupError)
-    from_device = isinstance(error, getattr(torch, "AcceleratorError", ())) or _DEVICE_FAULT.search(str(error))
-    if not from_input or from_device or isinstance(error, InputError) or torch.compiler.is_compiling():
+    from_input = isinstance(
+        error, RuntimeError | AssertionError | ValueError | TypeError | LookupError | AttributeError
+    )
+    if not from_input or is_device_fault(error) or isinstance(error, InputError) or torch.compiler.is_compiling():
         raise error
     raise InputError(
         f"{who} cannot take a batch of {shapes_of(inputs)} ({type(error).__name__}: {first_line(error)}). "

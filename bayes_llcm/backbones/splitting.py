@@ -1,13 +1,17 @@
 """A trained classifier as a backbone and a head."""
 
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.utils.parametrize import type_before_parametrizations
 
 from bayes_llcm._runtime import device_of, evaluating, private_copy, seeded, standard_torch
+from bayes_llcm._torch_internals import uncompiled
 from bayes_llcm.backbones.base import Backbone, Preprocess
 from bayes_llcm.backbones.extraction import to_device
 from bayes_llcm.data.source import Source
@@ -15,6 +19,9 @@ from bayes_llcm.data.tensors import DictRows, Rows
 from bayes_llcm.errors import InputError, warn
 
 _SOFTMAX = nn.Softmax | nn.LogSoftmax
+_SOFTMAX_CALLS = (partial(torch.log_softmax, dim=1), partial(torch.softmax, dim=1))
+_DROPOUT = nn.Dropout | nn.Dropout1d | nn.Dropout2d | nn.Dropout3d | nn.AlphaDropout
+_TAPPED = threading.local()  # Several threads may run one backbone.
 _USUAL_SIDES = (224, 32, 28, 64, 299)
 _IMAGENET_CLASSES = (1000, 11821, 21841, 21843)
 _BY_HAND = "Split it by hand into a backbone and an nn.Linear, or wrap it whole with PosteriorPredictive.from_modules."
@@ -26,7 +33,7 @@ def split_classifier(
 ) -> tuple[Backbone, nn.Linear]:
     """Takes a trained classifier apart at its last linear layer, and checks that head(backbone(x)) equals net(x).
 
-    Both parts are copies, so `net` is left as it is. A final `nn.Softmax` or `nn.LogSoftmax` is left off.
+    Both parts are copies, so `net` is left as it is. A final softmax or log-softmax is left off.
 
     Args:
         net: A classifier from torchvision, timm or Hugging Face, an `nn.Sequential`, or any module whose output is
@@ -41,10 +48,10 @@ def split_classifier(
     """
     if not isinstance(net, nn.Module) or isinstance(net, Backbone):
         raise InputError(f"net must be a classifier as an nn.Module, not {type(net).__name__}.")
-    backbone = Backbone(private_copy(net, "net").eval(), preprocess)
-    if not any(isinstance(layer, nn.Linear) for layer in net.modules()) or isinstance(net, nn.Linear):
+    backbone = Backbone(private_copy(uncompiled(net), "net").eval(), preprocess)
+    if not any(isinstance(layer, nn.Linear) for layer in net.modules()) or isinstance(backbone.module, nn.Linear):
         raise InputError(f"This {backbone.name} has no nn.Linear layer on top of others. {_BY_HAND}")
-    layers = {name: layer for name, layer in backbone.module.named_modules() if not list(layer.children())}
+    layers = _layers(backbone.module)
     with evaluating(backbone), seeded(0):
         inputs = _probe(backbone, example)
         if inputs is None:  # The order of a plain nn.Sequential is known without running it.
@@ -54,22 +61,65 @@ def split_classifier(
         softmax = layers[order[-1]] if order and isinstance(layers[order[-1]], _SOFTMAX) else None
         if softmax is not None:
             backbone.module.set_submodule(order.pop(), nn.Identity())
-        order = [name for name in order if not isinstance(layers[name], nn.Identity | nn.Dropout | nn.Flatten)]
+        order = [name for name in order if not _changes_no_value(layers[name])]
         if not order or not isinstance(last := layers[order[-1]], nn.Linear):
             raise InputError(f"This {backbone.name} does not end in an nn.Linear. {_BY_HAND}")
         backbone.module.set_submodule(order[-1], nn.Identity())
         head = _plain_linear(last)
         if inputs is not None and not _gives(backbone, head, softmax, inputs, expected):
-            raise InputError(
-                f"The output of this {backbone.name} is not just that of its last layer, {order[-1]}. {_BY_HAND}"
-            )
+            # Its `forward` may end by calling a softmax, which is no layer and cannot be removed.
+            backbone.module.set_submodule(order[-1], _Tap())
+            backbone.module = _Tapped(backbone.module)
+            if not any(_gives(backbone, head, call, inputs, expected) for call in _SOFTMAX_CALLS):
+                raise InputError(
+                    f"The output of this {backbone.name} is not just that of its last layer, {order[-1]}. {_BY_HAND}"
+                )
     return backbone.eval(), head
+
+
+class _Tap(nn.Module):
+    """Takes the place of the last layer, and keeps that layer's input for `_Tapped`."""
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        _TAPPED.features = features
+        return features
+
+
+class _Tapped(nn.Module):
+    """Runs `net`, and returns what reached its `_Tap` instead of its output."""
+
+    def __init__(self, net: nn.Module) -> None:
+        super().__init__()
+        self.net = net
+
+    def forward(self, *inputs: Any, **named: Any) -> torch.Tensor:
+        self.net(*inputs, **named)
+        features, _TAPPED.features = _TAPPED.features, None
+        return features
+
+
+def _layers(net: nn.Module) -> dict[str, nn.Module]:
+    """The innermost modules. A parametrization, such as a spectral norm, counts as part of its layer."""
+    return {
+        name: layer
+        for name, layer in net.named_modules()
+        if "parametrizations" not in name.split(".") and dict(layer.named_children()).keys() <= {"parametrizations"}
+    }
+
+
+def _is_empty(layer: nn.Module) -> bool:
+    return type(layer) is nn.Sequential and not len(layer)
+
+
+def _changes_no_value(layer: nn.Module) -> bool:
+    """In evaluation mode."""
+    return isinstance(layer, nn.Identity | nn.Flatten | _DROPOUT) or _is_empty(layer)
 
 
 def warn_of_logits(backbone: Backbone, width: int, classes: int) -> None:
     """Of a classifier that was passed whole. `width` is the number of features that it gave."""
-    layers = [layer for layer in backbone.module.modules() if not list(layer.children())]
-    last = layers[-2] if len(layers) > 1 and isinstance(layers[-1], _SOFTMAX) else layers[-1]
+    layers = reversed(_layers(backbone.module).values())
+    last = next((layer for layer in layers if not _changes_no_value(layer) and not isinstance(layer, _SOFTMAX)), None)
     if isinstance(last, nn.Linear) and last.out_features == width and width in (classes, *_IMAGENET_CLASSES):
         warn(
             f"The backbone {backbone.name} ends in a linear layer with {width} outputs, which look like class logits, "
@@ -90,9 +140,9 @@ def _probe(backbone: Backbone, example: Any) -> Rows | None:
             backbone(to_device(guess, device))
             return to_device(guess, device)
     last = net
-    while type(last) is nn.Sequential:
-        last = last[-1]
-    if type(last) in (nn.Linear, nn.Softmax, nn.LogSoftmax):
+    while type(last) is nn.Sequential and (inner := [layer for layer in last if not _is_empty(layer)]):
+        last = inner[-1]
+    if type_before_parametrizations(last) in (nn.Linear, nn.Softmax, nn.LogSoftmax):
         return None
     raise InputError(f"The input of this {backbone.name} could not be worked out. Pass a batch of it as example=.")
 
@@ -134,7 +184,9 @@ def _plain_linear(layer: nn.Linear) -> nn.Linear:
     return head
 
 
-def _gives(backbone: Backbone, head: nn.Linear, softmax: nn.Module | None, inputs: Rows, expected: Any) -> bool:
+def _gives(
+    backbone: Backbone, head: nn.Linear, softmax: Callable[[Any], Any] | None, inputs: Rows, expected: Any
+) -> bool:
     try:
         features = backbone(inputs)
     except InputError:

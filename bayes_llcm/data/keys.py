@@ -12,6 +12,7 @@ from PIL import Image
 from bayes_llcm._runtime import digest
 from bayes_llcm.data.images import ImageFile, UnreadableImage
 from bayes_llcm.data.items import Items, texts
+from bayes_llcm.data.source import Source
 from bayes_llcm.data.tensors import DictRows, digest_parts
 
 
@@ -19,6 +20,13 @@ def with_keys(chunk: Items) -> Items:
     """Reads each of the chunk's photos once. The digest of one that cannot be read is empty."""
     digests = texts(map(_digest, chunk.photos))[chunk.photo_of]
     return replace(chunk, digests=digests, keys=texts(_keys(digests, chunk.places)))
+
+
+def content_digest(source: Source) -> str:
+    """Of every item's numbers, pixels or file, in order."""
+    batches = (batch.inputs for batch in source.batches(1024))
+    parts = (map(_digest, inputs) if isinstance(inputs, list) else digest_parts(inputs) for inputs in batches)
+    return digest(*(digest(*each) for each in parts))
 
 
 def _digest(photo: Any) -> str:

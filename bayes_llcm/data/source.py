@@ -15,14 +15,13 @@ from bayes_llcm._labels import as_labels, check_length
 from bayes_llcm.data.images import ImageFile
 from bayes_llcm.data.items import Items, numbers, texts
 from bayes_llcm.data.patches import Patch, Patches
-from bayes_llcm.data.tensors import DictRows, Rows, as_tensor, check_finite
+from bayes_llcm.data.tensors import LABEL_KEYS, DictRows, Rows, as_tensor, check_finite, without_labels
 from bayes_llcm.errors import InputError, first_line, warn
 
 Picture = ImageFile | Image.Image
 Inputs = Rows | list[Picture]
 _PICTURES = (str, os.PathLike, ImageFile, Image.Image)
 _ACCEPTED = "a tensor, an array, a dict of those, a list of image files or PIL images, a Dataset or a DataLoader"
-_LABEL_KEYS = ("label", "labels")
 
 
 class NoLabels(InputError):
@@ -38,7 +37,8 @@ class Batch:
 class Source:
     """`x`, and its labels if `labelled`: `y`, or else the second half of each (input, label) pair.
 
-    An input may be a dict of tensors. Its "label" or "labels" is the label, and never reaches the model.
+    An input may be a dict of tensors. Its "label" or "labels" is the label, even in a pair, and never reaches the
+    model.
     """
 
     def __init__(self, x: Any, y: Any = None, *, labelled: bool = False, name: str = "x") -> None:
@@ -205,19 +205,20 @@ class Source:
 
     def _split(self, item: Any) -> tuple[Any, Any]:
         """An item or a batch as its input and its label, which is None where there is none."""
-        inputs, label = item, None
-        if isinstance(item, list | tuple) and item and not _is_numbers(item):
-            inputs, label = item[0], (item[1] if len(item) > 1 else None)
-            if len(item) > 2 and self._warns_of_parts:
-                self._warns_of_parts = False
-                warn(
-                    f"Each item of {self.name} has {len(item)} parts, and the second was taken for its label. To pick "
-                    "another, pass the labels as y, or yield (input, label). Several inputs go in one dict."
-                )
+        parts = item if isinstance(item, list | tuple) and item and not _is_numbers(item) else (item,)
+        inputs = parts[0]
         if isinstance(inputs, Mapping):
-            label = next((inputs[key] for key in _LABEL_KEYS if key in inputs), None) if label is None else label
-            inputs = {key: values for key, values in inputs.items() if key not in _LABEL_KEYS}
-        return inputs, label
+            named = next((inputs[key] for key in LABEL_KEYS if key in inputs), None)
+            inputs = without_labels(inputs)
+            if named is not None:
+                return inputs, named
+        if len(parts) > 2 and self._warns_of_parts:
+            self._warns_of_parts = False
+            warn(
+                f"Each item of {self.name} has {len(parts)} parts, and the second was taken for its label. To pick "
+                "another, pass the labels as y, or yield (input, label). Several inputs go in one dict."
+            )
+        return inputs, (parts[1] if len(parts) > 1 else None)
 
     def _collate(self, items: list[Any]) -> tuple[Inputs, Any]:
         inputs, labels = zip(*map(self._split, items), strict=True)

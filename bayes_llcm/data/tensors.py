@@ -1,6 +1,6 @@
 """Items as numbers: a tensor with a row for each item, or a dict of such tensors."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, KeysView, Mapping, Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -9,10 +9,11 @@ import torch
 from bayes_llcm.errors import InputError, first_line
 
 ModelInputs = torch.Tensor | dict[str, torch.Tensor]  # A batch, as the user's code gets it.
+LABEL_KEYS = ("label", "labels")
 
 
 class DictRows:
-    """A dict of tensors that is counted and indexed by item, as a tensor is by row."""
+    """A dict of tensors that is counted and indexed by item, as a tensor is by row. A key gives its tensor."""
 
     ndim = 1
 
@@ -38,7 +39,18 @@ class DictRows:
     def __len__(self) -> int:
         return len(next(iter(self.tensors.values())))
 
-    def __getitem__(self, rows: Any) -> "DictRows":
+    def __repr__(self) -> str:
+        return f"DictRows({shapes_of(self)})"
+
+    def keys(self) -> KeysView[str]:
+        return self.tensors.keys()
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.tensors
+
+    def __getitem__(self, rows: Any) -> Any:
+        if isinstance(rows, str):
+            return self.tensors[rows]
         return self.map(lambda values: values[np.array(rows) if isinstance(rows, np.ndarray) else rows])
 
     def __iter__(self) -> Iterator["DictRows"]:
@@ -79,6 +91,10 @@ def as_model_inputs(batch: Any) -> ModelInputs:
     if isinstance(batch, torch.Tensor):
         return batch
     return dict(batch.tensors if isinstance(batch, DictRows) else batch)
+
+
+def without_labels(batch: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: values for key, values in batch.items() if key not in LABEL_KEYS}
 
 
 def tensors_of(batch: Rows | ModelInputs) -> list[torch.Tensor]:

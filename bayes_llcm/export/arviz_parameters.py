@@ -77,7 +77,7 @@ def _of_posterior(members: PosteriorMembers, prior: Prior | None) -> Parameters:
 
     def variables(heads: Heads, latents: dict[str, torch.Tensor]) -> Variables:
         scales = _scales(model, latents["prior_scale"]) if model is not None and model.prior == "hierarchical" else {}
-        return _of_heads(heads) | _of_sites(latents) | scales
+        return _of_heads(heads) | _of_sites(latents, ("feature", "feature_name")) | scales
 
     if model is not None:
         constants["feature_centre"] = ("feature",), model.scaling.centre
@@ -112,10 +112,16 @@ def _of_heads(heads: Heads) -> Variables:
     return {"weight": (("feature", "class"), heads.weight.transpose(1, 2)), "bias": (("class",), heads.intercept)}
 
 
-def _of_sites(sites: dict[str, torch.Tensor]) -> Variables:
-    """NetCDF takes no slash in a name, and a variable cannot share its name with an axis."""
-    names = (f"{name}_" if name in ("chain", "draw", "class") else name.replace("/", ".") for name in sites)
-    return {name: (_numbered_axes(name, values), values) for name, values in zip(names, sites.values(), strict=True)}
+def _of_sites(sites: dict[str, torch.Tensor], other_axes: tuple[str, ...] = ()) -> Variables:
+    """NetCDF takes no slash in a name. A name that an axis or another variable has already gains an underscore."""
+    taken, variables = {"chain", "draw", "class", *other_axes}, Variables()
+    for site, values in sites.items():
+        name = site.replace("/", ".")
+        while taken & {name, *_numbered_axes(name, values)}:
+            name += "_"
+        variables[name] = _numbered_axes(name, values), values
+        taken |= {name, *variables[name][0]}
+    return variables
 
 
 def _numbered_axes(name: str, values: torch.Tensor) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -10,10 +10,10 @@ from torch import nn
 
 from bayes_llcm._runtime import on_device, private_copy
 from bayes_llcm.backbones.base import Backbone, Preprocess, as_backbone, in_type_of, raise_input_fault
-from bayes_llcm.data.tensors import ModelInputs, as_tensor, count_items
-from bayes_llcm.errors import InputError, first_line
+from bayes_llcm.data.tensors import ModelInputs, as_tensor, cloned, count_items
+from bayes_llcm.errors import InputError, first_line, warn
 from bayes_llcm.inference.heads import Heads
-from bayes_llcm.inference.members import JoinedMembers, LastLayerMembers, Members
+from bayes_llcm.inference.members import JoinedMembers, LastLayerMembers, Members, Runner, nearly_equal
 from bayes_llcm.inference.modules import Network
 
 
@@ -27,9 +27,27 @@ class WholeClassifier(Members, kind="classifier"):
 
 @dataclass(frozen=True, eq=False)
 class FunctionMembers(Members):
-    """The backbone only preprocesses images."""
+    """The user's function gives the logits. `backbone` has no layers: it is there to hold the images' `preprocess`."""
 
     function: Callable[[Any], Any]
+    checked: bool = field(default=False, init=False)  # Whether a batch has been run twice.
+
+    def runner(self, device: torch.device) -> Runner:
+        run = super().runner(device)
+
+        def run_and_check(inputs: ModelInputs) -> torch.Tensor:
+            if self.checked:
+                return run(inputs)
+            logits = run(cloned(inputs)).clone()  # The function may alter its input, or reuse its output's memory.
+            if not nearly_equal(logits, run(inputs)):
+                warn(
+                    "member_logits gave other logits for the same batch a second time, so its members are not fixed "
+                    "and no result can be repeated. Turn dropout off with net.eval(), or use MCDropout."
+                )
+            object.__setattr__(self, "checked", True)
+            return logits
+
+        return run_and_check
 
     def module(self, device: torch.device) -> nn.Module:
         function = self.function

@@ -16,7 +16,7 @@ GUIDES = ("mean-field", "low-rank")
 
 @dataclass(frozen=True)
 class NotSaved:
-    """In a loaded model, this takes the place of a setting that was the user's own code."""
+    """In a loaded model, this takes the place of a setting that was the user's own code or module."""
 
     name: str
 
@@ -32,8 +32,8 @@ def is_code(value: object) -> bool:
 def require_saved(setting: str, value: object) -> None:
     if isinstance(value, NotSaved):
         raise InputError(
-            f"This model's {setting} was your own ({value.name}), and a saved model holds no code. "
-            f"Its members predict as before. For more, fit again with LastLayerBNN({setting}=...)."
+            f"This model's {setting} was your own ({value.name}), and a saved model holds no code or module. "
+            f"Its members predict as before. For more, make the method again with {setting}=, and fit it."
         )
 
 

@@ -16,9 +16,23 @@ from bayes_llcm.data.tensors import as_model_inputs
 from bayes_llcm.errors import InputError
 from bayes_llcm.inference.heads import Heads
 from bayes_llcm.inference.modules import Joined, Network
+from bayes_llcm.stack import floor_logits
 
 Runner = Callable[[Any], torch.Tensor]
 KINDS: dict[str, type["Members"]] = {}
+
+
+def nearly_equal(one: torch.Tensor, other: torch.Tensor) -> bool:
+    """Up to the rounding that differs between runs and between batch sizes."""
+    if one.shape != other.shape:
+        return False
+    size = float(one.double().nan_to_num(0, 0, 0).abs().max())
+    return torch.allclose(one.double(), other.double(), rtol=0, atol=1e-4 + 2e-3 * size, equal_nan=True)
+
+
+def all_alike(logits: torch.Tensor) -> bool:
+    """Whether there are several members, and none differs from the first."""
+    return len(logits) > 1 and torch.allclose(logits, logits[:1], rtol=1e-6, atol=1e-6)
 
 
 @dataclass(frozen=True)
@@ -80,7 +94,7 @@ class Members:
         for batch in feature_batches(self.backbone, source, batch_size, device, progress, forward=self.forward(device)):
             with torch.no_grad():
                 logits = readout(batch.features)
-            yield LogitBatch(logits, batch.labels)
+            yield LogitBatch(floor_logits(logits), batch.labels)
 
     def state(self) -> dict[str, Any]:
         """What is saved besides the backbone: `Heads`, tensors, dicts of tensors, and whatever JSON can hold."""

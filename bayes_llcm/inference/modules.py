@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from bayes_llcm.backbones.base import Backbone
-from bayes_llcm.data.tensors import ModelInputs, cloned
+from bayes_llcm.data.tensors import ModelInputs, cloned, without_labels
 from bayes_llcm.errors import InputError
 from bayes_llcm.inference.heads import Heads
 
@@ -55,9 +55,14 @@ class MemberLogits(nn.Module):
         return super().train(False)
 
     def forward(self, inputs: ModelInputs) -> torch.Tensor:
-        if not isinstance(inputs, torch.Tensor | Mapping):
-            raise InputError(
-                f"The module takes a tensor or a dict of tensors, not {type(inputs).__name__}. "
-                "For arrays and images, call the predictive itself."
-            )
+        inputs = without_labels(inputs) if isinstance(inputs, Mapping) else inputs
+        parts = list(inputs.values()) if isinstance(inputs, dict) else [inputs]
+        for part in parts:
+            if not isinstance(part, torch.Tensor):
+                raise InputError(
+                    f"The module takes a tensor or a dict of tensors, not {type(part).__name__}. "
+                    "For arrays and images, call the predictive itself."
+                )
+        if not parts or any(part.ndim == 0 for part in parts):
+            raise InputError("The module got no batch. Pass at least one tensor, with a row for each item.")
         return self.members(cloned(inputs)).contiguous()

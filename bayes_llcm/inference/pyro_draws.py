@@ -1,23 +1,28 @@
 """The draws behind a user's Pyro model. They are made once, and no later training or clearing changes them."""
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyro
 import torch
 from pyro.infer import MCMC
-from pyro.infer.autoguide import AutoGuide
+from pyro.infer.autoguide import AutoGuide, AutoLaplaceApproximation
 from pyro.poutine.guide import GuideMessenger
 from torch import nn
 
 from bayes_llcm._runtime import evaluating, seeded
+from bayes_llcm.data.tensors import cloned, count_items, map_tensors, tensors_of
 from bayes_llcm.errors import InputError
+from bayes_llcm.inference.members import nearly_equal
 from bayes_llcm.inference.pyro_isolation import private_store, users_code
 from bayes_llcm.inference.pyro_replay import PER_ITEM, Replay, member_logits
 
 Draw = dict[str, torch.Tensor]
+_FEWEST_DIAGNOSED = 4  # With fewer draws in a chain, Pyro's diagnostics fail.
 _CALL_FIX = (
     "It is called with a batch of inputs alone, of any size, so give its other arguments defaults, as in y=None."
 )
@@ -28,9 +33,14 @@ class _Parameters:
 
     def __init__(self, *programs: Any) -> None:
         owners = (getattr(program, "__self__", program) for program in programs)
-        self._modules = [owner for owner in owners if isinstance(owner, nn.Module)]
+        kept = [owner for owner in owners if isinstance(owner, nn.Module)]
         self._store = pyro.get_param_store().get_state()
-        own = (tensor for module in self._modules for tensor in (*module.parameters(), *module.buffers()))
+        # `pyro.module` stores a network's weights, but neither its buffers nor the network itself.
+        stored = set(self._store["params"].values())
+        named = [module for program in programs for module in _modules_named_by(program)]
+        self._modules = kept + named
+        kept += [module for module in named if not stored.isdisjoint(module.parameters())]
+        own = (tensor for module in kept for tensor in (*module.parameters(), *module.buffers()))
         self._kept = {tensor: tensor.detach().clone() for tensor in (*own, *self._store["params"].values())}
         self.device = next((tensor.device for tensor in self._kept if not tensor.is_cpu), None)
 
@@ -58,7 +68,10 @@ class _Parameters:
 
 
 class KeptDraws:
-    """A model and the draws of its latent sites. Where those cannot be had without a batch, the first one serves."""
+    """A model and the draws of its latent sites.
+
+    The draws are made at once if the guide or model can run without a batch, and otherwise with the first batch.
+    """
 
     chains = 1
 
@@ -77,6 +90,12 @@ class KeptDraws:
             raise InputError("This Pyro model's draws cannot be read until it has seen a batch. Pass x.")
         return self._values
 
+    def count(self, members: int) -> int:
+        """How many members predict, if at most `members` may. It is 0 while that is unknown."""
+        if self.from_guide:
+            return members
+        return 0 if self._values is None else min(members, len(next(iter(self._values.values()))))
+
     def logits(self, batch: Any, members: int | None) -> torch.Tensor:
         """(members, items, classes), from evenly spaced draws."""
         if self._values is None:
@@ -88,20 +107,20 @@ class KeptDraws:
         batch = _placed(batch, next((each for each in values.values() if each.is_floating_point()), torch.empty(0)))
         logits, run = self._run(kept, batch, seed=0)
         # A site without draws is harmless if the logits ignore it, as they do the label.
-        if run.sampled and not _close(logits, self._run(kept, batch, seed=1)[0]):
+        if run.sampled and not nearly_equal(logits, self._run(kept, batch, seed=1)[0]):
             raise self._unfixed(run)
         alone, run = self._run(kept[:1], _last_item_alone(batch), seed=2)
-        if not _close(alone[0, 0], logits[0, -1]):
+        if not nearly_equal(alone[0, 0], logits[0, -1]):
             raise self._unfixed(run)
         return logits.float() if logits.dtype != torch.float64 else logits
 
     def _run(self, draws: list[Draw], batch: Any, seed: int) -> tuple[torch.Tensor, Replay]:
-        items, device = len(_first(batch)), _first(batch).device
+        items, device = count_items(batch), tensors_of(batch)[0].device
         with users_code("The model", _CALL_FIX), self._parameters.restored(), seeded(seed, device):
             logits = []
             for draw in draws:
                 # Copies, in case the model works in place.
-                of_member, run = member_logits(self._model, self._site, draw, _each(batch, torch.clone), items)
+                of_member, run = member_logits(self._model, self._site, draw, cloned(batch), items)
                 logits.append(of_member)
             return torch.stack(logits), run
 
@@ -109,7 +128,7 @@ class KeptDraws:
         if not run.sampled:
             return InputError(
                 "The model's logits for an item change from run to run, or with the rest of its batch. "
-                "Turn dropout off, and use no statistic of the batch."
+                "Call net.eval() on each of its networks, turn other dropout off, and use no statistic of the batch."
             )
         name = next(iter(run.sampled))
         if name not in self.values():
@@ -126,6 +145,12 @@ class FromGuide(KeptDraws):
             raise InputError(f"guide must be a guide that SVI has fitted, not {guide!r:.80}.")
         if isinstance(guide, AutoGuide | GuideMessenger) and isinstance(guide, nn.Module) and not guide.state_dict():
             raise InputError(f"This {type(guide).__name__} has not been fitted. Train it with SVI first.")
+        parts = guide.modules() if isinstance(guide, nn.Module) else ()
+        if any(isinstance(part, AutoLaplaceApproximation) for part in parts):
+            raise InputError(
+                "An AutoLaplaceApproximation draws only its mode, so every member would be the same. "
+                "Pass guide.laplace_approximation(x, y), with the training items."
+            )
         super().__init__(model, site, guide)
         self._guide, self._members, self._seed = guide, members, seed
         try:
@@ -139,7 +164,7 @@ class FromGuide(KeptDraws):
         with users_code("The guide", _CALL_FIX):
             values, others = self._sample(batch, self._members), self._sample(_last_item_alone(batch), 1)
         for name, other in others.items():
-            if name not in values or not _close(values[name][0], other[0]):
+            if name not in values or not nearly_equal(values[name][0], other[0]):
                 raise InputError(f"The guide's draws of {name!r} depend on the batch. {PER_ITEM}")
         return values
 
@@ -161,7 +186,7 @@ class FromSamples(KeptDraws):
                 raise InputError("This MCMC has no samples. Call its run first.")
             self._given = _as_draws(by_chain, site)
             self._values = self._joined_chains()
-            if divergences := samples.diagnostics().get("divergences"):
+            if samples.num_samples >= _FEWEST_DIAGNOSED and (divergences := samples.diagnostics().get("divergences")):
                 rows = np.arange(samples.num_samples)
                 self.sample_stats["diverging"] = np.stack([np.isin(rows, each) for each in divergences.values()])
             return
@@ -211,27 +236,23 @@ def _as_draws(samples: Any, site: str) -> Draw:
     return draws
 
 
-def _each(batch: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
-    return {key: change(each) for key, each in batch.items()} if isinstance(batch, Mapping) else change(batch)
-
-
-def _first(batch: Any) -> torch.Tensor:
-    return next(iter(batch.values())) if isinstance(batch, Mapping) else batch
+def _modules_named_by(program: Any) -> list[nn.Module]:
+    """The networks among a function's outer variables, a `partial`'s arguments, or an object's attributes."""
+    if isinstance(program, partial):
+        values = [*program.args, *program.keywords.values(), *_modules_named_by(program.func)]
+    else:
+        values = list(getattr(getattr(program, "__self__", program), "__dict__", {}).values())
+        with suppress(TypeError, ValueError):  # It is no function, or one of its variables has no value yet.
+            outer = inspect.getclosurevars(program)
+            values += [*outer.nonlocals.values(), *outer.globals.values()]
+    return [value for value in values if isinstance(value, nn.Module)]
 
 
 def _placed(batch: Any, like: torch.Tensor) -> Any:
     """NumPy's floats are 64-bit, and most models' are not."""
-    return _each(batch, lambda each: each.to(like.device, like.dtype if each.is_floating_point() else each.dtype))
+    return map_tensors(batch, lambda each: each.to(like.device, like.dtype if each.is_floating_point() else each.dtype))
 
 
 def _last_item_alone(batch: Any) -> Any:
     """A batch of another size. The item is repeated, since a model that squeezes may fail on one."""
-    return _each(batch, lambda each: each[[-1] * (3 if len(each) == 2 else 2)])
-
-
-def _close(one: torch.Tensor, other: torch.Tensor) -> bool:
-    """Up to the rounding that differs between batch sizes."""
-    if one.shape != other.shape:
-        return False
-    size = float(one.double().nan_to_num(0, 0, 0).abs().max())
-    return torch.allclose(one.double(), other.double(), rtol=0, atol=1e-4 + 2e-3 * size, equal_nan=True)
+    return map_tensors(batch, lambda each: each[[-1] * (3 if len(each) == 2 else 2)])

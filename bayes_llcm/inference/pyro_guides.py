@@ -15,7 +15,7 @@ from pyro.poutine.runtime import effectful
 from pyro.poutine.util import site_is_subsample
 
 from bayes_llcm.errors import InputError
-from bayes_llcm.inference.pyro_isolation import empty_store, link, private_store, users_code
+from bayes_llcm.inference.pyro_isolation import empty_store, guide_store, link, users_code
 from bayes_llcm.inference.pyro_whitening import WhitenedModel
 
 _GUIDE_FIX = (
@@ -59,7 +59,7 @@ class WhitenedGuide:
 
     @contextmanager
     def isolated(self) -> Iterator[None]:
-        with users_code("The guide", _GUIDE_FIX) if self._is_users else nullcontext(), private_store(self.store):
+        with users_code("The guide", _GUIDE_FIX) if self._is_users else nullcontext(), guide_store(self.store):
             yield
 
     def parameters(self, batch_size: int | None) -> dict[str, torch.Tensor]:
@@ -73,7 +73,8 @@ class WhitenedGuide:
 
     def draws(self, members: int, batch_size: int | None) -> torch.Tensor:
         """(members, size)"""
-        if isinstance(self.guide, AutoLaplaceApproximation):  # So far, it has only found the mode.
+        # SVI fits this guide as one point, the mode. The Gaussian around that point is a further step.
+        if isinstance(self.guide, AutoLaplaceApproximation):
             self.guide = self.guide.laplace_approximation(None)
         with torch.no_grad():
             if isinstance(self.guide, MeanField):
@@ -97,7 +98,7 @@ class PyroGuide:
     def __call__(self, x: Any = None, y: Any = None) -> dict[str, torch.Tensor]:
         # Some autoguides run the model that they were fitted to, whose sites are not the caller's concern.
         guide = poutine.block(self.whitened, hide_fn=lambda site: site["is_observed"] or site_is_subsample(site))
-        with private_store(self._store), poutine.infer_config(config_fn=lambda site: {"is_auxiliary": True}):
+        with guide_store(self._store), poutine.infer_config(config_fn=lambda site: {"is_auxiliary": True}):
             white = poutine.trace(guide).get_trace(None).nodes["white"]["value"]
         if self._store is not None:
             link(*self._store["params"].values())

@@ -6,11 +6,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import pyro
-import torch
 
+from bayes_llcm._runtime import is_device_fault
 from bayes_llcm.errors import InputError, first_line
-
-_DEVICE_ERRORS = (MemoryError, torch.OutOfMemoryError, getattr(torch, "AcceleratorError", MemoryError))
 
 
 def empty_store() -> dict[str, Any]:
@@ -32,6 +30,13 @@ def private_store(state: dict[str, Any] | None) -> Iterator[None]:
         link(*linked)
 
 
+@contextmanager
+def guide_store(state: dict[str, Any] | None) -> Iterator[None]:
+    """`private_store` for a guide that we fit. Its parameters go into `state`, whatever Pyro's settings are."""
+    with pyro.settings.context(module_local_params=False), private_store(state):
+        yield
+
+
 def link(*parameters: Any) -> None:
     """SVI finds what to train through this attribute, which the store's `scope` removes."""
     for parameter in parameters:
@@ -43,7 +48,7 @@ def users_code(what: str, fix: str) -> Iterator[None]:
     """A failure in the block becomes an `InputError`, unless it is the device's."""
     try:
         yield
-    except (InputError, *_DEVICE_ERRORS):
-        raise
     except Exception as error:
+        if isinstance(error, InputError) or is_device_fault(error):
+            raise
         raise InputError(f"{what} failed ({type(error).__name__}: {first_line(error)}). {fix}") from error

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from bayes_llcm._labels import Label
 from bayes_llcm._runtime import standard_torch
 from bayes_llcm.backbones.base import as_backbone
 from bayes_llcm.errors import InputError, check_count, check_seed
@@ -19,6 +20,9 @@ if TYPE_CHECKING:  # Importing Pyro changes global settings, so it waits until i
 class PyroMembers(Members):
     posterior: "KeptDraws"
     count: int | None  # So many draws predict, evenly spaced. None for all of them.
+    # Our own Pyro model knows these two from its fit.
+    classes: tuple[Label, ...] | None = None
+    columns: tuple[str, ...] | None = None
 
     def runner(self, device: torch.device) -> Runner:
         """The model runs where its draws are, since a function cannot be moved."""
@@ -62,5 +66,6 @@ def pyro_members(
     if isinstance(guide, Mapping) or hasattr(guide, "get_samples"):
         raise InputError("The second argument is the guide. Pass draws as samples=.")
     posterior = FromSamples(model, site, samples) if guide is None else FromGuide(model, site, guide, members, seed)
-    # Our own model runs its backbone itself, but images must first be preprocessed for it.
-    return PyroMembers(model.backbone if isinstance(model, PyroModel) else as_backbone(None), posterior, members)
+    if isinstance(model, PyroModel):  # It runs its backbone itself, but images must first be preprocessed for it.
+        return PyroMembers(model.backbone, posterior, members, model.classes, model.columns)
+    return PyroMembers(as_backbone(None), posterior, members)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
-import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
@@ -15,9 +14,9 @@ from torch import nn
 from torch.nn import functional as F
 
 from bayes_llcm._labels import Label, as_labels, check_length, to_columns
-from bayes_llcm._runtime import digest
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.extraction import extract_features
+from bayes_llcm.data.keys import content_digest
 from bayes_llcm.data.source import Source
 from bayes_llcm.errors import InputError
 from bayes_llcm.inference.last_layer_model import LastLayerModel, is_code
@@ -114,14 +113,9 @@ class PyroModel:
         columns: tuple[str, ...] | None,
         device: torch.device,
     ) -> None:
-        self._model, self.backbone, self.classes, self._columns, self._device = (
-            model,
-            backbone,
-            classes,
-            columns,
-            device,
-        )
-        self._last: tuple[Any, Any, torch.Tensor] | None = None
+        self.backbone, self.classes, self.columns = backbone, classes, columns
+        self._model, self._device = model, device
+        self._last: tuple[str, torch.Tensor] | None = None  # The digest of some items, and their features.
 
     def __call__(self, x: Any, y: Any = None) -> torch.Tensor:
         features, targets, scaling = self._features(x), None, self._model.scaling
@@ -138,16 +132,13 @@ class PyroModel:
     def _features(self, x: Any) -> torch.Tensor:
         """Pyro calls a model many times on the same items, so the last features are kept."""
         source = Source(x)
-        source.require_columns(self._columns)
+        source.require_columns(self.columns)
         are_features = source.is_embedded or isinstance(self.backbone.module, nn.Identity)
         if are_features and (features := source.as_features()) is not None:
             return features
-        if isinstance(x, torch.Tensor | np.ndarray) and (values := source.as_features()) is not None:
-            key: Any = x.shape, digest(values)
-        else:
-            key = id(x), [id(item) for item in x] if isinstance(x, list) else None
+        if not source.repeatable:
+            return extract_features(self.backbone, x, device=self._device)
+        key = content_digest(source)
         if self._last is None or self._last[0] != key:
-            # The items are kept too, so that nothing else can take their ids.
-            items = x, list(x) if isinstance(x, list) else None
-            self._last = key, items, extract_features(self.backbone, x, device=self._device)
-        return self._last[2]
+            self._last = key, extract_features(self.backbone, x, device=self._device)
+        return self._last[1]

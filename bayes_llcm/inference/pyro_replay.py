@@ -55,7 +55,9 @@ class Replay(Messenger):
         if site["is_observed"]:
             return
         plates = (frame for frame in site["cond_indep_stack"] if frame.vectorized)
-        if any(frame.full_size not in (None, frame.size) for frame in plates) and not isinstance(fn, _LABELS):
+        if any(frame.full_size not in (None, frame.size) for frame in plates) and not isinstance(
+            _unwrapped(fn), _LABELS
+        ):
             raise InputError(f"The latent site {name!r} is in a plate that subsamples. {PER_ITEM}")
         self.shapes[name] = shape = fn.batch_shape + fn.event_shape
         if name in self._draw and _without_ones(self._draw[name].shape) == _without_ones(shape):
@@ -68,8 +70,15 @@ class Replay(Messenger):
             self.logits = site["value"]
 
 
+def _unwrapped(fn: Any) -> Any:
+    """The distribution under `to_event` and `mask`, which change no logit."""
+    while isinstance(fn, torch.distributions.Independent | dist.MaskedDistribution):
+        fn = fn.base_dist
+    return fn
+
+
 def _logits_of(site: dict[str, Any]) -> torch.Tensor | None:
-    fn = site["fn"]
+    fn = _unwrapped(site["fn"])
     if isinstance(fn, dist.Bernoulli):
         return torch.stack([torch.zeros_like(fn.logits), fn.logits], dim=-1)
     if isinstance(fn, _LABELS):

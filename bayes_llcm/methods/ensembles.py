@@ -62,12 +62,16 @@ class _Ensemble(TrainedMethod):
 class DeepEnsemble(_Ensemble):
     """Each member is a whole network, trained apart from the others.
 
-    docs/methods.md has the settings of training.
+    The other settings, such as `epochs`, `learning_rate` and `class_weights`, are explained under "Training by
+    gradient descent" in docs/methods.md.
 
     Args:
         backbone: A function that builds it, so that each member starts from random weights of its own. Or a module,
             from whose weights all start: they then differ by their heads and the order of their batches.
         members: The number of networks.
+        seed: Decides all that is random.
+        device: "cpu", "cuda", "mps" or "auto". With None the work stays where the backbone is.
+        progress: Show progress bars on standard error.
     """
 
     members: int = 5
@@ -85,12 +89,20 @@ class DeepEnsemble(_Ensemble):
 class MCDropoutEnsemble(_Ensemble, DropoutMethod):
     """MMCD (Tassi et al., CEUR-WS 3215): `networks` networks, each sampled by dropout as `MCDropout` does.
 
-    `p`, `train_p`, `at` and `noise` are as for `MCDropout`, and docs/methods.md has the settings of training.
+    The other settings, such as `epochs`, `learning_rate` and `class_weights`, are explained under "Training by
+    gradient descent" in docs/methods.md.
 
     Args:
         backbone: A function that builds it, or a module, as for `DeepEnsemble`.
         members: They are shared equally among the networks, the first network's first.
         networks: The number of networks that are trained.
+        p: The rate of dropout when sampling.
+        train_p: The rate while training; by default `p`.
+        at: "last" (before the last layer), "blocks", "relu", or a list of module names.
+        noise: "bernoulli", "gaussian" or "both".
+        seed: Decides all that is random.
+        device: "cpu", "cuda", "mps" or "auto". With None the work stays where the backbone is.
+        progress: Show progress bars on standard error.
     """
 
     _: KW_ONLY

@@ -52,7 +52,10 @@ class FullBNN(TrainedMethod):
     """Each weight ~ Normal(0, scale²), with a mean-field Gaussian posterior fitted by SVI in Pyro.
 
     The network first trains as usual, for `epochs`. The guide starts narrow around those weights and
-    is fitted further: started wide, it would predict nothing. docs/methods.md has the settings of training.
+    is fitted further: started wide, it would predict nothing.
+
+    The other settings, such as `epochs`, `learning_rate` and `class_weights`, are explained under "Training by
+    gradient descent" in docs/methods.md.
 
     Args:
         backbone: A small network from a batch to features. A copy of it is trained.
@@ -60,6 +63,9 @@ class FullBNN(TrainedMethod):
         svi_epochs: The epochs of SVI, after the usual training.
         prior_scale: The prior's standard deviation. By default, for each tensor, the root mean square of its
             trained weights.
+        seed: Decides all that is random.
+        device: "cpu", "cuda", "mps" or "auto". With None the work stays where the backbone is.
+        progress: Show progress bars on standard error.
     """
 
     _: KW_ONLY

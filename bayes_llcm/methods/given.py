@@ -8,16 +8,21 @@ import torch
 from bayes_llcm._labels import Label, as_classes
 from bayes_llcm._runtime import device_of
 from bayes_llcm.backbones.base import weights_digest
-from bayes_llcm.errors import InputError, warn
+from bayes_llcm.errors import CollapseWarning, InputError, warn
 from bayes_llcm.inference.examples import Examples
 from bayes_llcm.inference.given_members import FunctionMembers
-from bayes_llcm.inference.members import LastLayerMembers, Members
+from bayes_llcm.inference.members import LastLayerMembers, Members, all_alike
 from bayes_llcm.methods.base import Fit, Method, with_fit
+from bayes_llcm.stack import look_like_probs
 
 
 @dataclass(eq=False)
 class GivenMembers(Method):
-    """It cannot be fitted. Where only a batch can tell, `members` is 0 and the fit has no classes until the first."""
+    """Members that were trained elsewhere, and cannot be fitted.
+
+    The numbers of members and classes may be unknown until the first batch gives logits. Until then, `members` is 0
+    and the fit's classes are empty.
+    """
 
     members: int = 0
 
@@ -25,13 +30,13 @@ class GivenMembers(Method):
         return f"GivenMembers(members={self.members or 'unknown'})"
 
     @classmethod
-    def of(cls, members: Members, classes: Any, count: int = 0) -> Self:
+    def of(cls, members: Members, classes: Any, count: int = 0, columns: tuple[str, ...] | None = None) -> Self:
         names = () if classes is None else as_classes(classes)
         if classes is not None and len(names) < 2:
             raise InputError(f"classes must name at least two classes, not {len(names)}.")
         runs = members.function if isinstance(members, FunctionMembers) else members.backbone
         device = device_of(runs if isinstance(runs, torch.nn.Module) else None)
-        fit = Fit(members, names, device, None, tuple(map(weights_digest, members.backbones)))
+        fit = Fit(members, names, device, columns, tuple(map(weights_digest, members.backbones)))
         method = with_fit(cls(members.backbone, count), fit)
         if isinstance(members, LastLayerMembers):
             method._settle(*members.heads.bias.shape)
@@ -52,10 +57,13 @@ class GivenMembers(Method):
 
     def _see(self, logits: torch.Tensor, first: bool) -> None:
         self._settle(len(logits), logits.shape[2])
-        if first and (logits >= 0).all() and ((logits.sum(2) - 1).abs() < 1e-3).all():
+        if first and (doubt := look_like_probs(logits)):
+            warn(f"{doubt} Leave the softmax out, or return its log.")
+        if first and all_alike(logits):
             warn(
-                "These members' logits look like probabilities: none is negative, and every row sums to 1. "
-                "A second softmax flattens them. Leave the softmax out, or return its log."
+                f"All {len(logits)} members give the same logits, so they have no spread and k-sigma accepts nearly "
+                "everything. Pass models that differ. For Pyro, use a guide with a spread, not AutoDelta.",
+                CollapseWarning,
             )
 
     def _settle(self, members: int, columns: int) -> None:

@@ -4,12 +4,11 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Self
 
 import torch
-from torch import nn
 
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.inference.examples import Examples, Labelled
 from bayes_llcm.inference.gaussian import draw_offsets, most_likely_scale
-from bayes_llcm.inference.given_head import HeadExamples, as_heads, check_head
+from bayes_llcm.inference.given_head import GivenHead, HeadExamples, as_heads, check_head
 from bayes_llcm.inference.heads import Heads
 from bayes_llcm.inference.members import LastLayerMembers, Members
 from bayes_llcm.inference.mode import Mode
@@ -25,6 +24,9 @@ class LastLayerLaplace(PriorMethod):
     The draws are centred, so the members' mean logits are the head's own. After `fit`, `fitted_prior_scale` is the
     scale of the prior in H. See Kristiadi et al. (arXiv 2002.10118) and Daxberger et al. (arXiv 2106.14806).
 
+    The mean of the members' probabilities, which is the default prediction, is underconfident. Calibrate it on
+    held-out items with `PosteriorPredictive.calibrate(x, y, average="auto")`.
+
     Args:
         backbone: Maps a batch to features. With None, the inputs are the features.
         members: The number of draws.
@@ -38,7 +40,7 @@ class LastLayerLaplace(PriorMethod):
     """
 
     _: KW_ONLY
-    head: nn.Linear | None = field(default=None, repr=False)
+    head: GivenHead | None = field(default=None, repr=False)
 
     def fit(self, x: Any, y: Any = None, *, classes: Any = None, groups: Any = None, validation: Any = None) -> Self:
         """Measures the Hessian on the training items, after fitting a head if none was given.

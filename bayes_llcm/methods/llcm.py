@@ -23,6 +23,18 @@ class LLCM(TrainedMethod):
 
     Only their initial weights tell them apart, so their spread shrinks as they train. `fit` warns when
     little is left. After `fit`, `fitted_epochs` is the number of epochs behind the heads.
+
+    The other settings, such as `epochs`, `learning_rate` and `class_weights`, are explained under "Training by
+    gradient descent" in docs/methods.md.
+
+    Args:
+        backbone: Maps a batch to features. With None, the inputs are the features.
+        members: The number of heads, M.
+        init: The heads' initial weights: "independent" draws, one "identical" draw for all, or "ones".
+        train_backbone: Train a copy of the backbone along with the heads. It is kept as `trained_backbone`.
+        seed: Decides all that is random.
+        device: "cpu", "cuda", "mps" or "auto". With None the work stays where the backbone is.
+        progress: Show progress bars on standard error.
     """
 
     _: KW_ONLY

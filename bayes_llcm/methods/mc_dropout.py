@@ -4,7 +4,6 @@ from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any, Self
 
 import torch
-from torch import nn
 
 from bayes_llcm._runtime import on_device
 from bayes_llcm.backbones.base import Backbone
@@ -16,9 +15,9 @@ from bayes_llcm.errors import CollapseWarning, InputError, check_choice, check_r
 from bayes_llcm.inference.dropout_sampling import DropoutMembers
 from bayes_llcm.inference.dropout_sites import Sites, dropping, find_sites
 from bayes_llcm.inference.examples import Examples, FeatureData
-from bayes_llcm.inference.given_head import HeadExamples, as_heads, check_head
+from bayes_llcm.inference.given_head import GivenHead, HeadExamples, as_heads, check_head
 from bayes_llcm.inference.heads import Heads, Scaling
-from bayes_llcm.inference.members import LastLayerMembers, Members
+from bayes_llcm.inference.members import LastLayerMembers, Members, all_alike
 from bayes_llcm.inference.network_training import Classifier
 from bayes_llcm.inference.noise import NOISE_KINDS, Noise, NoiseKind
 from bayes_llcm.methods.trained import TrainedMethod
@@ -78,7 +77,8 @@ class DropoutMethod(TrainedMethod):
 class MCDropout(DropoutMethod):
     """One network and one head; each member is a fixed dropout mask at rate `p`.
 
-    docs/methods.md has the settings of training.
+    The other settings, such as `epochs`, `learning_rate` and `class_weights`, are explained under "Training by
+    gradient descent" in docs/methods.md.
 
     Args:
         backbone: Maps a batch to features. With None, the inputs are the features.
@@ -90,11 +90,14 @@ class MCDropout(DropoutMethod):
         train_backbone: Train a copy of the backbone along with the head.
         head: A trained `nn.Linear` on the backbone's features, as from `split_classifier`. Nothing is then trained.
             Label k is its output k, unless the `classes` of `fit` name its outputs.
+        seed: Decides all that is random.
+        device: "cpu", "cuda", "mps" or "auto". With None the work stays where the backbone is.
+        progress: Show progress bars on standard error.
     """
 
     _: KW_ONLY
     train_backbone: bool = False
-    head: nn.Linear | None = field(default=None, repr=False)
+    head: GivenHead | None = field(default=None, repr=False)
 
     def fit(self, x: Any, y: Any = None, *, classes: Any = None, groups: Any = None, validation: Any = None) -> Self:
         if self.head is None:
@@ -158,7 +161,7 @@ class MCDropout(DropoutMethod):
             return FeatureData.of_passes([self._features(noisy, examples, device) for _ in range(passes)])
 
     def _warn_without_spread(self, logits: torch.Tensor) -> None:
-        if self.members > 1 and torch.allclose(logits, logits[:1], rtol=1e-6, atol=1e-6):
+        if all_alike(logits):
             warn(
                 "Dropout changes nothing here: the members are all alike. Raise p, or change at.",
                 CollapseWarning,

@@ -18,8 +18,16 @@ FEWEST_AUDITED = 10
 def estimate_cover(stack: MemberStack, audited: Any, y: Any, *, exclude: Sequence[Label] = ()) -> Intervals:
     """Each class's share of the stack's items, with a 90% interval.
 
-    `audited` holds the positions of a uniformly random sample of the items, which the model was not trained on,
-    and `y` their true labels. The classes in `exclude` count toward no share, nor toward the total.
+    The predicted shares are corrected by their error on an audit (Angelopoulos et al., arXiv 2311.01453).
+
+    Args:
+        stack: The predictions for all the items.
+        audited: The positions of a uniformly random sample of the items, which the model was not trained on.
+        y: The true labels of that sample, in its order.
+        exclude: The classes that count toward no share, nor toward the total.
+
+    Returns:
+        An `Interval` for each class that counts, among them any that only `y` has.
     """
     check_stack(stack)
     rows, truth = np.asarray(audited), as_labels(y).tolist()

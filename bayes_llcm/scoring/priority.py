@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from bayes_llcm._arrays import as_tensor
+from bayes_llcm._arrays import copy_as_tensor
 from bayes_llcm._labels import check_length
 from bayes_llcm.errors import InputError, check_choice
 from bayes_llcm.scoring.ksigma import TopTwo
@@ -35,7 +35,7 @@ def review_order(stack: MemberStack, features: Any = None, by: str = "margin") -
     order = np.argsort(sureness(stack, by), kind="stable")
     if features is None:
         return order
-    features = as_tensor(features, "features").float()
+    features = copy_as_tensor(features, "features").float()
     if features.ndim != 2 or not features.isfinite().all():
         raise InputError("features must be finite numbers over (items, features).")
     check_length("features", len(features), len(stack))

@@ -1,8 +1,9 @@
 """Results that are dicts, with a short repr and a data frame."""
 
 from collections import OrderedDict
+from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import pandas as pd
 import yaml
@@ -46,6 +47,14 @@ class _Result(dict[Any, Value]):
     def __str__(self) -> str:
         """Whole, as a dict prints: programs write this to their logs."""
         return dict.__repr__(self)
+
+    def copy(self) -> Self:
+        return type(self)(self)
+
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return type(self)(deepcopy(dict(self), memo))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles as a standard mapping, since `torch.load` refuses a checkpoint that holds a class of ours."""

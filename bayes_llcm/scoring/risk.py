@@ -129,12 +129,20 @@ def fit_threshold(
 ) -> Threshold:
     """The laxest threshold shown, with 90% confidence, to keep the error among accepted items within `max_error`.
 
-    The items must be a random sample that has chosen nothing, not even the temperature. Items of one of `groups`
-    may be correlated. A label that is not among the classes counts as an error. `tuning` is (stack, y) or
-    (stack, y, groups) for other items, such as cross-validated ones, and chooses the ranking and the search;
-    without it, a third of the groups is spent on that. The classes in `never` are never accepted.
+    Args:
+        stack: The predictions for a random sample of items that has chosen nothing, not even the temperature.
+        y: Their labels. One that is not among the classes counts as an error.
+        max_error: The highest share of wrong labels among the accepted items.
+        groups: A group for each item, such as its dive. Items of one group may be correlated.
+        tuning: (stack, y) or (stack, y, groups) for other items, such as cross-validated ones, which choose the
+            ranking and the search. Without it, a third of the groups is spent on that.
+        never: The classes that are never accepted.
+        guarantee: With False, the threshold is an estimate from all the items.
+        seed: Decides which groups are spent on tuning.
 
-    With too few groups it warns and, as with `guarantee=False`, gives an estimate whose `guaranteed` is False.
+    Returns:
+        The threshold. With too few groups it warns and, as with `guarantee=False`, gives an estimate whose
+        `guaranteed` is False.
     """
     check_stack(stack)
     check_max_error(max_error)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_llcm._arrays import as_tensor
+from bayes_llcm._arrays import copy_as_tensor
 from bayes_llcm._labels import check_length
 from bayes_llcm.errors import InputError
 
@@ -139,8 +139,8 @@ def auroc(scores: Any, flags: Any) -> float:
     Returns:
         The chance that a flagged item outscores another, a tie counting half. NaN if all or none are flagged.
     """
-    scores = as_tensor(scores, "scores").double().numpy()
-    flags = as_tensor(flags, "flags").double().numpy()
+    scores = copy_as_tensor(scores, "scores").double().numpy()
+    flags = copy_as_tensor(flags, "flags").double().numpy()
     if scores.ndim != 1 or flags.ndim != 1 or not len(scores):
         raise InputError("scores and flags must each hold one value an item, for at least one item.")
     check_length("flags", len(flags), len(scores))

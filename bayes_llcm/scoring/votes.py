@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from bayes_llcm._arrays import as_tensor
+from bayes_llcm._arrays import copy_as_tensor
 from bayes_llcm._labels import Label, check_length
 from bayes_llcm.errors import InputError
 from bayes_llcm.stack import FLOOR
@@ -52,7 +52,7 @@ def _as_counts(votes: Any, classes: tuple[Label, ...]) -> np.ndarray:
         if votes.columns.has_duplicates:
             raise InputError("votes has two columns for one class. Add them up.")
         votes = votes.reindex(columns=list(classes), fill_value=0)
-    counts = as_tensor(votes, "votes").double().numpy()
+    counts = copy_as_tensor(votes, "votes").double().numpy()
     if counts.ndim != 2 or counts.shape[1] != len(classes):
         raise InputError(
             f"votes must be counts over (items, classes), with {len(classes)} columns, but has shape {counts.shape}."

@@ -22,7 +22,7 @@ from bayes_llcm.methods.registry import entry_for_class
 from bayes_llcm.storage import backbones
 from bayes_llcm.storage.folder import Tensors
 
-_NOT_SAVED = {"backbone", "head", "device", "progress", "augment", "checkpoint", "distributed", "_fit"}
+_NOT_SAVED = {"backbone", "device", "progress", "augment", "checkpoint", "distributed", "_fit"}
 GivenModules = nn.Module | Sequence[nn.Module] | None  # What `load` is passed again: one for all networks, or one each.
 
 
@@ -40,7 +40,9 @@ def encode(method: Method) -> tuple[dict[str, Any], Tensors]:
     settings = {each.name: getattr(method, each.name) for each in fields(kind) if each.name not in _NOT_SAVED}
     if isinstance(settings.get("class_weights"), Mapping):  # As pairs, since JSON would turn the key 1 into "1".
         settings["class_weights"] = list(settings["class_weights"].items())
-    # A prior or guide of the user's own is code. Its name is saved, so that it is never taken for one of ours.
+    if settings.get("head") is None:
+        settings.pop("head", None)
+    # A prior, guide or head of the user's own is code. Its name is saved, so that it is never taken for one of ours.
     not_saved = {name: NotSaved.of(settings.pop(name)).name for name in list(settings) if is_code(settings[name])}
     record = {
         "method": kind.__name__,

@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 import bayes_llcm as bl
+from bayes_llcm._runtime import module_digest
 
 
 def torchvision_net():
@@ -110,3 +111,47 @@ def test_a_devices_own_error_comes_through_as_itself(text):
 
     with pytest.raises(RuntimeError, match=f"^{text}$"):
         bl.extract_features(Scaled(fail), torch.ones(2, 4))
+
+
+@pytest.mark.parametrize("last", [nn.Identity(), nn.Dropout(), nn.Flatten(), nn.Sequential()])
+def test_a_layer_that_changes_no_value_does_not_hide_a_whole_classifier(blobs, last):
+    with pytest.warns(bl.ResultWarning, match="look like class logits"):
+        bl.SingleHead(nn.Sequential(nn.Linear(6, 3), last), prior_scale=1).fit(*blobs)
+
+
+@pytest.mark.parametrize("norm", [nn.utils.parametrizations.spectral_norm, nn.utils.spectral_norm, lambda last: last])
+def test_a_normalised_last_layer_is_split_also_before_an_empty_block(norm):
+    net = nn.Sequential(nn.Conv1d(2, 2, 2), nn.Flatten(), norm(nn.Linear(4, 3)), nn.Sequential()).eval()
+    logits = net(x := torch.randn(2, 2, 3))
+    backbone, head = bl.split_classifier(net)
+    torch.testing.assert_close(head(backbone(x)), logits)
+
+
+@pytest.mark.parametrize("softmax", [torch.log_softmax, torch.softmax])
+def test_a_softmax_that_is_called_in_a_compiled_forward_is_left_off(softmax):
+    net, x = Scaled(lambda logits: softmax(logits, 1)), torch.randn(4, 4)
+    backbone, head = bl.split_classifier(torch.compile(net, backend="eager"), example=x)
+    torch.testing.assert_close(head(backbone({"x": x})), net.fc(net.body(x)))
+    torch.testing.assert_close(torch.export.export(backbone, (x,)).module()(x), net.body(x))
+    torch.testing.assert_close(torch.compile(backbone, fullgraph=True, backend="eager")(x), net.body(x))
+
+
+@pytest.mark.parametrize("kind", [bl.LastLayerLaplace, bl.MCDropout])
+def test_a_head_is_checked_against_the_labels_and_is_missed_after_loading(kind, tmp_path, recwarn):
+    head, x = nn.Linear(6, 3, bias=False), torch.randn(60, 6)
+    y = head(x).argmax(1)
+    bl.PosteriorPredictive(kind(members=3, head=head).fit(x, y)).save(tmp_path / "model")
+    assert not recwarn
+    with pytest.warns(bl.ResultWarning, match="right for 0% of these items"):
+        kind(members=3, head=head).fit(x, (y + 1) % 3)
+    bl.load(tmp_path / "model").save(tmp_path / "again")
+    with pytest.raises(bl.InputError, match="head was your own"):
+        bl.load(tmp_path / "again").method.fit(x, y)
+
+
+def test_a_backbones_repr_is_short_but_its_digest_sees_every_layer(monkeypatch):
+    network = nn.Sequential(bl.Backbone(nn.Sequential(nn.Linear(2, 2), nn.ReLU())))
+    found = module_digest(network)
+    assert repr(network[0]) == "Backbone(Sequential)"
+    monkeypatch.delattr(bl.Backbone, "__repr__")
+    assert module_digest(network) == found

@@ -103,3 +103,19 @@ def test_dicts_are_augmented_checkpointed_and_fitted_as_a_survey(data, tmp_path)
     bl.LLCM(ByName(), 2, augment=lambda batch: seen.append(type(batch)) or batch, **settings).fit(*data)
     assert set(seen) == {dict}
     assert len(bl.fit_survey(data, bl.SingleHead(ByName(), prior_scale=1)).predictive(data[0])) == 150
+
+
+@pytest.mark.filterwarnings("error::bayes_llcm.ResultWarning")
+@pytest.mark.parametrize("more", [1, 2])
+def test_a_named_label_wins_over_the_second_part_of_an_item(data, more):
+    x, y = data
+    items = [(row, *[row["site"]] * more) for row in rows_of(x | {"label": y})]
+    for given in (items, DataLoader(items, 64)):
+        assert bl.SingleHead(ByName(), prior_scale=1).fit(given).classes == (0, 1, 2)
+
+
+def test_a_comparisons_items_read_as_a_dict(data):
+    part = bl.compare(data, {"head": bl.SingleHead(ByName(), prior_scale=1)}).data.part("train")
+    rows = part.names.astype(int)
+    torch.testing.assert_close(dict(part.items), {key: values[rows] for key, values in data[0].items()})
+    assert "site" in part.items and torch.equal(part.items["x"], data[0]["x"][rows])

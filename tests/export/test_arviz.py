@@ -13,13 +13,13 @@ quiet = pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
 
 @pytest.fixture(scope="module")
 def nuts(blobs):
-    return bl.LastLayerBNN(members=10, inference="nuts", chains=2, warmup=60, draws=150).fit(*blobs)
+    return bl.LastLayerBNN(members=10, inference="nuts", chains=2, warmup=60, draws=250).fit(*blobs)
 
 
 def test_nuts_works_in_arviz_after_netcdf(nuts, blobs, tmp_path):
     bl.to_arviz(nuts, *blobs).to_netcdf(str(tmp_path / "posterior.nc"), engine="h5netcdf")
     data = arviz.from_netcdf(str(tmp_path / "posterior.nc"))
-    assert dict(data.posterior["weight"].sizes) == {"chain": 2, "draw": 150, "feature": 6, "class": 3}
+    assert dict(data.posterior["weight"].sizes) == {"chain": 2, "draw": 250, "feature": 6, "class": 3}
     assert {"lp", "diverging", "step_size", "n_steps", "tree_depth"} <= set(data.sample_stats.data_vars)
     assert data.observed_data["class_name"].values.tolist() == blobs[1].tolist()
     summary = arviz.summary(data, round_to="none")

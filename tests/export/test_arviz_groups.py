@@ -179,3 +179,15 @@ def test_mistakes_are_explained(svi, blobs, stack_and_labels):
     ]:
         with pytest.raises(bl.InputError, match=message):
             bl.to_arviz(*arguments, **settings)
+
+
+def test_a_site_that_is_named_as_an_axis_is_kept(blobs):
+    import pyro
+
+    def prior(shape):
+        return dist.Normal(0.0, sum(pyro.sample(name, dist.HalfNormal(1.0)) for name in ("feature", "feature_")))
+
+    bnn = bl.LastLayerBNN(members=4, steps=2, prior=prior).fit(*blobs)
+    posterior = bl.to_arviz(bnn, feature_names=list("abcdef")).posterior
+    for site in ("feature", "feature_"):
+        assert posterior[f"{site}_"].values[0] == pytest.approx(bnn.pyro_samples[site].numpy())

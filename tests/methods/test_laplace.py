@@ -11,7 +11,8 @@ from torch.utils.data import DataLoader, TensorDataset
 import bayes_llcm as bl
 from bayes_llcm.inference import class_curvature, gaussian, regression
 
-pytestmark = pytest.mark.filterwarnings("error::bayes_llcm.ResultWarning")
+# Most heads here are untrained.
+pytestmark = pytest.mark.filterwarnings("error::bayes_llcm.ResultWarning", "ignore:head is right for")
 
 
 def logits_of(method, x):

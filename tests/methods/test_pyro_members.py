@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pandas as pd
 import pyro
 import pyro.distributions as dist
 import pytest
@@ -110,7 +111,7 @@ class Network(PyroModule):
 
 
 def with_a_module():
-    body = nn.Linear(4, 4)
+    body = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))
     return lambda x, y=None: plain(pyro.module("body", body)(x), y)
 
 
@@ -128,12 +129,13 @@ def test_a_models_own_parameters_are_kept_as_they_were_and_given_back(make):
 
 
 def test_chains_are_kept_from_an_mcmc_or_its_samples():
-    mcmc = MCMC(NUTS(plain, max_tree_depth=2), 12, 2, disable_progbar=True)
+    mcmc = MCMC(NUTS(plain, step_size=0.05, adapt_step_size=False, max_tree_depth=2), 12, 2, disable_progbar=True)
     with pytest.raises(bl.InputError, match="run first"):
         from_pyro(plain, samples=mcmc)
     mcmc.run(X, Y)
     flat = mcmc.get_samples()
     expected = Predictive(plain, flat)(X)["logits"].reshape(12, 30, 3)
+    assert len(expected[:, 0, 0].unique()) > 6
     # As many draws in a chain as the weights have rows, so that the shapes alone could mislead.
     by_chain = {name: values.unflatten(0, (3, 4)).numpy() for name, values in flat.items()}
     for samples, chains in [(mcmc, 1), (flat, 1), (by_chain, 3)]:
@@ -246,9 +248,45 @@ def test_a_mistake_is_explained(model, settings, message):
         from_pyro(model, **settings)(X)
 
 
-def test_a_devices_own_error_is_not_blamed_on_the_user():
+@pytest.mark.parametrize(
+    "error", [torch.OutOfMemoryError("It is full."), RuntimeError("CUBLAS_STATUS_NOT_INITIALIZED")]
+)
+def test_a_devices_own_error_is_not_blamed_on_the_user(error):
     def model(x):
-        raise torch.OutOfMemoryError("The device is full.")
+        raise error
 
-    with pytest.raises(torch.OutOfMemoryError):
+    with pytest.raises(type(error)):
         from_pyro(model, samples=SAMPLES)(X)
+
+
+def test_our_own_model_brings_its_classes_and_columns():
+    frame = pd.DataFrame(X.numpy(), columns=list("abcd"))
+    bnn = bl.LastLayerBNN(members=3, steps=2, prior_scale=1).fit(frame, Y + 1)
+    predictive = from_pyro(bnn.pyro_model, bnn.pyro_guide, members=6)
+    assert "members=6" in repr(predictive) and predictive(frame).classes == (1, 2, 3)
+    assert from_pyro(bnn.pyro_model, bnn.pyro_guide, members=2, classes=list("xyz")).classes == ("x", "y", "z")
+    with pytest.raises(bl.InputError, match="columns"):
+        predictive(frame[list("dcba")])
+
+
+def test_a_guide_that_is_one_point_is_refused_or_warns():
+    with pytest.raises(bl.InputError, match="laplace_approximation"):
+        from_pyro(plain, trained(plain, autoguide.AutoLaplaceApproximation(plain), 1))
+    with pytest.warns(bl.CollapseWarning):
+        from_pyro(plain, trained(plain, autoguide.AutoDelta(plain), 1), members=3)(X)
+
+
+def test_a_chain_that_is_too_short_for_pyros_diagnostics():
+    mcmc = MCMC(NUTS(plain, max_tree_depth=2), 3, 1, disable_progbar=True)
+    mcmc.run(X, Y)
+    assert "members=3" in repr(from_pyro(plain, samples=mcmc))
+
+
+@pytest.mark.parametrize("wrap", [lambda fn: fn.to_event(1), lambda fn: fn.mask(False).to_event(1)])
+def test_the_labels_distribution_may_be_wrapped(wrap):
+    def model(x):
+        pyro.sample("label", wrap(dist.Categorical(logits=x @ sample_weights(x))))
+
+    samples = SAMPLES | {"weights": torch.randn(5, 4, 3)}
+    stack = from_pyro(model, samples=samples, site="label")(X)
+    torch.testing.assert_close(stack.probs, (X @ samples["weights"]).softmax(2))

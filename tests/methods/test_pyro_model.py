@@ -306,3 +306,24 @@ def test_wrong_arguments_to_the_model_are_explained(blobs):
     for arguments, message in [((x[:, :2],), "2 features"), ((x, y[:3]), "3 entries"), ((x, [0] * 150), "classes")]:
         with pytest.raises(bl.InputError, match=message):
             model(*arguments)
+
+
+@pytest.mark.parametrize("form", [lambda x: {"input": x}, list], ids=["dict", "data set"])
+def test_items_that_were_changed_in_place_get_new_features(blobs, form):
+    bnn, items = bl.LastLayerBNN(nn.Linear(6, 4), prior_scale=1, **QUICK).fit(*blobs), form(x := blobs[0][:9].clone())
+    predictive = Predictive(bnn.pyro_model, bnn.pyro_samples)
+    predictive(items)
+    x.mul_(-1)
+    torch.testing.assert_close(
+        predictive(items)["logits"].reshape(5, 9, 3), bl.PosteriorPredictive(bnn)(x).logits, atol=1e-4, rtol=1e-4
+    )
+
+
+def test_a_guide_is_the_same_when_pyros_modules_keep_their_own_parameters(blobs):
+    def fit():
+        return bl.LastLayerBNN(guide="low-rank", prior_scale=1, **QUICK).fit(*blobs)
+
+    with pyro.settings.context(module_local_params=True):
+        local = fit()
+        assert local.pyro_guide()["weights"].shape == (3, 7)
+    torch.testing.assert_close(local.pyro_samples, fit().pyro_samples)

@@ -1,6 +1,7 @@
 """What holds for every scoring call: how its result looks, how it refuses, and what cannot change it."""
 
 import contextlib
+import copy
 import io
 import json
 
@@ -130,3 +131,10 @@ MISTAKES = [
 def test_a_mistake_is_named(call, cause):
     with pytest.raises(bl.InputError, match=cause):
         call()
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda result: result.copy()])
+def test_a_copy_of_a_result_keeps_its_type(stack_and_labels, duplicate):
+    for result in (bl.evaluate(*stack_and_labels), bl.bootstrap(*stack_and_labels, metrics=["nll"], resamples=5)):
+        twin = duplicate(result)
+        assert type(twin) is type(result) and twin == result and twin is not result
