@@ -64,7 +64,7 @@ def test_members_see_the_defaults_and_the_caller_their_own_between_batches(blobs
     with STATES[name]():
         own = state()
         assert [state() for _ in predictive.batches(blobs[0])] == [own, own]
-    assert seen == [(*default[:4], False, False)] * 2
+    assert seen == [(*default[:4], False, False)] * 3  # The first batch runs twice.
 
 
 @pytest.mark.parametrize("name", ["autocast", "float64", "default device", "inference mode"])
