@@ -4,6 +4,7 @@ import dataclasses
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from sklearn.metrics import accuracy_score
 import bayes_llcm as bl
 from bayes_llcm.backbones import layers
 from bayes_llcm.methods.registry import METHODS, Entry
-from bayes_llcm.workflows import fit
+from bayes_llcm.workflows import cross_fitting, fit
 from bayes_llcm.workflows.preparing import method_named
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
@@ -223,14 +224,16 @@ def test_fit_takes_the_average_with_the_lower_cross_validated_nll():
     assert model.average == "logits"  # Ten members under so wide a prior make a noisy mean of probabilities.
 
 
-def test_the_temperature_suits_the_final_prior_and_the_accuracy_owes_it_nothing():
+def test_the_temperature_suits_the_final_prior_and_the_accuracy_owes_it_nothing(monkeypatch):
+    monkeypatch.setattr(cross_fitting, "bootstrap", spy := Mock(wraps=cross_fitting.bootstrap))
     picker, y = np.random.default_rng(0), np.arange(90) % 6
     x = picker.normal(size=(6, 12))[y] + 2 * picker.normal(size=(90, 12))
     chosen = bl.fit_survey((x, y), bl.AnchoredLLCM(members=10))
     prior = chosen.predictive.method.fitted_prior_scale
     given = bl.fit_survey((x, y), bl.AnchoredLLCM(members=10, prior_scale=prior))
     assert chosen.predictive.temperature == pytest.approx(given.predictive.temperature, rel=1e-3)
-    assert chosen.scores["cross-validation"].accuracy != given.scores["cross-validation"].accuracy
+    own_priors, final_prior = (call.args[0].logits for call in spy.call_args_list)
+    assert (own_priors - final_prior).abs().max() > 0.3
 
 
 def test_a_data_frames_index_names_its_rows(blobs):
