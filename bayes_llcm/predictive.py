@@ -14,13 +14,14 @@ from bayes_llcm._labels import Label, as_labels, to_columns
 from bayes_llcm._runtime import Device, choose_device, private_copy, standard_steps, standard_torch
 from bayes_llcm.backbones.base import Preprocess
 from bayes_llcm.backbones.extraction import feature_batches
+from bayes_llcm.backbones.layers import layers_of
 from bayes_llcm.data.patches import as_patch_sizes
 from bayes_llcm.data.source import Source
 from bayes_llcm.errors import InputError, check_choice, check_count, check_positive, warn
 from bayes_llcm.inference.given_members import members_of_function, members_of_heads, members_of_modules
 from bayes_llcm.inference.modules import MemberLogits
 from bayes_llcm.inference.pyro_members import pyro_members
-from bayes_llcm.methods.base import Method, classes_for, fit_of, with_fit
+from bayes_llcm.methods.base import Fit, Method, classes_for, fit_of, with_fit
 from bayes_llcm.methods.given import GivenMembers
 from bayes_llcm.scoring.averaging import choose_averaging
 from bayes_llcm.scoring.decision import DEFAULT_K, decide
@@ -293,7 +294,7 @@ class PosteriorPredictive:
                 'release keeps. Fit one, or rank by predictive(x).to_frame()["entropy"].'
             )
         source.require_order("the scores")
-        source.require_columns(fit.columns)
+        _prepare(source, fit)
         readout = fit.members.readout(self._device)
         for batch in feature_batches(fit.members.backbone, source, self.batch_size, self._device, self.progress):
             with torch.no_grad():
@@ -316,7 +317,7 @@ class PosteriorPredictive:
     @standard_steps
     def _stacks(self, source: Source) -> Iterator[tuple[MemberStack, np.ndarray | None]]:
         fit = fit_of(self.method)
-        source.require_columns(fit.columns)
+        _prepare(source, fit)
         done = 0
         for batch in fit.members.batches(source, self.batch_size, self._device, self.progress):
             logits = batch.logits.contiguous()
@@ -326,6 +327,12 @@ class PosteriorPredictive:
             classes = classes_for(self.method, logits, first=not done)
             done += logits.shape[1]
             yield MemberStack(logits, "logits", classes, self.average, self.temperature), batch.labels
+
+
+def _prepare(source: Source, fit: Fit) -> None:
+    source.require_columns(fit.columns)
+    if layers_of(fit.members.backbone) is not None:  # These features see a point's patch at its own size.
+        source.point_sizes = fit.patch_sizes
 
 
 @standard_torch()

@@ -229,7 +229,10 @@ class MemberStack:
         tensors: dict[str, torch.Tensor] = {self._kind: self._values.contiguous()}
         with replacing(Path(path)) as scratch:  # Straight to the file: as bytes, a large stack would be held twice.
             try:
+                scratch.touch()
+                usual_mode = scratch.stat().st_mode  # safetensors would let only its owner read the file.
                 safetensors.torch.save_file(tensors, scratch, {"bayes_llcm.stack": json.dumps(header)})
+                scratch.chmod(usual_mode)
             except safetensors.SafetensorError as error:
                 raise OSError(first_line(error)) from error
 
@@ -243,19 +246,27 @@ class MemberStack:
         Returns:
             The stack, with its classes, average and temperature.
         """
-        try:
-            with safetensors.safe_open(path, "pt") as file:
-                header = json.loads(file.metadata()["bayes_llcm.stack"])
-                if header["version"] > _FORMAT_VERSION:
-                    raise InputError("it comes from a newer bayes_llcm; upgrade to read it")
-                (kind,) = file.keys()
-                values = file.get_tensor(kind)
-            values = {"probs": _as_probs, "logits": _as_logits}[kind](values)
-            return cls(values, kind, _classes_for(values, header["classes"]), header["average"], header["temperature"])
-        except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
-            raise InputError(
-                f"Cannot read {path} as a stack ({first_line(error)}). Pass a file from MemberStack.save."
-            ) from error
+        return read_stack(path, mapped=False)
+
+
+def read_stack(path: str | os.PathLike[str], mapped: bool) -> MemberStack:
+    """`mapped` is for a large file of our own: it is neither copied into memory nor checked."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            header = json.loads(file.metadata()["bayes_llcm.stack"])
+            if header["version"] > _FORMAT_VERSION:
+                raise InputError("it comes from a newer bayes_llcm; upgrade to read it")
+            (kind,) = file.keys()
+            values = file.get_tensor(kind)
+        check = {"probs": _as_probs, "logits": _as_logits}[kind]
+        values = values if mapped else check(values)
+        return MemberStack(
+            values, kind, _classes_for(values, header["classes"]), header["average"], header["temperature"]
+        )
+    except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise InputError(
+            f"Cannot read {path} as a stack ({first_line(error)}). Pass a file from MemberStack.save."
+        ) from error
 
 
 # The functions below serve scoring. They work in float64, and give (items, classes).

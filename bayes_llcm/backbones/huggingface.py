@@ -68,6 +68,8 @@ class HuggingFaceBackbone(PretrainedBackbone):
 
     def checkpoint_weights(self) -> Weights:
         """The weights under their names in a checkpoint, which outlast a library version's names for its layers."""
+        if not hasattr(self.module, "save_pretrained"):  # In transformers 4, CLIP's image tower is a plain module.
+            return self.module.state_dict()
         with tempfile.TemporaryDirectory() as folder, _quiet_transformers():
             self.module.save_pretrained(folder)
             files = [safetensors.torch.load(path.read_bytes()) for path in Path(folder).glob("*.safetensors")]
@@ -77,6 +79,8 @@ class HuggingFaceBackbone(PretrainedBackbone):
 
     def renamed(self, weights: Weights) -> Weights:
         """Weights that any version of transformers has named, under this version's names. Unknown ones are left out."""
+        if not hasattr(self.module, "from_pretrained"):
+            return weights
         with _quiet_transformers():
             network, loading = type(self.module).from_pretrained(
                 None, config=self.module.config, state_dict=dict(weights), output_loading_info=True

@@ -10,7 +10,7 @@ from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.layers import layers_of
 from bayes_llcm.backbones.preprocessing import Preprocess, Preprocessing
 from bayes_llcm.data.images import ImageFile, to_rgb
-from bayes_llcm.data.patches import Patch, Photos
+from bayes_llcm.data.patches import Patch, PatchImage, Photos
 from bayes_llcm.data.source import Inputs, Picture
 from bayes_llcm.data.tensors import DictRows, Rows, join_rows
 from bayes_llcm.errors import InputError
@@ -33,6 +33,8 @@ def preprocess_batch(backbone: Backbone, inputs: Inputs) -> Rows:
 def point_side(backbone: Backbone, item: Any) -> int | None:
     """The side at which the "layers" features see a point's patch. None for all other items and features."""
     layers = layers_of(backbone)
+    if layers is not None and isinstance(item, PatchImage):
+        return layers.side_for(item.image.size)
     if layers is None or not isinstance(item, Patch) or item.region or not item.sides:
         return None
     return layers.side_for(item.sides)
@@ -43,7 +45,9 @@ def preprocess_for(backbone: Backbone, item: Any) -> Preprocess:
     return replace(preprocess, resize=(side, side)) if side and isinstance(preprocess, Preprocessing) else preprocess
 
 
-def preprocess_item(backbone: Backbone, item: Picture, photos: Photos) -> torch.Tensor:
+def preprocess_item(backbone: Backbone, item: Picture | PatchImage, photos: Photos) -> torch.Tensor:
+    if isinstance(item, PatchImage):
+        return preprocess_for(backbone, item)(to_rgb(item.image))
     if not isinstance(item, Patch):
         return backbone.preprocess(item.decode() if isinstance(item, ImageFile) else to_rgb(item))
     views = list(map(preprocess_for(backbone, item), photos[item].views(item)))

@@ -46,6 +46,25 @@ class Patch(ImageFile):
         return _view(self.stored_pixels(self.read() if content is None else content), self.boxes[0])
 
 
+def as_point(picture: Any, sizes: tuple[int, ...]) -> Any:
+    """A picture that is exactly a point's patch, cut out by the user, as one that we would have cut. Others stay."""
+    if len(sizes) != 1 or isinstance(picture, Patch):
+        return picture
+    if isinstance(picture, Image.Image):
+        return PatchImage(picture) if picture.size == sizes * 2 else picture
+    if type(picture) is not ImageFile:
+        return picture
+    left, top, right, bottom = box = picture.crop or (0, 0, *picture.stored_size())
+    return Patch(picture.path, boxes=(box,)) if (right - left, bottom - top) == sizes * 2 else picture
+
+
+@dataclass(frozen=True)
+class PatchImage:
+    """A point's patch that is in memory already."""
+
+    image: Image.Image
+
+
 def as_patch_sizes(given: Any) -> tuple[int, ...]:
     sizes = DEFAULT_PATCH_SIZES if given is None else tuple(given) if isinstance(given, list | tuple) else (given,)
     for size in sizes or (0,):

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, IterableDataset, SequentialSampler, Ten
 from bayes_llcm._labels import as_labels, check_length
 from bayes_llcm.data.images import ImageFile
 from bayes_llcm.data.items import Items, numbers, texts
-from bayes_llcm.data.patches import Patch, Patches
+from bayes_llcm.data.patches import Patch, Patches, as_point
 from bayes_llcm.data.tensors import LABEL_KEYS, DictRows, Rows, as_tensor, check_finite, without_labels
 from bayes_llcm.errors import InputError, first_line, warn
 
@@ -45,6 +45,7 @@ class Source:
         self.name, self._labelled = name, labelled
         self._items = items = x if isinstance(x, Items) else None
         self.is_embedded = items is not None and items.features is not None  # Its inputs are the backbone's features.
+        self.point_sizes: tuple[int, ...] = ()  # A picture of this size is taken as the patch of a point.
         self._patch_sides: set[tuple[int, ...]] = set()  # Of the points seen so far; () for a region.
         self._warns_of_parts = labelled and y is None
         if items is not None:
@@ -228,7 +229,8 @@ class Source:
         if _is_pictures(inputs):
             patches = (item for item in inputs if isinstance(item, Patch) and item.sides)
             self._patch_sides.update(() if patch.region else patch.sides for patch in patches)
-            return [item if isinstance(item, Picture) else ImageFile(item) for item in inputs]
+            pictures = (item if isinstance(item, Picture) else ImageFile(item) for item in inputs)
+            return [as_point(picture, self.point_sizes) for picture in pictures]
         if isinstance(inputs, Sequence) and inputs and all(isinstance(item, Mapping) for item in inputs):
             if odd := next((item.keys() ^ inputs[0].keys() for item in inputs if item.keys() != inputs[0].keys()), ()):
                 raise InputError(f"Only some items of {self.name} have {odd.pop()!r}. Give all the same keys.")

@@ -1,7 +1,8 @@
 """How unlike the training items an item is: its distance to the nearest one, plus the members' uncertainty.
 
 The distance is a cosine between features that are whitened by their spread within classes, so that a direction in
-which the known classes never vary counts most.
+which the known classes vary little counts most. A cosine ignores length, so an item that lies further from the centre
+than any training item gains the log of how many times further.
 """
 
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ class Neighbours:
     centre: torch.Tensor  # (features,)
     whitening: torch.Tensor  # (axes, features)
     known: torch.Tensor  # (items, axes): the training items, whitened and of length 1.
+    reach: torch.Tensor  # (), the distance from the centre of the furthest training item.
 
     @classmethod
     def of(cls, items: Labelled) -> "Neighbours":
@@ -37,13 +39,16 @@ class Neighbours:
         variances, directions = torch.linalg.eigh(within.T @ within / len(within))
         scales = (variances.clamp_min(0) + _SHRINKAGE * variances.mean() + 1e-8).rsqrt()
         whitening = (directions * scales).T.float() @ axes
-        return cls(centre, whitening, F.normalize(linear(unit, whitening)))
+        return cls(centre, whitening, F.normalize(linear(unit, whitening)), (items.features - centre).norm(dim=1).max())
 
     def novelty(self, features: torch.Tensor, entropy: np.ndarray) -> np.ndarray:
-        """One minus the largest cosine to a training item, plus a fifth of the `entropy` of the mean probabilities."""
-        whitened = (F.normalize(linear(chunk - self.centre, self.whitening)) for chunk in features.split(1024))
-        nearest = torch.cat([linear(chunk, self.known).amax(1) for chunk in whitened])
-        return 1 - nearest.numpy() + _ENTROPY_WEIGHT * entropy
+        """The distance to the nearest training item, plus a fifth of the `entropy` of the mean probabilities."""
+        distances = []
+        for chunk in features.split(1024):
+            centred = chunk - self.centre
+            nearest = linear(F.normalize(linear(centred, self.whitening)), self.known).amax(1)
+            distances.append(1 - nearest + (centred.norm(dim=1) / self.reach).clamp_min(1).log())
+        return torch.cat(distances).numpy() + _ENTROPY_WEIGHT * entropy
 
 
 @dataclass(eq=False)

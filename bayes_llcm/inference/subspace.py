@@ -19,6 +19,8 @@ from bayes_llcm.inference.regression import ITEMS_AT_ONCE, Basis, Regression, ce
 
 _FEWEST_DIRECTIONS = 256
 _LITTLE_DATA = 0.3  # The data's precision along a direction, as a share of the prior's.
+_LITTLE_SIGNAL = 1.5
+_EVEN_WEIGHT = 1.2
 
 
 def leading_mode(features: torch.Tensor, mode_in: Callable[[Basis], Mode]) -> Mode:
@@ -26,6 +28,9 @@ def leading_mode(features: torch.Tensor, mode_in: Callable[[Basis], Mode]) -> Mo
     directions = _FEWEST_DIRECTIONS
     while 4 * directions < min(features.shape):
         mode = mode_in(Basis.leading(features, directions))
+        # Outside the basis, `Marginal` takes one linear step, which overshoots for items that are weighted up.
+        if mode.regression.importance.max() > _EVEN_WEIGHT or _signal_outside(mode, features) > _LITTLE_SIGNAL:
+            break
         data = _data_at_edge(mode)
         if data <= _LITTLE_DATA:
             return mode
@@ -33,6 +38,21 @@ def leading_mode(features: torch.Tensor, mode_in: Callable[[Basis], Mode]) -> Mo
             break
         directions *= 2
     return mode_in(Basis.of(features))
+
+
+def _signal_outside(mode: Mode, features: torch.Tensor) -> float:
+    """The squared gradient of the log-likelihood outside the basis ÷ what chance alone would give.
+
+    Labels can depend on directions of little variance, and a prior that was chosen without those cannot tell.
+    """
+    regression, axes = mode.regression, mode.basis.axes
+    errors = F.one_hot(regression.items.targets, regression.classes).T - regression.mean_probs(mode.weights[:10])
+    gradient, by_chance = torch.zeros(regression.classes, len(axes)), 1e-12
+    for error, scaled in zip(errors.split(ITEMS_AT_ONCE, 1), mode.basis.scaled(features), strict=True):
+        outside = scaled - linear(linear(scaled, axes.T), axes)
+        gradient += error @ outside
+        by_chance += float(error.square().sum(0) @ outside.square().sum(1))
+    return float(gradient.square().sum()) / by_chance
 
 
 def _data_at_edge(mode: Mode) -> float:

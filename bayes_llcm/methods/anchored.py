@@ -30,7 +30,7 @@ class Committee(LastLayerMembers, kind="committee"):
     moved: Heads  # All that the sampler moved: `heads`, and more where those are too few to judge convergence.
     behind_prior: torch.Tensor  # A fingerprint of each item on which the prior was chosen; none if it was given.
     prior_scale: float
-    fresh_steps: int  # That the last fit from the start took.
+    fresh_steps: int  # How many steps the last fit from the start took.
     settled_on: str  # A digest of the problem, or "" if the members had not converged.
     refits: int
 
@@ -104,7 +104,10 @@ class AnchoredLLCM(PriorMethod):
             else:
                 committee, converged = self._afresh(backbone, data, weights)
         if not converged:
-            warn(f"The committee had not converged after {self.max_steps} steps. Raise max_steps.")
+            warn(
+                f"The committee had not converged after {self.max_steps} steps, and some members may be copies of "
+                "others. Raise max_steps."
+            )
         self.fitted_prior_scale, moved = committee.prior_scale, committee.moved
         heads = Heads(moved.weight[: self.members], moved.bias[: self.members], moved.centre)
         return replace(

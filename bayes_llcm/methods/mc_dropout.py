@@ -69,7 +69,9 @@ class DropoutMethod(TrainedMethod):
     @staticmethod
     @torch.no_grad()
     def _probe(members: Members, examples: Examples, device: torch.device) -> torch.Tensor:
-        inputs = preprocess_batch(members.backbone, next(examples.train.batches(2)).inputs)[:2]
+        first = next(examples.train.batches(2)).inputs[:2]
+        # One picture twice, since a point and a region may be seen at different sizes.
+        inputs = preprocess_batch(members.backbone, first[:1] * 2 if isinstance(first, list) else first)
         return members.runner(device)(as_model_inputs(to_device(inputs, device)))
 
 

@@ -148,7 +148,11 @@ def as_table(scores: Mapping[str, MethodScores], intervals: bool) -> pd.DataFram
             row[name] = metrics[name].value
             row |= {f"{name}_low": metrics[name].low, f"{name}_high": metrics[name].high} if intervals else {}
         row |= {f"unseen_auroc_{score}": value for score, value in found.unseen_aurocs().items()}
-        row |= {"ranking": found.ranking, "validation_aurc": found.validation_aurc}
+        row |= {
+            "average": found.trials[0].details.get("average"),
+            "ranking": found.ranking,
+            "validation_aurc": found.validation_aurc,
+        }
         rows.append(row | {"temperature": np.mean(found.temperatures), "seconds": found.mean_detail("seconds")})
     return pd.DataFrame(rows, pd.Index(list(scores), name="method"))
 

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import re
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +37,7 @@ def scores_of(results: Results, known: dict[str, MethodScores], folder: Path | N
         key = digest(context, json.dumps([trial.details for trial in trials]), *stacks)[:24]
         if key not in known:
             known[key] = _read(folder, key, trials) or score_method(key, trials, data, rare)
-        scores[name] = known[key]
+        scores[name] = replace(known[key], trials=trials)  # Their files may have moved.
     return scores
 
 

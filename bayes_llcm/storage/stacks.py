@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bayes_llcm._files import cache_folder, replacing
-from bayes_llcm.stack import MemberStack, stack_digest
+from bayes_llcm.stack import MemberStack, read_stack, stack_digest
 
 LARGE_BYTES = 64 << 20
 
@@ -37,7 +37,7 @@ class KeptStack:
         return isinstance(self._place, MemberStack)
 
     def load(self) -> MemberStack:
-        return self._place if isinstance(self._place, MemberStack) else MemberStack.load(self._place)
+        return self._place if isinstance(self._place, MemberStack) else read_stack(self._place, mapped=True)
 
     def save(self, path: Path) -> None:
         """A large one is read from there afterwards."""

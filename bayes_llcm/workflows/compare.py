@@ -45,6 +45,7 @@ from bayes_llcm.workflows.preparing import (
     method_named,
     say_classes,
     settings_of,
+    trains_backbone,
     usable_items,
 )
 from bayes_llcm.workflows.trials import trial_of_method, trial_of_predictive
@@ -83,7 +84,8 @@ def compare(
         seeds: How many times to fit each method, on the same split.
         out: A folder for the report and the stacks. Other methods that it holds for the same items are kept.
         backbone: The shared one: a module, or a name for `load_backbone`. Images get DINOv2-small.
-        features: For a backbone given by name, "layers" or "final", as for `load_backbone`. By default "layers".
+        features: For a backbone given by name, "layers" or "final", as for `load_backbone`. By default "layers",
+            unless every method trains the backbone.
         fast: As for `load_backbone`.
         members: For the methods given by name; by default each one's own number.
         settings: More keywords for the methods given by name. Each takes those that it has, as in {"p": 0.2}.
@@ -118,6 +120,9 @@ def compare(
             raise InputError(
                 "backbone, features and fast are for methods that have no backbone, and all of these have one."
             )
+        are_trained = (isinstance(each, str) and trains_backbone(each, settings or {}) for each in sharing)
+        if sharing and all(are_trained) and not isinstance(backbone, nn.Module):
+            features = features or "final"
         shared = (
             _shared_backbone(listed, backbone, features, seed, fast, data is None)
             if sharing
@@ -193,7 +198,10 @@ def _without_unseen(items: Items, unseen: Any, seed: int) -> tuple[Items, Items 
     if isinstance(unseen, numbers.Number):
         check_count("unseen", unseen)
         unseen = np.random.default_rng(seed).permutation(texts(tested))[: int(unseen)]  # type: ignore[call-overload]
-    classes = as_labels([unseen] if isinstance(unseen, str) else unseen, "unseen").tolist()
+    named = as_labels([unseen] if isinstance(unseen, str) else unseen, "unseen").tolist()
+    classes = [
+        {str(each): each for each in tested}.get(str(label), label) for label in named
+    ]  # Files' labels are text.
     if strange := [label for label in classes if label not in tested]:
         raise InputError(f"unseen names {strange[0]!r}, which has no test item. Choose among {some(tested, 8)}.")
     if not classes or len(set(tested) - set(classes)) < 2:

@@ -94,8 +94,8 @@ class Comparison:
 
         Args:
             name: Its name. An earlier method of that name is replaced.
-            predictive: A model fitted to `data.part("train")`, which is called on the other two splits. Its
-                averaging is chosen on the validation split.
+            predictive: A model fitted to `data.part("train")`, which is called on the other two splits. It keeps
+                its own `average`.
             validation: Instead of `predictive`, its stack for that split, or a list with one for each seed.
             test: The same for the test split.
             seconds: How long it took, for the report's table of costs.

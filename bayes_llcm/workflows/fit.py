@@ -37,6 +37,7 @@ from bayes_llcm.workflows.preparing import (
     method_named,
     say_classes,
     settings_of,
+    trains_backbone,
     usable_items,
 )
 
@@ -112,8 +113,8 @@ def fit_survey(
     budget, place = _budget(max_error, estimate), choose_device(device)
     named = {"members": members, "train_backbone": train_backbone or None, "epochs": epochs, **(settings or {})}
     method = ("llcm" if train_backbone else RECOMMENDED) if method is None else method
-    _check_method(method, backbone, named)
-    if isinstance(method, str) and _trains_backbone(method, named) and not isinstance(backbone, nn.Module):
+    _check_method(method, backbone if backbone is not None else features or fast or None, named)
+    if isinstance(method, str) and trains_backbone(method, named) and not isinstance(backbone, nn.Module):
         features = features or "final"
     with recorded_warnings() as warnings:
         listed = Reader(data, reading, labelled=True, sampling=Sampling(sample, seed)).labelled()
@@ -160,7 +161,7 @@ def _budget(max_error: float | None, estimate: bool) -> Budget | None:
     return Budget(float(max_error), not estimate)
 
 
-def _check_method(method: object, backbone: BackboneChoice, named: Mapping[str, Any]) -> None:
+def _check_method(method: object, backbone: object, named: Mapping[str, Any]) -> None:
     given = [name for name, value in named.items() if value is not None]
     if isinstance(method, str):
         own = settings_of(method)
@@ -175,18 +176,14 @@ def _check_method(method: object, backbone: BackboneChoice, named: Mapping[str, 
             f"method must be a name, or a method such as bl.LLCM(), not {type(method).__name__}. "
             "Labels go with the data, as in fit_survey((x, y))."
         )
-    elif given or (method.backbone is not None and backbone is not None):
-        raise InputError(f"{[*given, 'backbone'][0]}= is for a method given by name. Set it on the method itself.")
-
-
-def _trains_backbone(name: str, settings: Mapping[str, Any]) -> bool:
-    """A method that has epochs and no `train_backbone` always does."""
-    own = settings_of(name)
-    return bool(settings["train_backbone"]) or ("epochs" in own and "train_backbone" not in own)
+    elif given:
+        raise InputError(f"{given[0]}= is for a method given by name. Set it on the method itself.")
+    elif method.backbone is not None and backbone is not None:
+        raise InputError("backbone, features and fast are for a method that has no backbone, and this one has one.")
 
 
 def _named(name: str, settings: Mapping[str, Any], fast: bool) -> Method:
-    if not _trains_backbone(name, settings):
+    if not trains_backbone(name, settings):
         return method_named(name, settings)
     processes = share_of_command()[1]
     training = {"half_precision": fast, "checkpoint": cache_folder() / "checkpoints", "distributed": processes > 1}

@@ -53,6 +53,12 @@ def settings_of(name: str) -> set[str]:
     return {each.name for each in fields(METHODS[name].load()) if each.init}
 
 
+def trains_backbone(name: str, settings: Mapping[str, Any]) -> bool:
+    """A method that has epochs and no `train_backbone` always does."""
+    own = settings_of(name)
+    return "epochs" in own and ("train_backbone" not in own or bool(settings.get("train_backbone")))
+
+
 def method_named(name: str, settings: Mapping[str, Any]) -> Method:
     """With those of the `settings` that it has. One that is None keeps the method's default."""
     own = settings_of(name)

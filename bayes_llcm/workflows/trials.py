@@ -28,7 +28,7 @@ def trial_of_method(method: Method, items: Items, unfamiliar: Items | None) -> T
         start = time.perf_counter()
         method.fit(items.part("train"), validation=items.part("validation"))
         seconds = time.perf_counter() - start
-        trial = _trial(PosteriorPredictive(method, progress=method.progress), items, unfamiliar)
+        trial = _trial(PosteriorPredictive(method, progress=method.progress), items, unfamiliar, choose_average=True)
     chosen = {name: getattr(method, f"fitted_{name}", None) for name in ("epochs", "prior_scale", "steps")}
     details = {"seed": method.seed, "seconds": seconds + trial.details["predict_seconds"], "fit_seconds": seconds}
     details |= {"notes": notes} | {name: value for name, value in chosen.items() if value is not None}
@@ -40,7 +40,7 @@ def trial_of_predictive(predictive: PosteriorPredictive, items: Items, unfamilia
         raise InputError("This comparison's data was in memory, or has moved. Pass stacks as validation= and test=.")
     check_backbone_unchanged(fit := fit_of(predictive.method))
     _check_unseen_by(fit, items)
-    return _trial(predictive, items, unfamiliar)
+    return _trial(predictive, items, unfamiliar, choose_average=False)
 
 
 def trials_of_stacks(validation: Any, test: Any, items: Items) -> list[Trial]:
@@ -53,14 +53,14 @@ def trials_of_stacks(validation: Any, test: Any, items: Items) -> list[Trial]:
     ]
 
 
-def _trial(predictive: PosteriorPredictive, items: Items, unfamiliar: Items | None) -> Trial:
-    """With the averaging that the validation items prefer."""
+def _trial(predictive: PosteriorPredictive, items: Items, unfamiliar: Items | None, choose_average: bool) -> Trial:
+    """With `choose_average`, the validation items say how to average the members."""
     kept, seconds, predictive = [], 0.0, replace(predictive, temperature=1.0)
     for split in SCORED:
         start, part = time.perf_counter(), items.part(split)
         stack = aligned(predictive(part), items, split)
         seconds += time.perf_counter() - start
-        if split == "validation":
+        if choose_average and split == "validation":
             with recorded_warnings(silence=ResultWarning):  # Scoring fits the temperature again, and warns then.
                 best = choose_averaging(stack, torch.from_numpy(true_columns(stack, part.labels)))
             predictive = replace(predictive, average=best.average)

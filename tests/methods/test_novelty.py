@@ -22,7 +22,11 @@ def test_it_is_the_whitened_cosine_distance_plus_a_fifth_of_the_entropy(blobs, p
     covariance = within.T @ within / len(x)
     whitening = np.linalg.cholesky(np.linalg.inv(covariance + 0.02 * np.trace(covariance) / 6 * np.eye(6)))
     distance = cdist(asked @ whitening, known @ whitening, "cosine").min(1)
-    expected = distance + 0.2 * entropy(predictive(new).probs.mean(0), axis=1)
+    lengths, reach = (np.linalg.norm(each - x.mean(0), axis=1) for each in (new, x))
+    assert (lengths > reach.max()).any()
+    expected = (
+        distance + np.log(np.maximum(lengths / reach.max(), 1)) + 0.2 * entropy(predictive(new).probs.mean(0), axis=1)
+    )
     assert predictive.novelty(new) == pytest.approx(expected, abs=1e-4)
 
 

@@ -23,6 +23,7 @@ def fitted_as_wide(method, x, y, fit="fit"):
     """Fails if the fit falls back on all the directions."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(subspace, "_FEWEST_DIRECTIONS", 32)
+        patch.setattr(subspace, "_LITTLE_SIGNAL", float("inf"))  # The hard case for the Gaussian: signal is left to it.
         patch.setattr(Basis, "of", lambda _: pytest.fail("Every direction was kept."))
         return getattr(method, fit)(x, y)
 
@@ -33,7 +34,7 @@ def assert_alike(ours, exact, new):
     assert ours.std().mean() / exact.std().mean() == pytest.approx(1, abs=0.05)
 
 
-@pytest.mark.parametrize("settings", [{}, {"class_weights": {0: 3}}])
+@pytest.mark.parametrize("settings", [{}, {"class_weights": {0: 0.5}}])
 def test_the_committee_agrees_with_one_that_moves_in_every_direction(settings):
     x, y, new = features(0.75)
     ours, exact = (bl.AnchoredLLCM(members=400, prior_scale=2, **settings) for _ in range(2))
@@ -67,3 +68,19 @@ def test_no_direction_is_left_out_where_all_have_data(monkeypatch):
     monkeypatch.setattr(subspace, "_FEWEST_DIRECTIONS", 32)
     ours = bl.AnchoredLLCM(prior_scale=8).fit(x, y)
     assert torch.equal(*(bl.PosteriorPredictive(each)(new).logits for each in (ours, exact)))
+
+
+@pytest.mark.parametrize("method", [bl.SingleHead, bl.AnchoredLLCM])
+def test_a_signal_outside_the_leading_axes_is_found(method, monkeypatch):
+    monkeypatch.setattr(subspace, "_FEWEST_DIRECTIONS", 32)
+    y, x = torch.arange(900) % 2, 0.01 * torch.randn(900, 200)
+    x[:, :50] *= 100
+    x[:, 50] += 0.6 * y
+    fitted = method().fit(x[:600], y[:600], validation=(x[600:750], y[600:750]))
+    assert bl.evaluate(bl.PosteriorPredictive(fitted)(x[750:]), y[750:])["accuracy"] > 0.95
+
+
+def test_uneven_class_weights_keep_every_direction():
+    x, y, _ = features(0.7)
+    with pytest.raises(pytest.fail.Exception, match="Every direction"):
+        fitted_as_wide(bl.AnchoredLLCM(members=4, prior_scale=1, class_weights={0: 5.0}), x, y)

@@ -311,6 +311,7 @@ def test_unseen_classes_are_left_out_of_every_fit_and_their_auroc_is_scikit_lear
     assert f"{expected:.3f}" in (tmp_path / "o/report.html").read_text()
     assert "notices the unseen classes" in run.stdout
     assert len(bl.compare(tmp_path / "f.npz", ["single-head"], unseen=2).classes) == 2
+    assert bl.compare(tmp_path / "f.npz", ["single-head"], unseen=[2]).classes == ("0", "1", "3")
     assert "'9', which has no test item" in compare(tmp_path / "f.npz", "--unseen", 9).stderr
 
 
@@ -322,6 +323,10 @@ def test_large_stacks_wait_on_disk_and_give_the_same_results(blobs, tmp_path, mo
     assert len(list(cache.glob("stack-*/*"))) == 4
     comparison.save(tmp_path / "out")
     assert not list(cache.glob("stack-*"))
+    own = {split: comparison.stacks("mine", split) for split in ("validation", "test")}
+    for name in ("first", "renamed"):
+        comparison.add(name, **own)
+        comparison.remove(name)
     bl.Comparison.open(tmp_path / "out").save(tmp_path / "copy")
     shutil.rmtree(tmp_path / "copy/scores")
     for each in (comparison, bl.Comparison.open(tmp_path / "copy")):
@@ -356,12 +361,13 @@ def test_a_folder_that_does_not_mark_its_regions_still_knows_its_points(reef, ti
     assert (opened.patch_sizes, len(opened.photos), opened.shapes.tolist()) == ((8,), 20, written.shapes.tolist())
 
 
-def test_a_users_model_is_scored_as_ours_are_and_warned_of_where_it_may_have_seen_the_test(blobs):
+def test_a_users_model_keeps_its_average_and_is_warned_of_where_it_may_have_seen_the_test(blobs):
     head = torch.nn.Linear(6, 3)
     with pytest.warns(bl.ResultWarning, match="may have trained on these test items"):
         data = bl.compare((blobs[0], np.arange(150) % 3), {"mine": bl.MCDropout(members=3, head=head)}).data
-    method = bl.AnchoredLLCM(members=3, prior_scale=32)
-    comparison = bl.compare(data, {"fitted here": method})
-    ((stack,), other) = comparison.stacks("fitted here"), {"probs": "logits", "logits": "probs"}
-    comparison.add("given", bl.PosteriorPredictive(method.fit(data.part("train")), other[stack.average], 3.0))
-    assert comparison.table()["nll"].nunique() == 1
+    method = bl.AnchoredLLCM(members=3, prior_scale=32).fit(data.part("train"))
+    given = {average: bl.PosteriorPredictive(method, average, 3.0) for average in ("probs", "logits")}
+    table = bl.compare(data, given | {"fitted here": method}).table()
+    assert table["average"][:2].tolist() == ["probs", "logits"]
+    assert table["nll"]["probs"] != table["nll"]["logits"]
+    assert table["nll"]["fitted here"] == table["nll"][table["average"]["fitted here"]]

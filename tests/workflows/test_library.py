@@ -267,3 +267,21 @@ def test_the_commands_use_layers_unless_told_or_unable(cli, class_folders, tiny_
     monkeypatch.setattr(layers, "find_blocks", lambda network: [])
     recipe, said = recipe_after()
     assert (recipe, "can recognise. Its final features are used" in said) == (None, True)
+
+
+def test_a_model_of_points_sees_the_users_own_crops_as_it_sees_its_patches(reef, tiny_hub_model, tmp_path):
+    data = bl.load_dataset(reef / "annotations.csv", patch_size=8)
+    model, patch = bl.fit_survey(data, "single-head", backbone=tiny_hub_model).predictive, data.items[5]
+    patch.decode().save(tmp_path / "crop.png")
+    crops = [patch.decode(), bl.ImageFile(patch.path, patch.boxes[0]), tmp_path / "crop.png"]
+    torch.testing.assert_close(model(crops).logits, model([patch] * 3).logits, atol=1e-2, rtol=0)
+
+
+def test_dropout_inside_takes_a_point_beside_a_region(reef, tiny_hub_model, tmp_path):
+    rows = [f'dive0_{n % 5}.png,{"ab"[n % 2]},Point,"[{n + 5},9]"' for n in range(10)]
+    (tmp_path / "b.csv").write_text(
+        "\n".join(["filename,label_name,shape_name,points", 'dive0_0.png,a,Circle,"[9,9,5]"', *rows])
+    )
+    data = bl.load_dataset(tmp_path / "b.csv", images=reef, patch_size=8)
+    method = bl.MCDropout(bl.load_backbone(tiny_hub_model, features="layers"), 2, at="blocks", epochs=1).fit(data)
+    assert bl.PosteriorPredictive(method)(data).std().max() > 0
