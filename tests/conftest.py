@@ -15,6 +15,7 @@ from sklearn.datasets import load_digits
 from torch import nn
 
 import bayes_llcm as bl
+from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -151,6 +152,19 @@ def benthicnet_checkpoint(tmp_path_factory):
     path = tmp_path_factory.mktemp("checkpoint") / "rn50_epoch=599.ckpt"
     torch.save({"state_dict": weights | others, "epoch": 599}, path)
     return path
+
+
+@pytest.fixture
+def forbid_feature_pass(monkeypatch):
+    """Once called, a backbone may see only the blank image with which loading checks its layers."""
+    forward = Backbone.forward
+
+    def blank_only(backbone, inputs):
+        if inputs.any():
+            pytest.fail("The backbone ran on the data.")
+        return forward(backbone, inputs)
+
+    return lambda: monkeypatch.setattr(Backbone, "forward", blank_only)
 
 
 @pytest.fixture(scope="session")

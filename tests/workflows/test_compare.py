@@ -12,7 +12,6 @@ from click.testing import CliRunner
 from sklearn import metrics
 
 import bayes_llcm as bl
-from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.cli import main
 from bayes_llcm.inference import pyro_inference
 from bayes_llcm.report import analysis, files
@@ -125,7 +124,9 @@ def test_an_added_stack_is_aligned_by_class_and_survives_a_second_run(digits_cop
             comparison.add("other", validation=flipped["validation"], test=wrong)
 
 
-def test_messy_folders_over_two_seeds_and_a_second_run(tmp_path, class_folders, tiny_hub_model, cache, monkeypatch):
+def test_messy_folders_over_two_seeds_and_a_second_run(
+    tmp_path, class_folders, tiny_hub_model, cache, forbid_feature_pass
+):
     data, out = tmp_path / "data", tmp_path / "out"
     class_folders(data / "train", [MARKUP, FORMULA, "éponge 海"])
     class_folders(data / "test", [MARKUP, FORMULA, "new"], 4)
@@ -149,7 +150,7 @@ def test_messy_folders_over_two_seeds_and_a_second_run(tmp_path, class_folders, 
     assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)', page))
     with (out / "splits.csv").open(encoding="utf-8-sig") as file:
         assert {row["label"] for row in csv.DictReader(file)} == {MARKUP, f"'{FORMULA}", "éponge 海"}
-    monkeypatch.setattr(Backbone, "forward", lambda *_: pytest.fail("The second run repeated the feature pass."))
+    forbid_feature_pass()
     assert compare(*arguments).exit_code == 0
     assert results(out)["methods"]["llcm"]["raw"] == saved["methods"]["llcm"]["raw"]
 

@@ -9,7 +9,6 @@ from PIL import Image
 from scipy.stats import entropy
 
 import bayes_llcm as bl
-from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.cache import FeatureCache
 
 
@@ -214,9 +213,9 @@ def test_a_library_model_with_dropout_inside_predicts_and_skips(predict, class_f
 
 
 def test_mistakes_are_refused_before_the_backbone_runs(
-    cli, predict, reef, reef_model, tiny_hub_model, tmp_path, monkeypatch
+    cli, predict, reef, reef_model, tiny_hub_model, tmp_path, forbid_feature_pass
 ):
-    monkeypatch.setattr(Backbone, "forward", lambda *_: pytest.fail("The backbone ran."))
+    forbid_feature_pass()
     table = reef / "annotations.csv"
     (tmp_path / "whole.csv").write_text("image\ndive0_1.png")
     assert "new or empty" in cli("fit", table, "--backbone", tiny_hub_model, "--out", reef, status=2).stderr
