@@ -12,7 +12,7 @@ from bayes_llcm.scoring.calibration import BinnedGaps, equal_mass_ece
 from bayes_llcm.scoring.confusion import confusion_matrix, macro_f1
 from bayes_llcm.scoring.ksigma import TopTwo
 from bayes_llcm.scoring.results import Metrics
-from bayes_llcm.scoring.selection import ScoreOrder, Selection, area_under_risk, area_under_roc, largest_coverage
+from bayes_llcm.scoring.selection import ScoreOrder, area_under_risk, area_under_roc, largest_coverage
 from bayes_llcm.scoring.truth import true_columns
 from bayes_llcm.scoring.votes import vote_metrics
 from bayes_llcm.stack import FLOOR, MemberStack, uncertainty_of
@@ -66,14 +66,6 @@ class ItemScores:
     @cached_property
     def right(self) -> np.ndarray:
         return self.truth == self.predicted
-
-    @cached_property
-    def by_confidence(self) -> Selection:
-        return Selection.by_score(self.confidence, self.right)
-
-    @cached_property
-    def by_critical_k(self) -> Selection:
-        return Selection.by_score(self.critical_k, self.right)
 
 
 class Resampler:
