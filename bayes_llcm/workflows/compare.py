@@ -120,14 +120,13 @@ def compare(
             raise InputError(
                 "backbone, features and fast are for methods that have no backbone, and all of these have one."
             )
-        are_trained = (isinstance(each, str) and trains_backbone(each, settings or {}) for each in sharing)
-        if sharing and all(are_trained) and not isinstance(backbone, nn.Module):
-            features = features or "final"
-        shared = (
-            _shared_backbone(listed, backbone, features, seed, fast, data is None)
-            if sharing
-            else _own_backbone(contenders)
-        )
+        if not sharing:
+            shared = _own_backbone(contenders)
+        elif data is None and backbone is None:
+            shared = Backbone(nn.Identity(), Preprocessing(mean=(0.0,), std=(1.0,)), name="none (the pixels)")
+        else:
+            to_train = all(isinstance(each, str) and trains_backbone(each, settings or {}) for each in sharing)
+            shared = backbone_for(listed, backbone, features, seed, fast, to_train)
         named = {"members": members, "device": device, "progress": progress, **(settings or {})}
         # Made once now, so that bad settings are refused before the feature pass.
         planned = [_method(each, shared, named) for each in contenders.values()]
@@ -222,14 +221,6 @@ def _is_trained(contender: Contender) -> bool:
 
 def _shares_backbone(contender: Contender) -> bool:
     return isinstance(contender, str) or (isinstance(contender, Method) and contender.backbone is None)
-
-
-def _shared_backbone(
-    items: Items, choice: BackboneChoice, features: Features | None, seed: int, fast: bool, are_digits: bool
-) -> Backbone:
-    if are_digits and choice is None:
-        return Backbone(nn.Identity(), Preprocessing(mean=(0.0,), std=(1.0,)), name="none (the pixels)")
-    return backbone_for(items, choice, features, seed, fast)
 
 
 def _own_backbone(contenders: Mapping[str, Any]) -> Backbone:

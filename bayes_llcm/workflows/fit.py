@@ -9,7 +9,6 @@ from typing import Any, Unpack
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
-from torch import nn
 
 from bayes_llcm._distributed import end_unless_main, is_main_process, share_of_command
 from bayes_llcm._files import cache_folder
@@ -114,13 +113,12 @@ def fit_survey(
     named = {"members": members, "train_backbone": train_backbone or None, "epochs": epochs, **(settings or {})}
     method = ("llcm" if train_backbone else RECOMMENDED) if method is None else method
     _check_method(method, backbone if backbone is not None else features or fast or None, named)
-    if isinstance(method, str) and trains_backbone(method, named) and not isinstance(backbone, nn.Module):
-        features = features or "final"
     with recorded_warnings() as warnings:
         listed = Reader(data, reading, labelled=True, sampling=Sampling(sample, seed)).labelled()
         if isinstance(method, str):
-            shared = {"backbone": backbone_for(listed, backbone, features, seed, fast), "seed": seed, "device": device}
-            method = _named(method, named | shared | {"progress": progress}, fast)
+            loaded = backbone_for(listed, backbone, features, seed, fast, to_train=trains_backbone(method, named))
+            shared = {"backbone": loaded, "seed": seed, "device": device, "progress": progress}
+            method = _named(method, named | shared, fast)
         elif method.backbone is None:
             method = with_fit(method, None)
             method.backbone = backbone_for(listed, backbone, features, seed, fast)

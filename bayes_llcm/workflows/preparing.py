@@ -24,8 +24,10 @@ from bayes_llcm.methods.registry import METHODS
 BackboneChoice = str | os.PathLike[str] | nn.Module | None
 
 
-def backbone_for(items: Items, choice: BackboneChoice, features: Features | None, seed: int, fast: bool) -> Backbone:
-    """With `features` of None, a named backbone gives "layers" if it can."""
+def backbone_for(
+    items: Items, choice: BackboneChoice, features: Features | None, seed: int, fast: bool, to_train: bool = False
+) -> Backbone:
+    """With `features` of None, a named backbone gives "layers" if it can, and "final" if it is one `to_train`."""
     is_named = not isinstance(choice, nn.Module) and (items.has_pictures or choice is not None)
     if features is not None and not is_named:
         raise InputError("--features is for a backbone that is given by name, or the default one. Leave it out.")
@@ -39,8 +41,8 @@ def backbone_for(items: Items, choice: BackboneChoice, features: Features | None
         raise InputError("x is neither images nor rows of features. Pass the backbone= that takes it.")
     assert not isinstance(choice, nn.Module)
     load = partial(load_backbone, DEFAULT_BACKBONE if choice is None else choice, seed=seed, fast=fast)
-    if features is not None:
-        return load(features=features)
+    if features is not None or to_train:
+        return load(features=features or "final")
     try:
         return load(features="layers")
     except NoLayers as error:

@@ -163,6 +163,8 @@ def test_saves_to_one_folder_at_once_leave_one_model_whole(blobs, tmp_path):
         (lambda x, y: bl.fit_survey((x, y), bl.LLCM), "bl.LLCM()"),
         (lambda x, y: bl.fit_survey((x, y), bl.LLCM(), members=5), "on the method itself"),
         (lambda x, y: bl.fit_survey((x, y), "bnn", train_backbone=True), "cannot train"),
+        (lambda x, y: bl.fit_survey((x, y), train_backbone=True), "Pass a network"),
+        (lambda x, y: bl.compare((x, y), ["llcm"], settings={"train_backbone": True}), "Pass a network"),
         (lambda x, y: bl.fit_survey((x, y), imgaes="photos"), "no keyword 'imgaes'"),
         (lambda x, y: bl.fit_survey((x.view(150, 2, 3), y)), "backbone="),
         (lambda x, y: bl.fit_survey(x, y), r"fit_survey\(\(x, y\)\)"),
