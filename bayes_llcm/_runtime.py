@@ -1,6 +1,5 @@
 """Devices, random state and train flags: borrowed from the caller and given back."""
 
-import copy
 import functools
 import hashlib
 import itertools
@@ -17,7 +16,6 @@ from bayes_llcm._torch_internals import cpu_has_bfloat16
 from bayes_llcm.errors import InputError, first_line
 
 Device = str | torch.device | None
-ModuleT = TypeVar("ModuleT", bound=nn.Module)
 T = TypeVar("T")
 P = ParamSpec("P")
 
@@ -52,27 +50,6 @@ def choose_device(device: Device, module: nn.Module | None = None) -> torch.devi
         raise InputError(
             f"The device {str(device)!r} cannot be used here ({first_line(error)[:100]}). "
             "Choose cpu or auto, or cuda or mps where the machine has one."
-        ) from error
-
-
-def on_device(module: ModuleT, device: torch.device) -> ModuleT:
-    """The module itself if it is there already; otherwise a copy, so that the caller's stays put."""
-    return module if device_of(module) == device else copy.deepcopy(module).to(device)
-
-
-def private_copy(module: ModuleT, name: str) -> ModuleT:
-    """Of a user's module, whose later training then changes nothing here."""
-    # `nn.utils.spectral_norm` and `weight_norm` leave a computed weight, which deepcopy refuses.
-    weights = (vars(layer).get("weight") for layer in module.modules())
-    computed = {id(each): each.detach().clone() for each in weights if torch.is_tensor(each) and not each.is_leaf}
-    try:
-        return copy.deepcopy(module, computed)
-    except (TypeError, RuntimeError) as error:
-        if is_device_fault(error):
-            raise
-        raise InputError(
-            f"{name} cannot be copied ({first_line(error)[:100]}). Remove what stops copy.deepcopy, such as an output "
-            "that it keeps, or use PosteriorPredictive.from_function."
         ) from error
 
 

@@ -5,6 +5,8 @@ torch may change these without notice. Where one is gone, the caller takes its s
 """
 
 from functools import cache
+from types import FunctionType
+from typing import Any
 
 import torch
 from torch import nn
@@ -36,9 +38,20 @@ def cpu_has_bfloat16() -> bool:
     return any(getattr(torch.cpu, check, lambda: False)() for check in checks)
 
 
-def uncompiled(network: nn.Module) -> nn.Module:
-    """What `torch.compile` wrapped, whose layers can then be reached by their own names."""
-    return getattr(network, "_orig_mod", network)
+def uncompiled(value: Any) -> Any:
+    """The module or function that `torch.compile` wrapped. Anything else is returned as it is."""
+    inner = value
+    if isinstance(value, nn.Module):
+        inner = dict(value.named_children()).get("_orig_mod", value)
+    elif isinstance(value, FunctionType) and "_torchdynamo_orig_callable" in (known := vars(value)):
+        # A decorator around a compiled function inherits that attribute, but wraps something else.
+        inner = known["__wrapped__"] if known.get("__wrapped__") is known["_torchdynamo_orig_callable"] else value
+    return value if inner is value else uncompiled(inner)
+
+
+def uncompiled_name(name: str) -> str:
+    """The name of a layer or a weight, as it is without `torch.compile`."""
+    return ".".join(part for part in name.split(".") if part != "_orig_mod")
 
 
 def has_forward_hooks(network: nn.Module) -> bool:

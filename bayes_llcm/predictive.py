@@ -11,8 +11,9 @@ import torch
 from torch import nn
 
 from bayes_llcm._labels import Label, as_labels, to_columns
-from bayes_llcm._runtime import Device, choose_device, private_copy, standard_steps, standard_torch
+from bayes_llcm._runtime import Device, choose_device, standard_steps, standard_torch
 from bayes_llcm.backbones.base import Preprocess
+from bayes_llcm.backbones.copies import private_copy
 from bayes_llcm.backbones.extraction import feature_batches
 from bayes_llcm.backbones.layers import layers_of
 from bayes_llcm.data.patches import as_patch_sizes

@@ -8,7 +8,9 @@ import torch
 from torch import nn
 from torch.nn.parameter import is_lazy
 
-from bayes_llcm._runtime import DIGESTING, digest, is_device_fault
+from bayes_llcm._runtime import DIGESTING, digest, is_device_fault, module_digest
+from bayes_llcm._torch_internals import uncompiled
+from bayes_llcm.backbones.copies import private_copy
 from bayes_llcm.backbones.preprocessing import Preprocess, Preprocessing
 from bayes_llcm.data.tensors import ModelInputs, Rows, as_model_inputs, count_items, map_tensors, shapes_of
 from bayes_llcm.errors import InputError, first_line
@@ -59,9 +61,10 @@ class Backbone(nn.Module):
         self._preprocess: tuple[Preprocess] = (Preprocessing(),)
         if preprocess is not None:
             self.preprocess = preprocess
-        self.name = name or type(module).__name__
+        self.name = name or type(uncompiled(module)).__name__
         self.cache = cache
         self.origin = Origin()
+        self.known_digest: str | None = None  # Of a module that only a fit holds, and so cannot change.
 
     def __repr__(self) -> str:
         """Short. `print(backbone.module)` shows the layers."""
@@ -159,6 +162,19 @@ def as_backbone(module: nn.Module | None) -> Backbone:
         fix = f" Use load_backbone({module!r})." if isinstance(module, str) else ""
         raise InputError(f"backbone must be an nn.Module or None, not {type(module).__name__}.{fix}")
     return Backbone(module)
+
+
+def copy_of(backbone: Backbone) -> Backbone:
+    """A copy that may be changed: to train, or to give to the user."""
+    duplicate = private_copy(backbone, f"The backbone {backbone.name}")
+    duplicate.known_digest = None
+    return duplicate
+
+
+def settled(backbone: Backbone) -> Backbone:
+    """Marks a backbone that nothing else holds as final. The cache then hashes its weights once, not in each call."""
+    backbone.known_digest = module_digest(backbone.module) if backbone.cache else None
+    return backbone
 
 
 def weights_digest(backbone: Backbone) -> str:

@@ -19,12 +19,12 @@ from bayes_llcm._runtime import (
     evaluating,
     half_precision,
     module_digest,
-    on_device,
     standard_steps,
     standard_torch,
 )
 from bayes_llcm.backbones.base import Backbone, as_backbone
 from bayes_llcm.backbones.cache import FeatureCache
+from bayes_llcm.backbones.copies import on_device
 from bayes_llcm.backbones.inputs import point_side, preprocess_for, preprocess_item, stack_inputs
 from bayes_llcm.backbones.layers import layers_of
 from bayes_llcm.backbones.preprocessing import Preprocessing
@@ -153,7 +153,8 @@ def in_half_precision(backbone: Backbone) -> bool:
 def _fingerprint(backbone: Backbone, device: torch.device) -> str:
     """Accelerators and the fast path round differently, so their features are kept apart."""
     variant = ("" if device.type == "cpu" else device.type) + (" fast" if backbone.origin.fast else "")
-    return digest(_PIPELINE_VERSION + variant + backbone.extra_repr(), backbone.name, module_digest(backbone.module))
+    weights = backbone.known_digest or module_digest(backbone.module)
+    return digest(_PIPELINE_VERSION + variant + backbone.extra_repr(), backbone.name, weights)
 
 
 @dataclass(frozen=True)
@@ -261,9 +262,9 @@ class _Extractor:
 
 
 def within_memory(network: Forward, inputs: Rows, device: torch.device) -> torch.Tensor:
-    """The result on the CPU. A batch that does not fit is halved."""
+    """A copy of the result on the CPU, since a network may reuse its memory. A batch that does not fit is halved."""
     try:
-        return network(to_device(inputs, device)).cpu()
+        return network(to_device(inputs, device)).to("cpu", copy=True)
     except RuntimeError as error:
         if "out of memory" not in str(error):
             raise

@@ -46,11 +46,12 @@ def preprocess_for(backbone: Backbone, item: Any) -> Preprocess:
 
 
 def preprocess_item(backbone: Backbone, item: Picture | PatchImage, photos: Photos) -> torch.Tensor:
+    """A copy of what the transform gives, since it may reuse that memory for the next item."""
     if isinstance(item, PatchImage):
-        return preprocess_for(backbone, item)(to_rgb(item.image))
+        return preprocess_for(backbone, item)(to_rgb(item.image)).clone()
     if not isinstance(item, Patch):
-        return backbone.preprocess(item.decode() if isinstance(item, ImageFile) else to_rgb(item))
-    views = list(map(preprocess_for(backbone, item), photos[item].views(item)))
+        return backbone.preprocess(item.decode() if isinstance(item, ImageFile) else to_rgb(item)).clone()
+    views = [preprocess_for(backbone, item)(view).clone() for view in photos[item].views(item)]
     if len(views) > 1 and backbone.origin.loaded_as is None:
         raise InputError("Several patch sizes need a backbone from load_backbone. Pass one patch_size.")
     return torch.stack(views) if len(views) > 1 else views[0]

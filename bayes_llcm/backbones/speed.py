@@ -1,6 +1,5 @@
 """A faster copy of a frozen network on the CPU, with the same features to within rounding."""
 
-import copy
 import itertools
 from functools import partial
 from typing import Any
@@ -12,6 +11,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 from bayes_llcm._matmul import linear
 from bayes_llcm._torch_internals import has_forward_hooks
 from bayes_llcm.backbones.base import Backbone
+from bayes_llcm.backbones.copies import copy_module
 from bayes_llcm.backbones.networks import channels_last
 
 
@@ -19,7 +19,7 @@ def twin(backbone: Backbone, own_convolutions: bool = False) -> Backbone:
     """New modules around the same weights: free to alter, at no cost in memory."""
     tensors = itertools.chain(backbone.parameters(), backbone.buffers())
     shared = {id(tensor): tensor for tensor in tensors if not (own_convolutions and tensor.ndim >= 4)}
-    return copy.deepcopy(backbone, shared)
+    return copy_module(backbone, shared)
 
 
 @torch.no_grad()

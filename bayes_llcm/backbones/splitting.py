@@ -10,9 +10,10 @@ import torch
 from torch import nn
 from torch.nn.utils.parametrize import type_before_parametrizations
 
-from bayes_llcm._runtime import device_of, evaluating, private_copy, seeded, standard_torch
+from bayes_llcm._runtime import device_of, evaluating, seeded, standard_torch
 from bayes_llcm._torch_internals import uncompiled
 from bayes_llcm.backbones.base import Backbone, Preprocess
+from bayes_llcm.backbones.copies import private_copy
 from bayes_llcm.backbones.extraction import to_device
 from bayes_llcm.data.source import Source
 from bayes_llcm.data.tensors import DictRows, Rows

@@ -175,11 +175,11 @@ class Source:
                 labels = None
             else:
                 positions = range(start, stop) if order is None else rows.tolist()
-                inputs, labels = self._collate([self._x[position] for position in positions])
+                inputs, labels = self._collate([_copied(self._x[position]) for position in positions])
             yield inputs, (labels if self.labels is None else self.labels[rows])
 
     def _streamed(self, size: int) -> Iterator[tuple[Inputs, Any]]:
-        stream = iter(self._x)
+        stream = map(_copied, self._x)
         if isinstance(self._x, IterableDataset) or getattr(self._x, "batch_sampler", True) is None:
             while items := list(itertools.islice(stream, size)):
                 yield self._collate(items)
@@ -242,6 +242,17 @@ class Source:
                 f"The items of {self.name} must be images or arrays of one shape, alone or as "
                 f"(input, label) ({first_line(error)})."
             ) from error
+
+
+def _copied(item: Any) -> Any:
+    """An item or a batch in memory of its own, since a data set or a loader may write the next one over it."""
+    if isinstance(item, Mapping):
+        return {key: _copied(values) for key, values in item.items()}
+    if isinstance(item, list | tuple):
+        return list(item) if _is_numbers(item) else [_copied(part) for part in item]
+    if isinstance(item, torch.Tensor):
+        return item.detach().clone()
+    return item.copy() if isinstance(item, np.ndarray) else item
 
 
 def _as_array_if_numbers(x: Any, name: str) -> Any:

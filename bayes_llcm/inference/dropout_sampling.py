@@ -9,8 +9,9 @@ from typing import Any, Self, cast
 import torch
 from torch import nn
 
-from bayes_llcm._runtime import on_device
+from bayes_llcm._torch_internals import uncompiled_name
 from bayes_llcm.backbones.base import Backbone
+from bayes_llcm.backbones.copies import on_device
 from bayes_llcm.backbones.layers import pooled_blocks
 from bayes_llcm.backbones.speed import twin
 from bayes_llcm.data.tensors import ModelInputs, cloned, count_items
@@ -36,7 +37,8 @@ class DropoutMembers(Members, kind="dropout"):
 
     @classmethod
     def from_state(cls, backbone: Backbone, state: dict[str, Any]) -> Self:
-        return super().from_state(backbone, state | {"noise": Noise(**state["noise"])})
+        sites = list(map(uncompiled_name, state["sites"]))
+        return super().from_state(backbone, state | {"noise": Noise(**state["noise"]), "sites": sites})
 
     def module(self, device: torch.device) -> nn.Module:
         _register_mask_operator()

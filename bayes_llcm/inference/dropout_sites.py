@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from bayes_llcm._torch_internals import uncompiled, uncompiled_name
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.blocks import find_blocks
 from bayes_llcm.errors import InputError
@@ -17,13 +18,14 @@ Sites = str | Sequence[str]
 
 def find_sites(backbone: Backbone, at: Sites) -> list[str]:
     """The names of the modules whose output is dropped; none for dropout before the last layer."""
-    layers = {name: layer for name, layer in backbone.module.named_modules() if name}
+    network = uncompiled(backbone.module)  # As in a fit's copy of it.
+    layers = {uncompiled_name(name): layer for name, layer in network.named_modules() if name}
     if at == "last":
         return []
     if at == "relu":
         names = [name for name, layer in layers.items() if isinstance(layer, nn.ReLU | nn.ReLU6)]
     elif at == "blocks":
-        names = find_blocks(backbone.module)
+        names = list(map(uncompiled_name, find_blocks(network)))
     else:
         return _named(backbone, at, list(layers))
     if not names:
@@ -39,6 +41,7 @@ def _named(backbone: Backbone, at: Any, known: list[str]) -> list[str]:
     names = [at] if isinstance(at, str) else at
     if not isinstance(names, Sequence) or not names:
         raise InputError(f'at must be "last", "blocks", "relu" or a list of module names, not {at!r}.')
+    names = [uncompiled_name(name) if isinstance(name, str) else name for name in names]
     for name in names:
         if name in ("last", "blocks", "relu") and name not in known:
             raise InputError(f"{name!r} cannot be combined with other dropout sites. Give it alone, and not in a list.")

@@ -1,6 +1,5 @@
 """Members that the user made elsewhere: linear heads, whole classifiers, or a function."""
 
-import copy
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,8 +7,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from bayes_llcm._runtime import on_device, private_copy
-from bayes_llcm.backbones.base import Backbone, Preprocess, as_backbone, in_type_of, raise_input_fault
+from bayes_llcm.backbones.base import Backbone, Preprocess, as_backbone, copy_of, in_type_of, raise_input_fault, settled
+from bayes_llcm.backbones.copies import on_device, private_copy
 from bayes_llcm.data.tensors import ModelInputs, as_tensor, cloned, count_items
 from bayes_llcm.errors import InputError, first_line, warn
 from bayes_llcm.inference.heads import Heads
@@ -88,7 +87,7 @@ def members_of_heads(weight: Any, bias: Any, backbone: nn.Module | None) -> Last
     for name, values in (("weight", weight), ("bias", bias)):
         if not values.isfinite().all():
             raise InputError(f"{name} holds NaN or infinity. Check the training that gave it.")
-    return LastLayerMembers(as_backbone(backbone), Heads(weight, bias))
+    return LastLayerMembers(settled(copy_of(as_backbone(backbone))), Heads(weight, bias))
 
 
 def members_of_modules(modules: Any, preprocess: Preprocess | None) -> JoinedMembers:
@@ -101,7 +100,7 @@ def members_of_modules(modules: Any, preprocess: Preprocess | None) -> JoinedMem
             raise InputError(
                 f"modules[{number}] is a {type(module).__name__}, not an nn.Module. For others, use from_function."
             )
-        backbone = copy.copy(as_backbone(private_copy(module, f"modules[{number}]"))).eval()
+        backbone = as_backbone(private_copy(module, f"modules[{number}]")).eval()
         if preprocess is not None:
             backbone.preprocess = preprocess
         if parts and repr(backbone.preprocess) != repr(parts[0].backbone.preprocess) and preprocess is None:
@@ -119,6 +118,8 @@ def members_of_function(function: Any, preprocess: Preprocess | None) -> Functio
             f"member_logits must be a function from a batch to logits, not {type(function).__name__}. "
             "For logits that you have already, use MemberStack.from_logits."
         )
+    if isinstance(function, nn.Module):
+        function = private_copy(function, "member_logits")
     # An identity backbone marks a model of features, to which `predict_survey` gives no images.
     return FunctionMembers(as_backbone(None) if preprocess is None else Backbone(nn.Sequential(), preprocess), function)
 

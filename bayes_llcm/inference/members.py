@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from bayes_llcm._runtime import evaluating, on_device, standard_steps
+from bayes_llcm._runtime import evaluating, standard_steps
 from bayes_llcm.backbones.base import Backbone
+from bayes_llcm.backbones.copies import on_device
 from bayes_llcm.backbones.extraction import Forward, feature_batches
 from bayes_llcm.data.source import Source
 from bayes_llcm.data.tensors import as_model_inputs

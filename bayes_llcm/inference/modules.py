@@ -32,7 +32,7 @@ class Joined(nn.Module):
         self.parts = nn.ModuleList(parts)
 
     def forward(self, inputs: ModelInputs) -> torch.Tensor:
-        logits = [part(cloned(inputs)) for part in self.parts]
+        logits = [part(cloned(inputs)).clone() for part in self.parts]  # Parts may share an output buffer.
         for number, each in enumerate(logits):
             if each.shape[2] != logits[0].shape[2]:
                 raise InputError(

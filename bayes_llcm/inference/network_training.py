@@ -3,7 +3,8 @@
 import copy
 import math
 import statistics
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from torch.nn.parallel import DistributedDataParallel
 from bayes_llcm._distributed import gathered, rank_and_size
 from bayes_llcm._progress import progress_bar
 from bayes_llcm._runtime import device_of, digest, evaluating, half_precision, module_digest, seeded
-from bayes_llcm.backbones.base import Backbone
+from bayes_llcm.backbones.base import Backbone, copy_of, settled
 from bayes_llcm.backbones.extraction import to_device
 from bayes_llcm.data.tensors import DictRows, Rows, digest_parts
 from bayes_llcm.errors import InputError
@@ -30,9 +31,9 @@ DEFAULT_EPOCHS = 10
 class Classifier(nn.Module):
     """A backbone under heads. A method that trains in another way overrides `loss`."""
 
-    def __init__(self, backbone: Backbone, heads: Heads) -> None:
+    def __init__(self, backbone: Backbone, heads: Heads, frozen_norms: Sequence[str] = ()) -> None:
         super().__init__()
-        self.backbone, self.heads = backbone, heads
+        self.backbone, self.heads, self.frozen_norms = backbone, heads, frozen_norms
         self.half_precision = False
 
     @classmethod
@@ -45,14 +46,22 @@ class Classifier(nn.Module):
         init: Init,
         logit_norm: float | None,
     ) -> "Classifier":
-        backbone = copy.deepcopy(backbone).to(device)
+        backbone = copy_of(backbone).to(device)
         inputs, _ = next(examples.tensors(examples.train, backbone, 2))
         with evaluating(backbone):
             width = backbone(to_device(inputs, device)).shape[1]
         # The caller asked to train it, so a backbone that was frozen as a whole is thawed.
         if not any(weight.requires_grad for weight in backbone.parameters()):
             backbone.requires_grad_(True)
-        return cls(backbone, Heads.untrained(members, width, len(examples.classes), init, logit_norm).to(device))
+        heads = Heads.untrained(members, width, len(examples.classes), init, logit_norm).to(device)
+        return cls(backbone, heads, _frozen_norms(backbone.module))
+
+    def train(self, mode: bool = True) -> Self:
+        """In training mode a batch norm would update its running statistics, even with its weights frozen."""
+        super().train(mode)
+        for name in self.frozen_norms:
+            self.backbone.module.get_submodule(name).eval()
+        return self
 
     def features(self, inputs: torch.Tensor) -> torch.Tensor:
         with half_precision(inputs.device, self.half_precision and self.training):
@@ -72,6 +81,18 @@ class Classifier(nn.Module):
             {"params": list(self.heads.parameters()), "lr": rate},
             {"params": list(self.backbone.parameters()), "lr": backbone_rate},
         ]
+
+
+def _frozen_norms(network: nn.Module) -> list[str]:
+    """The norms whose weights are frozen, or that are in evaluation mode while the network around them is not."""
+
+    def is_frozen(name: str) -> bool:
+        if weights := list(network.get_submodule(name).parameters()):
+            return not any(weight.requires_grad for weight in weights)
+        return bool(name) and is_frozen(name.rpartition(".")[0])  # Without weights, it goes with its block.
+
+    norms = {name: layer for name, layer in network.named_modules() if getattr(layer, "track_running_stats", False)}
+    return [name for name, norm in norms.items() if is_frozen(name) or (network.training and not norm.training)]
 
 
 class _Objective(nn.Module):
@@ -151,6 +172,7 @@ def train_network(
         network.load_state_dict(state.best_weights)
     network.eval().zero_grad()
     network.backbone.origin = network.backbone.origin.after_training()
+    settled(network.backbone)
     return state.best_epoch or epochs
 
 
@@ -213,6 +235,7 @@ def _identity(
     objective: tuple[Any, ...] = (weights, loss.label_smoothing, network.heads.logit_norm)
     if loss.of_mean:  # Named only when it is used, so that checkpoints from before this option are still found.
         objective += ("loss of the mean",)
+    objective += tuple(network.frozen_norms)
     return digest(
         module_digest(network), data, *digest_parts(augmented), repr((settings, objective, rates, trained, seed))
     )

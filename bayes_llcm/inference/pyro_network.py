@@ -22,7 +22,7 @@ class MeanField(Classifier):
     """The network's own weights are the guide's means."""
 
     def __init__(self, network: Classifier, prior_scale: float | None, items: int) -> None:
-        super().__init__(network.backbone, network.heads)
+        super().__init__(network.backbone, network.heads, network.frozen_norms)
         self._items = items
         self._means = {name: weight for name, weight in self.named_parameters() if weight.requires_grad}
         sizes = [max(float(mean.detach().square().mean().sqrt()), 1e-3) for mean in self._means.values()]

@@ -11,7 +11,7 @@ from torch import nn
 
 from bayes_llcm._labels import Label
 from bayes_llcm._runtime import Device, choose_device, seeded, standard_torch
-from bayes_llcm.backbones.base import Backbone, as_backbone, weights_digest
+from bayes_llcm.backbones.base import Backbone, as_backbone, copy_of, settled, weights_digest
 from bayes_llcm.data.items import Items
 from bayes_llcm.errors import InputError, check_count, check_seed
 from bayes_llcm.inference.examples import Examples
@@ -35,7 +35,7 @@ class Fit:
     classes: tuple[Label, ...]
     device: torch.device
     columns: tuple[str, ...] | None  # Of a data frame.
-    backbone_digests: tuple[str, ...]  # A frozen backbone is used in place, so its owner could change it later.
+    backbone_digests: tuple[str, ...]
     patch_sizes: tuple[int, ...] = ()
     regions_only: bool = False
     rare_classes: tuple[Label, ...] = ()
@@ -104,7 +104,7 @@ class Method:
     @standard_torch()
     def _fit_to(self, examples: Examples) -> Self:
         self._check()
-        backbone = self._backbone()
+        backbone = settled(copy_of(self._backbone()))  # Its owner may go on to train the original.
         device = choose_device(self.device, backbone)
         with seeded(self.seed, device):
             members = self._fit_members(backbone, examples, device)

@@ -1,6 +1,5 @@
 """Deep ensembles (Lakshminarayanan et al., arXiv 1612.01474), and ensembles of MC-dropout networks."""
 
-import copy
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
 
@@ -8,7 +7,7 @@ import torch
 from torch import nn
 
 from bayes_llcm._runtime import seeded
-from bayes_llcm.backbones.base import Backbone, as_backbone
+from bayes_llcm.backbones.base import Backbone, as_backbone, copy_of
 from bayes_llcm.errors import InputError, check_count
 from bayes_llcm.inference.examples import Examples
 from bayes_llcm.inference.members import JoinedMembers, LastLayerMembers, Members
@@ -23,10 +22,8 @@ class _Ensemble(TrainedMethod):
 
     @property
     def trained_backbones(self) -> list[Backbone]:
-        """The trained backbone of each network."""
-        members = self._fitted.members
-        assert isinstance(members, JoinedMembers)
-        return [part.backbone for part in members.parts]
+        """A copy of each network's trained backbone."""
+        return [copy_of(backbone) for backbone in self._fitted.members.backbones]
 
     def _backbone(self) -> Backbone:
         with seeded(self.seed):
@@ -37,7 +34,7 @@ class _Ensemble(TrainedMethod):
             return as_backbone(self.backbone())
         backbone = as_backbone(self.backbone)
         if backbone.origin.pretrained is False:
-            backbone = copy.deepcopy(backbone)
+            backbone = copy_of(backbone)
             for layer in backbone.modules():
                 getattr(layer, "reset_parameters", lambda: None)()
         return backbone

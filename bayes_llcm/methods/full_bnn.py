@@ -1,14 +1,14 @@
 """A small network made Bayesian in all its weights."""
 
-import copy
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import torch
 from torch import nn
 
-from bayes_llcm._runtime import on_device
+from bayes_llcm._torch_internals import uncompiled_name
 from bayes_llcm.backbones.base import Backbone
+from bayes_llcm.backbones.copies import copy_module, on_device
 from bayes_llcm.errors import InputError, check_count, check_positive
 from bayes_llcm.inference.examples import Examples
 from bayes_llcm.inference.members import Members
@@ -29,7 +29,7 @@ class DrawnNetworks(Members, kind="drawn"):
 
     @classmethod
     def from_state(cls, backbone: Backbone, state: dict[str, Any]) -> Self:
-        draws = {name: state["draws"][name] for name in state["drawn"]}
+        draws = {uncompiled_name(name): state["draws"][name] for name in state["drawn"]}
         return cls(backbone, Classifier(backbone, state["heads"]).eval(), draws)
 
     def module(self, device: torch.device) -> nn.Module:
@@ -42,7 +42,7 @@ class DrawnNetworks(Members, kind="drawn"):
                 id(weights[name]): nn.Parameter(each[number].to(device), requires_grad=False)
                 for name, each in self.draws.items()
             }
-            return copy.deepcopy(network, drawn)
+            return copy_module(network, drawn)
 
         return Joined(map(member, range(len(next(iter(self.draws.values()))))))
 

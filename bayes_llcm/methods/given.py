@@ -37,7 +37,7 @@ class GivenMembers(Method):
         runs = members.function if isinstance(members, FunctionMembers) else members.backbone
         device = device_of(runs if isinstance(runs, torch.nn.Module) else None)
         fit = Fit(members, names, device, columns, tuple(map(weights_digest, members.backbones)))
-        method = with_fit(cls(members.backbone, count), fit)
+        method = with_fit(cls(None, count), fit)
         if isinstance(members, LastLayerMembers):
             method._settle(*members.heads.bias.shape)
         return method

@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import torch
 
-from bayes_llcm._runtime import on_device
-from bayes_llcm.backbones.base import Backbone
+from bayes_llcm.backbones.base import Backbone, copy_of
+from bayes_llcm.backbones.copies import on_device
 from bayes_llcm.backbones.extraction import to_device
 from bayes_llcm.backbones.inputs import preprocess_batch
 from bayes_llcm.backbones.speed import twin
@@ -140,8 +140,8 @@ class MCDropout(DropoutMethod):
 
     @property
     def trained_backbone(self) -> Backbone:
-        """The backbone that the head sits on: a trained copy of yours if `train_backbone` is set."""
-        return self._fitted.members.backbone
+        """A copy of the backbone that the head sits on, which the fit trained if `train_backbone` is set."""
+        return copy_of(self._fitted.members.backbone)
 
     def _on_features(self) -> bool:
         return not self.train_backbone and self.at == "last"
@@ -210,7 +210,7 @@ def _warn_of_offset(features: torch.Tensor) -> None:
 
 class _DroppingClassifier(Classifier):
     def __init__(self, plain: Classifier, sites: list[str], noise: Noise) -> None:
-        super().__init__(plain.backbone, plain.heads)
+        super().__init__(plain.backbone, plain.heads, plain.frozen_norms)
         self._sites, self._noise = sites, noise
 
     def extra_repr(self) -> str:

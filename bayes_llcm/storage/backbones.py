@@ -1,18 +1,17 @@
 """A backbone in a saved model: by its identity, and with its weights too if we trained it."""
 
-import copy
 from dataclasses import asdict, replace
-from typing import Any, cast
+from typing import Any
 
 from torch import nn
 
 from bayes_llcm._runtime import digest
-from bayes_llcm.backbones.base import Backbone, as_backbone, weights_digest
+from bayes_llcm._torch_internals import uncompiled_name
+from bayes_llcm.backbones.base import Backbone, as_backbone, copy_of, settled, weights_digest
 from bayes_llcm.backbones.huggingface import HuggingFaceBackbone
 from bayes_llcm.backbones.layers import Layers, PretrainedBackbone, layers_of
 from bayes_llcm.backbones.loading import Features, load_backbone
 from bayes_llcm.backbones.preprocessing import Preprocessing
-from bayes_llcm.backbones.speed import twin
 from bayes_llcm.errors import InputError, first_line
 from bayes_llcm.storage.folder import Tensors
 
@@ -67,7 +66,7 @@ def rebuild(saved: dict[str, Any], given: nn.Module | None, tensors: Tensors, se
         )
     origin = replace(backbone.origin, fast=saved["fast"], trained=False)
     backbone.origin = origin.after_training() if saved["trained"] else origin
-    return backbone
+    return settled(backbone)
 
 
 def _found(saved: dict[str, Any], given: nn.Module | None) -> Backbone:
@@ -77,7 +76,7 @@ def _found(saved: dict[str, Any], given: nn.Module | None) -> Backbone:
         other_features = (layers_of(backbone) is None) != (saved.get("recipe") is None)
         if other_features and isinstance(backbone, PretrainedBackbone):
             return _loaded_again(saved, backbone)
-        return copy.copy(backbone)
+        return copy_of(backbone)
     if saved["loaded_as"] is not None:
         try:
             return load_backbone(saved["loaded_as"], features=_features(saved), revision=saved.get("revision"))
@@ -113,16 +112,16 @@ def _as_saved(saved: dict[str, Any], backbone: Backbone) -> Backbone:
             )
         assert isinstance(backbone, PretrainedBackbone)
         backbone.layers = recipe
-    held = saved.get("holds_random_pooler", True)
-    if isinstance(backbone, HuggingFaceBackbone) and backbone.random_pooler and held != backbone.holds_random_pooler:
-        backbone = cast(HuggingFaceBackbone, twin(backbone))  # The caller's stays as it is.
-        backbone.hold_random_pooler(held)
+    if isinstance(backbone, HuggingFaceBackbone):
+        backbone.hold_random_pooler(saved.get("holds_random_pooler", True))
     return backbone
 
 
 def _with_stored_weights(saved: dict[str, Any], backbone: Backbone, tensors: Tensors) -> Backbone:
-    backbone, prefix = copy.deepcopy(backbone), f"{saved['stored_as']}/"
-    weights = {key.removeprefix(prefix): each for key, each in tensors.items() if key.startswith(prefix)}
+    prefix = f"{saved['stored_as']}/"
+    weights = {
+        uncompiled_name(key.removeprefix(prefix)): each for key, each in tensors.items() if key.startswith(prefix)
+    }
     try:
         backbone.module.load_state_dict(
             backbone.renamed(weights) if isinstance(backbone, HuggingFaceBackbone) else weights

@@ -10,7 +10,7 @@ from torch import nn
 
 from bayes_llcm._labels import as_classes
 from bayes_llcm._runtime import device_of
-from bayes_llcm.backbones.base import weights_digest
+from bayes_llcm.backbones.base import copy_of, weights_digest
 from bayes_llcm.errors import InputError
 from bayes_llcm.inference.given_members import WholeClassifier
 from bayes_llcm.inference.heads import Heads
@@ -66,7 +66,7 @@ def decode(record: dict[str, Any], tensors: Tensors, backbone: GivenModules) -> 
         settings["class_weights"] = dict(settings["class_weights"])
     settings |= {setting: NotSaved(name) for setting, name in record.get("not_saved", {}).items()}
     results = {each.name: settings.pop(each.name, None) for each in fields(kind) if not each.init}
-    method = kind(members.backbone, **settings)
+    method = kind(None if kind is GivenMembers else copy_of(members.backbone), **settings)
     vars(method).update({name: value for name, value in results.items() if value is not None})
     columns = None if record["columns"] is None else tuple(record["columns"])
     digests = tuple(map(weights_digest, members.backbones))
