@@ -2,6 +2,8 @@
 
 import numbers
 from collections import Counter
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ import torch
 from bayes_llcm.errors import InputError
 
 Label = str | int
+_MULTI_LABEL = "Multi-label targets are not supported: give each item one class, or fit a yes-or-no model for each."
 
 
 def as_labels(values: Any, name: str = "y") -> np.ndarray:
@@ -21,8 +24,7 @@ def as_labels(values: Any, name: str = "y") -> np.ndarray:
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     if array.ndim != 1:
-        fix = " For one-hot rows, pass their argmax(1)." if array.ndim == 2 else " Pass a list or an array."
-        raise InputError(f"{name} must hold one label an item, but has shape {array.shape}.{fix}")
+        raise InputError(f"{name} must hold one label an item, but has shape {array.shape}. {_fix_for_shape(array)}")
     if array.dtype.kind in "iub":
         return array.astype(np.int64)
     labels = [_as_label(value, row, name) for row, value in enumerate(array.tolist())]
@@ -33,6 +35,16 @@ def as_labels(values: Any, name: str = "y") -> np.ndarray:
     return np.array(labels, dtype=object if any(is_text) else np.int64)
 
 
+def _fix_for_shape(array: np.ndarray) -> str:
+    if array.ndim != 2:
+        return "Pass a list or an array."
+    with suppress(TypeError, ValueError):
+        rows = array.astype(np.float64)
+        if (rows >= 0).all() and np.allclose(rows.sum(1), 1, atol=0.01):
+            return "For one-hot rows, pass their argmax(1)."
+    return _MULTI_LABEL
+
+
 def _as_label(value: Any, row: int, name: str) -> Label:
     if isinstance(value, torch.Tensor | np.ndarray | np.generic) and value.reshape(-1).shape == (1,):
         value = value.item()
@@ -40,16 +52,35 @@ def _as_label(value: Any, row: int, name: str) -> Label:
         return value
     if isinstance(value, numbers.Real) and float(value).is_integer():
         return int(value)  # type: ignore[call-overload]
-    raise InputError(f"Row {row} of {name} is {value!r}. A label is a string or a whole number.")
+    is_several = isinstance(value, Collection) and not isinstance(value, bytes)
+    fix = _MULTI_LABEL if is_several else "A label is a string or a whole number."
+    raise InputError(f"Row {row} of {name} is {value!r}. {fix}")
+
+
+def is_empty_text(label: object) -> bool:
+    """Whether it is text with nothing to see: at most spaces, zero-width spaces and byte-order marks."""
+    return isinstance(label, str) and not label.replace("\u200b", "").replace("\ufeff", "").strip()
+
+
+def check_no_empty_text(labels: Iterable[object], name: str, fix: str = "Label that item, or leave it out.") -> None:
+    if (row := next((row for row, label in enumerate(labels) if is_empty_text(label)), None)) is not None:
+        raise InputError(f"Row {row} of {name} is an empty text, which is no label. {fix}")
 
 
 def as_classes(values: Any) -> tuple[Label, ...]:
     """The user's classes, in the user's order."""
     classes = tuple(as_labels(values, "classes").tolist())
+    if any(map(is_empty_text, classes)):
+        raise InputError("An empty text cannot be a class. Name every class, and leave out items that have no label.")
     repeated = [label for label, count in Counter(classes).items() if count > 1]
     if repeated:
         raise InputError(f"classes names {repeated[0]!r} more than once. Name each class once.")
     return classes
+
+
+def stored_classes(values: Any) -> tuple[Label, ...]:
+    """The classes of a saved model or stack. One that was saved without a name is called by its text in quotes."""
+    return as_classes([repr(label) if is_empty_text(label) else label for label in values])
 
 
 def to_columns(labels: np.ndarray, classes: tuple[Label, ...], name: str = "y") -> np.ndarray:
@@ -57,6 +88,7 @@ def to_columns(labels: np.ndarray, classes: tuple[Label, ...], name: str = "y") 
     columns = np.array([column_of.get(label, -1) for label in labels.tolist()], dtype=np.int64)
     unknown = np.flatnonzero(columns < 0)
     if len(unknown):
+        check_no_empty_text(labels, name)
         known = ", ".join(map(repr, classes[:8])) + (", ..." if len(classes) > 8 else "")
         raise InputError(
             f"Row {unknown[0]} of {name} has the label {labels.tolist()[unknown[0]]!r}, which is not among "
@@ -83,8 +115,9 @@ def as_answers(values: Any, classes: tuple[Label, ...], name: str) -> list[Label
     """An expert's labels, which may name new classes, or be None for "can't tell"."""
     given = np.atleast_1d(np.asarray(values.cpu() if isinstance(values, torch.Tensor) else values, dtype=object))
     if given.ndim != 1:
-        raise InputError(f"{name} must hold one label an item, but has shape {given.shape}. Pass a flat list.")
+        raise InputError(f"{name} must hold one label an item, but has shape {given.shape}. {_fix_for_shape(given)}")
     answers = [None if value is None else _as_label(value, row, name) for row, value in enumerate(given.tolist())]
+    check_no_empty_text(answers, name, 'Leave that item out, or pass None for "can\'t tell".')
     spellings = set(map(str, classes))
     for label in set(answers) - {None, *classes}:
         # Taken as new classes, column numbers or numbers read as text would all count as the model's errors.

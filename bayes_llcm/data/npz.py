@@ -11,7 +11,7 @@ from typing import IO
 
 import numpy as np
 
-from bayes_llcm._labels import as_labels
+from bayes_llcm._labels import as_labels, is_empty_text
 from bayes_llcm.data.folders import UNKNOWN_SPLIT, split_named
 from bayes_llcm.data.groups import tidy_groups
 from bayes_llcm.data.items import Items, Provenance, in_chunks, make_items, texts
@@ -47,7 +47,7 @@ class Stream:
         ):
             raise InputError(f"{where} must have a row for each item, and be as long as it says. Save it again.")
         self._file, self._done = file, 0
-        self._whole = np.frombuffer(file.read(), self.dtype).reshape(self.shape, order="F") if by_column else None
+        self._whole = np.frombuffer(file.read(size), self.dtype).reshape(self.shape, order="F") if by_column else None
 
     def read(self, rows: int) -> np.ndarray:
         rows = min(rows, self.shape[0] - self._done)
@@ -81,7 +81,8 @@ def outline_npz(path: Path, labelled: bool, needs_labels: bool = True) -> Items:
     names = columns["names"] if "names" in columns else texts(map(str, rows))
     if len(set(names)) < len(names):
         raise InputError(f"{path} gives two items the name {Counter(names).most_common(1)[0][0]!r}. Give each its own.")
-    return replace(items, images=names, labels=columns.get("labels", items.labels), splits=splits)
+    labels = texts("" if is_empty_text(label) else label for label in columns.get("labels", items.labels))
+    return replace(items, images=names, labels=labels, splits=splits)
 
 
 def _groups(path: Path, needed: bool) -> np.ndarray | None:
@@ -139,6 +140,8 @@ def _opened(path: Path, roles: tuple[str, ...]) -> Iterator[dict[str, Stream]]:
                 f"It has: {', '.join(members)}."
             )
         for role, stream in streams.items():
+            if role == "labels" and stream.shape[1:] not in ((), (1,)):
+                as_labels(stream.read(stream.shape[0]), f"the labels of {path}")  # Its refusal says what they are.
             if stream.shape[0] != features.shape[0] or (role != "features" and stream.shape[1:] not in ((), (1,))):
                 raise InputError(
                     f"The {role} of {path} have shape {stream.shape}. "

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from bayes_llcm._labels import Label, as_labels, check_length
+from bayes_llcm._labels import Label, as_labels, check_length, check_no_empty_text
 from bayes_llcm.errors import InputError
 from bayes_llcm.scoring.results import Interval, Intervals
 from bayes_llcm.scoring.risk_search import CONFIDENCE
@@ -43,6 +43,7 @@ def estimate_cover(stack: MemberStack, audited: Any, y: Any, *, exclude: Sequenc
     if rows.ndim != 1 or rows.dtype.kind not in "iu" or len(set(rows) & set(range(len(stack)))) < len(rows):
         raise InputError(f"audited must hold positions from 0 to {len(stack) - 1}, each at most once.")
     check_length("y", len(truth), len(rows))
+    check_no_empty_text(truth, "y")
     if len(rows) < min(FEWEST_AUDITED, len(stack)):
         raise InputError(f"audited has {len(rows)} items. Audit at least {FEWEST_AUDITED}.")
     if not set(truth) & set(stack.classes):
