@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Files that appear whole or not at all, and limits on those that are read."""
 
 import csv
 import errno
@@ -23,6 +23,9 @@ import platformdirs
 from bayes_llcm.errors import InputError
 
 T = TypeVar("T")
+_DEEPEST_JSON = 100
+# Tables and features shrink to a fifth or a thirtieth when packed. One repeated byte shrinks to a thousandth.
+_MOST_PACKING, _ALWAYS_UNPACKED = 100, 64 << 20
 
 
 def cache_folder() -> Path:
@@ -167,12 +170,34 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
+def check_unpacked_size(path: Path, size: int) -> None:
+    """Refuses a small file that would fill the memory. `size` is what its headers say that it holds, in bytes."""
+    if size > max(_ALWAYS_UNPACKED, _MOST_PACKING * path.stat().st_size):
+        raise InputError(
+            f"{path} unpacks to {size >> 20:,} MiB, which is over the limit of {_MOST_PACKING} times its own size. "
+            "If you trust it, unpack it or save it without compression."
+        )
+
+
+def parse_json(content: str | bytes) -> Any:
+    """As `json.loads`. JSON so deep that it could exhaust Python's stack, here or later, is a ValueError too."""
+    with suppress(RecursionError):
+        value = json.loads(content)
+        level: list[Any] = [[value]]
+        for _ in range(_DEEPEST_JSON + 1):
+            contents = (each.values() if isinstance(each, dict) else each for each in level)
+            level = [each for each in itertools.chain.from_iterable(contents) if isinstance(each, (dict, list))]
+            if not level:
+                return value
+    raise ValueError(f"it is nested deeper than the limit of {_DEEPEST_JSON} levels")
+
+
 def read_by_manifest(manifest: Path, read: Callable[[Any], T]) -> T:
     """Calls `read` on the manifest's JSON, and again if a writer replaced the files meanwhile."""
     while True:
         written = manifest.stat().st_mtime_ns
         try:
-            return read(json.loads(manifest.read_bytes()))
+            return read(parse_json(manifest.read_bytes()))
         except (OSError, InputError):
             if manifest.stat().st_mtime_ns == written:
                 raise

@@ -14,7 +14,7 @@ from typing import Literal
 import numpy as np
 import torch
 
-from bayes_llcm._files import cache_folder
+from bayes_llcm._files import cache_folder, check_unpacked_size
 from bayes_llcm._labels import as_labels
 from bayes_llcm.data.folders import NO_CLASS_FOLDER, OUTSIDE_SPLITS, from_class_folders
 from bayes_llcm.errors import InputError, check_choice, first_line, warn
@@ -107,10 +107,13 @@ def _read_idx(folder: Path, stem: str, axes: int) -> np.ndarray:
             magic, *shape = struct.unpack(f">{axes + 1}I", file.read(4 * (axes + 1)))
             if magic != 0x800 + axes or not 0 < math.prod(shape) <= _MOST_PIXELS:
                 raise ValueError("its header is not that of an idx file of up to 2 GiB")
+            check_unpacked_size(path, math.prod(shape))
             content = file.read(math.prod(shape) + 1)
             if len(content) != math.prod(shape):
                 raise ValueError("it is not as long as its header says")
-    except (OSError, EOFError, ValueError, struct.error, zlib.error) as error:
+    except InputError:
+        raise
+    except (OSError, EOFError, ValueError, MemoryError, struct.error, zlib.error) as error:
         raise InputError(f"Cannot read {path} ({first_line(error)}). Get the file again.") from error
     return np.frombuffer(content, np.uint8).reshape(shape)
 

@@ -14,7 +14,7 @@ import safetensors.torch
 import torch
 
 from bayes_llcm._edits import has_content, keep_a_copy
-from bayes_llcm._files import check_writable_folder, claim_folder, locked, read_by_manifest, write_bytes
+from bayes_llcm._files import check_writable_folder, claim_folder, locked, parse_json, read_by_manifest, write_bytes
 from bayes_llcm._version import __version__
 from bayes_llcm.errors import InputError, first_line
 
@@ -59,9 +59,9 @@ def write_model(folder: Path, model: dict[str, Any], tensors: Tensors, labels: b
 
 def _is_as_saved(path: Path, keys: set[str]) -> bool:
     try:
-        manifest = json.loads(path.read_bytes())
+        manifest = parse_json(path.read_bytes())
         return bool(manifest.keys() == keys and manifest["checksum"] == _checksum(manifest["model"]))
-    except (ValueError, AttributeError, RecursionError):
+    except (ValueError, AttributeError):
         return False
 
 
@@ -95,7 +95,7 @@ def read_model(folder: Path) -> tuple[dict[str, Any], Tensors]:
         return read_by_manifest(folder / _MANIFEST, read)
     except InputError:
         raise
-    except (OSError, ValueError, KeyError, TypeError, RecursionError, safetensors.SafetensorError) as error:
+    except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         raise damaged(folder, error) from error
 
 

@@ -16,7 +16,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from bayes_llcm._files import as_typed
+from bayes_llcm._files import as_typed, check_unpacked_size
 from bayes_llcm.data.tables.text import NAME_ENCODING, is_unicode, open_text
 from bayes_llcm.errors import InputError, first_line, some, warn
 
@@ -100,14 +100,20 @@ def open_archive(path: Path, most_bytes: int = MOST_BYTES) -> Iterator[zipfile.Z
             yield archive
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is a damaged archive ({first_line(error)}). Get it again.") from error
+    except MemoryError:
+        raise InputError(f"{path} unpacks to more than the memory holds. Export it in parts.") from None
 
 
 def _checked_size(archive: zipfile.ZipFile, path: Path, most_bytes: int, so_far: int = 0) -> int:
     size = so_far + sum(member.file_size for member in archive.infolist())
     if size > most_bytes:
         raise InputError(f"{path} expands to more than the limit of {most_bytes >> 30} GiB. Export it in parts.")
+    check_unpacked_size(path, size)
     if any(member.flag_bits & 1 for member in archive.infolist()):
         raise InputError(f"{path} has a password. Unpack it, and pass what it holds.")
+    # With the other methods, zipfile unpacks a whole block before it looks at the size that the header states.
+    if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in archive.infolist()):
+        raise InputError(f"{path} is not packed by the usual method, Deflate. Unpack it, and pass what it holds.")
     return size
 
 
@@ -121,10 +127,14 @@ def _tables_in(archive: zipfile.ZipFile, path: Path) -> Iterator[tuple[str, Call
         yield f"{path}/{name}", partial(archive.open, name)
     size = 0
     for outer in members(archive, "zip"):
-        with zipfile.ZipFile(io.BytesIO(archive.read(outer))) as inner:
+        with archive.open(outer) as file:
+            content = file.read(archive.getinfo(outer).file_size)  # A bare read() would unpack past that size.
+        with zipfile.ZipFile(io.BytesIO(content)) as inner:
             size = _checked_size(inner, path, MOST_BYTES, size)
             if members(inner, "zip"):
-                warn(f"The ZIPs inside {path}/{outer} are not read. Unpack it, and pass them too.")
+                raise InputError(
+                    f"{path}/{outer} is a ZIP of ZIPs inside a ZIP. Unpack {path}, and pass what it holds."
+                )
             for name in members(inner, "[ct]sv"):
                 yield f"{path}/{outer}/{name}", partial(inner.open, name)
 

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from bayes_llcm._files import parse_json
 from bayes_llcm.data.blanks import is_blank
 from bayes_llcm.data.tables.cells import LEVELS, Cells, Frame, as_box, as_numbers, as_places, bounds_of
 from bayes_llcm.data.tables.layouts.base import COMMON_ROLES, Layout
@@ -38,9 +39,11 @@ def read_coco(path: Path, wanted: Wanted, encoding: str | None) -> Sheet:
     with naming_faults(path), open_text(str(path), lambda: path.open("rb"), encoding) as text:
         content, detected = text.read(), None if encoding else text.encoding
     try:
-        records = list(_records(json.loads(content.removeprefix("\ufeff")), path))
-    except (json.JSONDecodeError, RecursionError) as error:
+        coco = parse_json(content.removeprefix("\ufeff"))
+    except ValueError as error:
         raise InputError(f"{path} is not valid JSON ({first_line(error)}). Export it again.") from error
+    try:
+        records = list(_records(coco, path))
     except InputError:
         raise
     except (KeyError, TypeError, AttributeError, ValueError) as error:
