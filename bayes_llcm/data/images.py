@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,9 +10,9 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
-from bayes_llcm.errors import InputError, first_line, warn
+from bayes_llcm.errors import InputError, first_line
 
 EXTENSIONS = frozenset({".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
 MOST_PIXELS = 175_000_000  # Just under where Pillow itself refuses.
@@ -79,7 +80,7 @@ class ImageFile:
             image = _opened(io.BytesIO(content))
             if least_side is not None and self.crop is None:
                 image.draft(None, (least_side, least_side))
-            _load(image)
+            image = _in_8_bits(image)
             if self.crop is None:
                 ImageOps.exif_transpose(image, in_place=True)
                 return to_rgb(image)
@@ -107,9 +108,7 @@ class ImageFile:
             An 8-bit RGB image, neither turned nor cropped.
         """
         with self._naming_faults():
-            image = _opened(io.BytesIO(content))
-            _load(image)
-            return to_rgb(image)
+            return to_rgb(_opened(io.BytesIO(content)))
 
     @contextmanager
     def _naming_faults(self) -> Iterator[None]:
@@ -147,27 +146,39 @@ def _opened(file: IO[bytes]) -> Image.Image:
     return image
 
 
-def _load(image: Image.Image) -> None:
-    # Pillow keeps only the high byte of 16-bit colour, and forgets the depth once it has loaded the pixels.
-    is_deep = image.mode.startswith("I") or any(";16" in str(tile[3]) for tile in getattr(image, "tile", ()))
+def _in_8_bits(image: Image.Image) -> Image.Image:
+    """Loads a whole image. Pillow's own conversion clips deep images at 255, which turns them white."""
+    # Pillow forgets how the pixels were stored once it has loaded them.
+    decoders = str(getattr(image, "tile", ""))
     image.load()
-    if is_deep and image.mode != "F":
-        pixels = np.atleast_3d(np.asarray(image))[..., :3]
-        if 0 < pixels.max() < (4096 if image.mode.startswith("I") else 16):
-            warn(
-                "Some 16-bit images use only 12 of their bits or fewer, so they come out nearly black. "
-                "Scale them to the full range, or save them with 8 bits."
-            )
+    if image.mode != "F" and not image.mode.startswith("I"):
+        if re.search(";16[BLN]", decoders):  # 16-bit colour, of which Pillow keeps the high byte.
+            _check_fills_16_bits(np.asarray(image)[..., :3].max() / 255)
+        return image
+    bits = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample)
+    white = 1 if image.mode == "F" else 4095 if bits == (12,) else 65535
+    pixels = np.asarray(image, dtype=np.float32) / white
+    if not ((pixels >= 0) & (pixels <= 1)).all():
+        raise InputError(f"the image's pixels go outside 0 to {white}; save it with 8 bits")
+    # Pillow's "ppm" decoders have scaled the pixels by the white that the file states.
+    if white == 65535 and "'ppm" not in decoders and pixels.any():
+        _check_fills_16_bits(pixels.max())
+    scaled = Image.fromarray(np.rint(pixels * 255).astype(np.uint8))
+    scaled.info = {key: value for key, value in image.info.items() if key != "transparency"}  # With its EXIF turn.
+    return scaled
+
+
+def _check_fills_16_bits(brightest: float) -> None:
+    """Cameras put 10, 12 or 14 bits in a 16-bit file. Scaling each by its own pixels would brighten the dark ones."""
+    if brightest < 1 / 4:
+        raise InputError(
+            "a 16-bit image that uses at most 14 bits may be dark or from a camera with fewer bits; "
+            "save all the images with 8 bits, scaled alike"
+        )
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips deep images at 255, which turns them white."""
-    if image.mode.startswith("I") or image.mode == "F":
-        full_scale = 1 if image.mode == "F" else 65535
-        pixels = np.asarray(image, dtype=np.float32) / full_scale
-        if not ((pixels >= 0) & (pixels <= 1)).all():
-            raise InputError(f"its pixels go outside 0 to {full_scale}; save it with 8 or 16 bits")
-        image = Image.fromarray(np.rint(pixels * 255).astype(np.uint8))
-    elif image.mode == "P":
+    image = _in_8_bits(image)
+    if image.mode == "P":
         image = image.convert("RGBA")
     return image if image.mode == "RGB" else image.convert("RGB")

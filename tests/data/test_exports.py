@@ -571,11 +571,3 @@ def test_an_unlabelled_npz_keeps_its_groups(tmp_path):
     reader = Reader(tmp_path / "new.npz", {}, labelled=False)
     assert (reader.has_groups, reader.whole().groups.tolist()) == (True, ["b", "a", "b"])
     assert [chunk.groups.tolist() for chunk in reader.chunks(2)] == [["b", "a"], ["b"]]
-
-
-@pytest.mark.parametrize(("brightest", "is_dark"), [(4095, True), (4096, False), (0, False)])
-def test_twelve_bit_data_gets_a_warning(tmp_path, brightest, is_dark):
-    Image.fromarray(np.array([[0, brightest]], dtype=np.uint16)).save(tmp_path / "deep.png")
-    with recorded_warnings(silence=bl.ResultWarning) as said:
-        bl.ImageFile(tmp_path / "deep.png").decode()
-    assert ["nearly black" in each for each in said] == [True] * is_dark
