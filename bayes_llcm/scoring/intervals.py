@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import betaincinv
 
 from bayes_llcm._labels import as_labels, group_numbers
 from bayes_llcm.errors import InputError, check_choice, check_count, check_seed, check_share, first_line
@@ -14,23 +15,41 @@ from bayes_llcm.stack import MemberStack, check_stack
 
 OwnMetric = Callable[[MemberStack, np.ndarray], Any]
 _BATCH_VALUES = 1 << 16  # Resamples times items. Arrays of this size stay in the processor's cache.
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
 class Resampled:
-    """A metric on the data, and on each resample. Those from one seed are paired, and can be subtracted."""
+    """A metric on the data, and on each resample. Those from one seed are paired, and can be subtracted.
+
+    Resamples hold no kind of item that the data lacks: if eight items are all right, so is every resample. The
+    interval of a share is therefore widened to the exact binomial one, of Clopper and Pearson.
+    """
 
     value: float
     draws: np.ndarray
+    units: int = 0  # For a metric from 0 to 1, the independent items or groups that it rests on.
+    trials: int = 0  # For a share of right answers, the items.
+    lowest: int = 0  # Of its range: -1 for a difference.
 
     def __sub__(self, other: "Resampled") -> "Resampled":
-        return Resampled(self.value - other.value, self.draws - other.draws)
+        return Resampled(self.value - other.value, self.draws - other.draws, min(self.units, other.units), lowest=-1)
 
     def interval(self, level: float = 0.95) -> Interval:
-        defined = self.draws[~np.isnan(self.draws)]
+        defined, tail = self.draws[~np.isnan(self.draws)], (1 - level) / 2
         if not len(defined):
             return Interval(self.value, np.nan, np.nan)
-        low, high = np.quantile(defined, [(1 - level) / 2, (1 + level) / 2])
+        low, high = np.quantile(defined, [tail, 1 - tail])
+        low, high = min(low, self.value), max(high, self.value)  # Resampling biases calibration errors upward.
+        # This share of all units could be of a kind that none of the sampled ones is.
+        unseen = 1 - tail ** (1 / self.units) if self.units else 0
+        if high - low < _ROUNDING:
+            low, high = low - unseen * (low - self.lowest), high + unseen * (1 - high)
+        if self.trials:
+            right, wrong = self.value * self.trials, (1 - self.value) * self.trials
+            # No result shows more than a perfect one would, which matters where the groups are few.
+            low = min(low, 1 - unseen, betaincinv(right, wrong + 1, tail) if right else 0)
+            high = max(high, unseen, betaincinv(right + 1, wrong, 1 - tail) if wrong else 1)
         return Interval(self.value, float(low), float(high))
 
 
@@ -64,7 +83,23 @@ def resample(
     measured = np.concatenate([measure(counts) for counts in _times_drawn(items, groups, resamples, seed)])
     picked = np.random.default_rng([seed, 1]).integers(len(runs), size=(resamples, len(runs), 1))
     draws = np.take_along_axis(measured, picked, axis=1).mean(1)
-    return {name: Resampled(float(values[column]), draws[:, column]) for column, name in enumerate(metrics)}
+    units = np.arange(items) if groups is None else groups
+    return {
+        name: Resampled(value, own_draws, *_units_and_trials(metric, value, runs, units))
+        for (name, metric), value, own_draws in zip(metrics.items(), values.tolist(), draws.T, strict=True)
+    }
+
+
+def _units_and_trials(metric: Metric, value: float, runs: Sequence[ItemScores], units: np.ndarray) -> tuple[int, int]:
+    """For `Resampled`. `units` numbers each item's group, or the item itself."""
+    count = len(np.unique(units))
+    if not isinstance(metric, CountedMetric):  # Its range is unknown, but a share ends at 0 and 1.
+        return count if value in (0, 1) else 0, 0
+    if metric.name in ("accuracy", "f1"):
+        return count, len(units)
+    if metric.name.startswith("auroc"):  # It compares the right with the wrong, so it rests on the fewer.
+        return min(len(np.unique(units[run.right == side])) for run in runs for side in (True, False)), 0
+    return count if metric.name.startswith(("ece", "aurc", "coverage")) else 0, 0
 
 
 def _times_drawn(items: int, groups: np.ndarray | None, resamples: int, seed: int) -> Iterator[np.ndarray]:
@@ -109,6 +144,10 @@ def bootstrap(
 ) -> Intervals:
     """Percentile bootstrap intervals for the metrics of `evaluate`, and for functions of your own.
 
+    The intervals of accuracy and F1 are at least as wide as the exact binomial one. Where all the resamples of any
+    other share agree, as when every item is right, it gets the exact bound for that many items or groups. So does
+    a function that gives exactly 0 or 1.
+
     Args:
         stack: The members' predictions.
         y: The true label of each item.
@@ -118,7 +157,7 @@ def bootstrap(
             on each resample, with `y` as a NumPy array, and returns a number, or NaN where it is undefined.
             It is reported under its `__name__`; a dict gives names of your choice.
         resamples: How many resamples to draw.
-        level: The share of the resamples that an interval holds.
+        level: The confidence level of the intervals.
         bins: As for `evaluate`.
         target_accuracy: As for `evaluate`.
         seed: Picks the resamples.

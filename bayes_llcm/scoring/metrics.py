@@ -126,6 +126,7 @@ Metric = Callable[[ItemScores], Any]
 class CountedMetric:
     """A `Metric` that can also score many resamples at once, which is many times quicker than one by one."""
 
+    name: str
     of_resamples: Callable[[Resampler], np.ndarray]
 
     def __call__(self, items: ItemScores) -> float:
@@ -134,7 +135,7 @@ class CountedMetric:
 
 def metric_table(bins: int = 15, target_accuracy: float = 0.95) -> dict[str, Metric]:
     """Each metric of `evaluate` by name, as a function of `ItemScores`. The arguments are those of `evaluate`."""
-    return {name: CountedMetric(formula) for name, formula in _formulas(bins, target_accuracy).items()}
+    return {name: CountedMetric(name, formula) for name, formula in _formulas(bins, target_accuracy).items()}
 
 
 def _formulas(bins: int, target_accuracy: float) -> dict[str, Callable[[Resampler], np.ndarray]]:

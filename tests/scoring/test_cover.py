@@ -117,3 +117,15 @@ def test_cover_leaves_out_cant_tell_excluded_classes_and_other_rows_and_needs_te
     assert audit.cover(rows=[]).share.isna().all()
     with pytest.raises(bl.InputError, match="exclude names 'c'"):
         audit.cover(exclude=["c"])
+
+
+@pytest.mark.parametrize("truth", [0, 1])
+def test_a_sample_that_is_all_right_or_all_wrong_leaves_the_exact_doubt(truth):
+    stack, sites = bl.MemberStack.from_probs([[1.0, 0.0]] * 2000), np.arange(2000) % 4
+    audit = bl.Audit(stack, size=12)
+    audit.record(audit.sample, [truth] * 12)
+    exact = stats.binomtest(12, 12).proportion_ci(0.9).low
+    table = audit.cover(sites)
+    assert (table["low"][table["class"] == truth] <= exact).all()
+    assert (table["high"][table["class"] != truth] >= 1 - exact).all()
+    assert bl.estimate_cover(stack, range(12), [truth] * 12)[truth].low <= exact
