@@ -13,7 +13,7 @@ import update_tutorials
 import bayes_llcm as bl
 from bayes_llcm.cli import main
 
-NUMBER = re.compile(r"-?\d+(?:,\d{3})*(?:\.\d+)?")
+NUMBER = re.compile(r"-?\d+(?:,\d{3})*(?:\.\d+)?%?")
 
 
 @pytest.fixture(scope="module")
@@ -51,15 +51,17 @@ def test_the_readmes_links_lead_somewhere(project, site):
 
 
 def agrees(shown, printed):
-    """The same words, and numbers that differ no more than a sampler's do on another processor.
+    """The same words, and numbers that differ no more than they do when a few items flip, as on another processor.
 
-    That is by 2 in the last digit, or by a tenth of the number.
+    What a flip is worth depends on the number of items, and not on the digits that are printed. A share of a few
+    hundred items may move by 2 points, a count by 3, and any larger number by a tenth of itself. Finer claims are
+    checked on the tutorial's variables.
     """
 
     def near(old, new):
-        last_digit = 10.0 ** -len(old.partition(".")[2])
-        old, new = (float(each.replace(",", "")) for each in (old, new))
-        return abs(old - new) <= max(2.01 * last_digit, 0 if abs(old) <= 1 else abs(old) / 10)
+        slack = 2 if old.endswith("%") else 3 if "." not in old else max(0.02, 10.0 ** -len(old.partition(".")[2]))
+        old, new = (float(each.replace(",", "").removesuffix("%")) for each in (old, new))
+        return abs(old - new) <= 1.001 * max(slack, 0 if abs(old) <= 1 else abs(old) / 10)
 
     same_words = NUMBER.sub("0", shown).split() == NUMBER.sub("0", printed).split()
     return same_words and all(map(near, NUMBER.findall(shown), NUMBER.findall(printed)))
@@ -68,6 +70,8 @@ def agrees(shown, printed):
 def test_what_counts_as_stale_output():
     assert agrees("accuracy 0.93 of 1,200, nll -0.00", "accuracy 0.91 of 1,150,  nll 0.01")
     assert not any(agrees("accuracy 0.93 True", new) for new in ("accuracy 0.90 True", "accuracy 0.93 False", ""))
+    assert agrees("gap -0.004, 1.7% wrong", "gap -0.007, 3.3% wrong")
+    assert not any(agrees("gap -0.004, 3% wrong", new) for new in ("gap -0.030, 3% wrong", "gap -0.004, 6% wrong"))
 
 
 def follow(name, folder):
@@ -82,7 +86,10 @@ def follow(name, folder):
 
 
 def test_bma_and_the_anchored_committee_doubt_alike_and_the_llcm_does_not(tmp_path):
-    stacks = follow("bma-and-committee", tmp_path)["stacks"]
+    ran = follow("bma-and-committee", tmp_path)
+    stacks = ran["stacks"]
+    aurc = {name: bl.evaluate(stack, ran["y_test"])["aurc"] for name, stack in stacks.items()}
+    assert aurc["LLCM"] == pytest.approx(aurc["BMA"], abs=0.005)
     spread = {name: stack.std().mean().item() for name, stack in stacks.items()}
     assert spread["Anchored"] == pytest.approx(spread["BMA"], rel=0.25)
     assert spread["LLCM"] < spread["BMA"] / 5
