@@ -126,4 +126,4 @@ class LLCMClassifier(ClassifierMixin, BaseEstimator):
         heads = copy.deepcopy(members.heads).double().requires_grad_(False)
         for start in range(0, len(X), _ROWS_AT_ONCE):
             features = torch.from_numpy(np.array(X[start : start + _ROWS_AT_ONCE], dtype=np.float64))
-            yield MemberStack.from_logits(heads(features), self.committee_.classes)
+            yield MemberStack(heads(features), "logits", self.committee_.classes)

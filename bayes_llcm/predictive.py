@@ -15,6 +15,7 @@ from bayes_llcm._runtime import Device, choose_device, standard_steps, standard_
 from bayes_llcm.backbones.base import Preprocess
 from bayes_llcm.backbones.copies import private_copy
 from bayes_llcm.backbones.extraction import feature_batches
+from bayes_llcm.backbones.huggingface import class_names
 from bayes_llcm.backbones.layers import layers_of
 from bayes_llcm.data.patches import as_patch_sizes
 from bayes_llcm.data.source import Source
@@ -113,7 +114,7 @@ class PosteriorPredictive:
         Args:
             weight: (members, classes, features), as a tensor or an array. It is copied.
             bias: (members, classes), or None for zeros.
-            backbone: Maps a batch to the features. With None, the inputs are the features.
+            backbone: Maps a batch to the features. It is copied. With None, the inputs are the features.
             classes: The label of each row of a head; by default 0, 1, 2 and so on.
             **settings: Those of `PosteriorPredictive`, such as `average`, `device` and `batch_size`.
 
@@ -139,8 +140,8 @@ class PosteriorPredictive:
 
         Args:
             modules: Each maps a batch to logits over (items, classes), or to an output that has such `logits`.
-                They are copied, and run in evaluation mode.
-            classes: The label of each logit; by default 0, 1, 2 and so on.
+                One logit means two classes. The modules are copied, and run in evaluation mode.
+            classes: The label of each logit; by default a Hugging Face model's `id2label`, or else 0, 1, 2 and so on.
             preprocess: From a PIL image to a tensor, for image files and PIL images; by default to RGB in [0, 1].
             **settings: Those of `PosteriorPredictive`, such as `average`, `device` and `batch_size`.
 
@@ -155,6 +156,7 @@ class PosteriorPredictive:
             torch.Size([3, 5, 2])
         """
         members = members_of_modules(modules, preprocess)
+        classes = class_names(members.backbone) if classes is None else classes
         return cls._of(GivenMembers.of(members, classes, len(members.parts)), settings)
 
     @classmethod

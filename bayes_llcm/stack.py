@@ -92,7 +92,7 @@ class MemberStack:
     def from_logits(
         cls, logits: Any, classes: Any = None, *, average: Average = "probs", temperature: float = 1.0
     ) -> "MemberStack":
-        """A stack from logits or log-probabilities. It warns if they look like probabilities.
+        """A stack from logits or log-probabilities. Probabilities are refused; where too few items show it, it warns.
 
         Args:
             logits: A tensor, array or list over (members, items, classes), or (items, classes) for one member.
@@ -112,8 +112,7 @@ class MemberStack:
         """
         values = _as_logits(logits)
         stack = cls(values, "logits", _classes_for(values, classes), average, temperature)
-        if doubt := look_like_probs(values):
-            warn(f"{doubt} For probabilities, use MemberStack.from_probs.")
+        check_not_probs(values, "For probabilities, use MemberStack.from_probs.")
         return stack
 
     @classmethod
@@ -435,21 +434,21 @@ def floor_logits(logits: torch.Tensor) -> torch.Tensor:
     return torch.where(logits.isneginf(), logits.amax(-1, keepdim=True) + np.log(FLOOR), logits)
 
 
-def look_like_probs(logits: torch.Tensor) -> str | None:
-    """For a warning: a text that names the members whose logits look like probabilities, if any do."""
+def check_not_probs(logits: torch.Tensor, fix: str) -> None:
+    """Refuses members whose logits are probabilities. Where true logits could look so by chance, it only warns."""
     if not logits.numel():
-        return None
+        return
     # The sum may be well off 1, since probabilities that were rounded, or are in 16 bits, are probabilities still.
     alike = (logits.amin((1, 2)) >= 0) & ((logits.sum(2) - 1).abs() < 0.05).all(1)
-    # On very few items, one member among many may look so by chance.
-    if alike.all() or (alike.any() and logits.shape[1] >= _ITEMS_TO_JUDGE_A_MEMBER):
+    enough_items = logits.shape[1] >= _ITEMS_TO_JUDGE_A_MEMBER
+    if alike.all() or (alike.any() and enough_items):
         members = alike.nonzero()[:, 0].tolist()
         whose = "These logits" if alike.all() else f"The logits of member{'s' * (len(members) > 1)} {some(members)}"
-        return (
-            f"{whose} look like probabilities: none is negative, and every row sums to 1. They were taken as "
-            "logits, so a second softmax flattens them."
-        )
-    return None
+        doubt = f"{whose} look like probabilities: none is negative, and every row sums to 1."
+        # Items with nearly the same logits count for no more than one item.
+        if enough_items and (logits.amax(1) - logits.amin(1))[alike].max() > 0.1:
+            raise InputError(f"{doubt} {fix}")
+        warn(f"{doubt} They were taken as logits, so a second softmax flattens them. {fix}")
 
 
 def _as_values(given: Any, name: str) -> tuple[torch.Tensor, float]:

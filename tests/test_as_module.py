@@ -39,7 +39,7 @@ def case(request, pictures):
         "last layer": lambda: P(bl.LLCM(cnn(), 2, epochs=2, logit_norm=0.5).fit(x, y)),
         "joined": lambda: P(bl.DeepEnsemble(cnn, 2, epochs=1).fit(x, y)),
         "drawn": lambda: P(bl.FullBNN(cnn(), 2, epochs=1, svi_epochs=1).fit(x, y)),
-        "dropout inside": lambda: P(bl.MCDropout(cnn(), 2, p=0.4, at=["1", "3"], head=nn.Linear(16, 3)).fit(x, y)),
+        "dropout inside": lambda: P(bl.MCDropout(cnn(), 2, p=0.4, at=["1", "3"], epochs=1).fit(x, y)),
         "modules": lambda: P.from_modules([nn.Sequential(cnn(), nn.Linear(16, 3)) for _ in range(2)]),
         "function": lambda: P.from_function(lambda batch: batch.flatten(1) @ weight),
         "dict": lambda: P(bl.LLCM(WithSite(), 2, epochs=2).fit(inputs_for(kind, x), y)),
@@ -91,7 +91,7 @@ def test_it_exports_with_a_dynamic_batch_and_onnx_runtime_agrees(case, tmp_path)
 @pytest.mark.parametrize("at", ["last", "relu"])
 def test_moving_it_leaves_the_predictive_and_the_users_backbone_alone(pictures, at):
     (x, y), backbone = pictures, cnn()
-    predictive = bl.PosteriorPredictive(bl.MCDropout(backbone, 2, at=at, head=nn.Linear(16, 3)).fit(x, y))
+    predictive = bl.PosteriorPredictive(bl.MCDropout(backbone, 2, at=at, epochs=1).fit(x, y))
     before, module = predictive(x).logits, predictive.as_module()
     torch.testing.assert_close(module.double()(x), before.double(), atol=1e-5, rtol=0)
     assert module.to("meta")(x.to("meta")).shape == (2, 48, 3)

@@ -86,7 +86,6 @@ def test_they_join_a_comparison_and_reach_arviz(make, blobs):
         (lambda x: P.from_modules([]), "empty"),
         (lambda x: P.from_modules([nn.Linear(6, 3), len]), r"modules\[1\]"),
         (lambda x: P.from_modules([nn.Linear(6, 3), nn.Linear(6, 4)])(x), "Module 1 gives 4"),
-        (lambda x: P.from_modules([nn.Linear(6, 1)])(x), "column of zeros"),
         (lambda x: P.from_modules([nn.Linear(5, 3)])(x), "cannot take a batch"),
         (lambda x: P.from_modules([nn.Linear(6, 3)]).classes, "classes="),
         (lambda x: P.from_modules([nn.Linear(6, 3)], rare_classes=[1]), "Pass classes= too"),
@@ -109,12 +108,6 @@ def test_they_join_a_comparison_and_reach_arviz(make, blobs):
 def test_mistakes_are_named(blobs, call, cause):
     with pytest.raises(bl.InputError, match=cause):
         call(blobs[0])
-
-
-def test_probabilities_in_place_of_logits_warn_once(blobs):
-    with pytest.warns(bl.ResultWarning, match="look like probabilities") as caught:
-        P.from_modules([nn.Sequential(nn.Linear(6, 3), nn.Softmax(1))], batch_size=50)(blobs[0])
-    assert len(caught) == 1
 
 
 def test_modules_are_copied_saved_as_weights_and_passed_again(blobs, tmp_path):
@@ -202,12 +195,6 @@ def test_arviz_and_a_file_of_features_need_no_classes(make, blobs, tmp_path):
     assert bl.to_arviz(make(), blobs[0], np.arange(150) % 3).observed_data["class"].values.tolist() == [0, 1, 2]
     np.savez(tmp_path / "new.npz", features=blobs[0].numpy())
     assert bl.predict_survey(make(), tmp_path / "new.npz")["label"].equals(bl.predict_survey(make(), blobs[0])["label"])
-
-
-def test_one_member_that_gives_probabilities_is_named_even_in_16_bits(blobs):
-    nets = [nn.Linear(6, 3), nn.Sequential(nn.Linear(6, 3), nn.Softmax(1)).bfloat16()]
-    with pytest.warns(bl.ResultWarning, match="of member 1 look like probabilities"):
-        P.from_modules(nets)(blobs[0])
 
 
 def test_equal_members_warn_and_others_do_not(make, blobs, recwarn):

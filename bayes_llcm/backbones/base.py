@@ -1,11 +1,13 @@
 """`Backbone`: the one interface through which every method sees a network."""
 
 import inspect
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import torch
 from torch import nn
+from torch.nn import functional as F
 from torch.nn.parameter import is_lazy
 
 from bayes_llcm._runtime import DIGESTING, digest, is_device_fault, module_digest
@@ -14,6 +16,10 @@ from bayes_llcm.backbones.copies import private_copy
 from bayes_llcm.backbones.preprocessing import Preprocess, Preprocessing
 from bayes_llcm.data.tensors import ModelInputs, Rows, as_model_inputs, count_items, map_tensors, shapes_of
 from bayes_llcm.errors import InputError, first_line
+
+
+class OutputError(InputError):
+    """The network took its input, and gave something that cannot be used."""
 
 
 @dataclass(frozen=True)
@@ -93,10 +99,19 @@ class Backbone(nn.Module):
             (items, features), in float32.
         """
         inputs = as_model_inputs(inputs)
+        if isinstance(inputs, torch.Tensor) and inputs.ndim == 5 and self.origin.loaded_as is not None:
+            return self.forward(inputs.flatten(0, 1)).unflatten(0, inputs.shape[:2]).flatten(1)  # Several views.
+        output = self._output(inputs)
+        if output.ndim < 2:
+            raise OutputError(f"The backbone {self.name} gives one number an item. Have it return (items, features).")
+        return output.flatten(1).float()
+
+    def _output(self, inputs: ModelInputs) -> torch.Tensor:
+        """What the module gives, with a row for each item."""
         items = count_items(inputs)
+        if self.origin.loaded_as is not None and isinstance(inputs, dict) and list(inputs) == ["pixel_values"]:
+            inputs = inputs["pixel_values"]  # As a Hugging Face processor names them.
         if isinstance(inputs, torch.Tensor):
-            if inputs.ndim == 5 and self.origin.loaded_as is not None:  # Several views of each item.
-                return self.forward(inputs.flatten(0, 1)).unflatten(0, inputs.shape[:2]).flatten(1)
             if not inputs.is_floating_point() and self.origin.pretrained is not None:
                 raise InputError(
                     f"{self.name} got {inputs.dtype} pixels. Pass image files or PIL images, which it "
@@ -109,28 +124,50 @@ class Backbone(nn.Module):
             output = self._run(inputs)
         except Exception as error:
             raise_input_fault(error, f"The backbone {self.name}", inputs)
-        if not isinstance(output, torch.Tensor) or output.ndim < 2 or output.shape[0] != items:
-            got = f"shape {tuple(output.shape)}" if isinstance(output, torch.Tensor) else type(output).__name__
-            raise InputError(
-                f"The backbone {self.name} must return a tensor with a row for each of the {items} "
-                f"items, but returned {got}. Wrap it in a module that does, or use load_backbone."
+        if not isinstance(output, torch.Tensor) or not output.ndim or output.shape[0] != items:
+            got = f"shape {tuple(output.shape)}" if isinstance(output, torch.Tensor) else f"a {type(output).__name__}"
+            raise OutputError(
+                f"{self.name} must return a tensor with a row for each of the {items} items, or a dict with such "
+                f'"logits", but returned {got}. Wrap it in a module that returns the one tensor.'
             )
-        return output.flatten(1).float()
+        return output
 
     def _run(self, inputs: Any) -> Any:
         named = [key in self._keywords for key in inputs] if isinstance(inputs, dict) else [False]
         spread = any(named) if self._takes_any_keyword else all(named)
         output = self.module(**inputs) if spread else self.module(inputs)
-        return output if isinstance(output, torch.Tensor) else getattr(output, "logits", output)  # Hugging Face.
+        if isinstance(output, Mapping):
+            return output.get("logits", output)
+        return output if isinstance(output, torch.Tensor) else getattr(output, "logits", output)
+
+
+def logits_of(classifier: Backbone, inputs: Rows | ModelInputs) -> torch.Tensor:
+    """(items, classes), from a backbone that is a whole classifier."""
+    output = classifier._output(as_model_inputs(inputs))
+    if any(size != 1 for size in output.shape[2:]):
+        raise OutputError(
+            f"{classifier.name} gives shape {tuple(output.shape)}, as for segmentation or for each token, but a "
+            "classifier's logits are (items, classes). Pool them, or make each pixel or token an item."
+        )
+    return with_two_classes(output.reshape(output.shape[0], -1).float())
+
+
+def with_two_classes(logits: torch.Tensor) -> torch.Tensor:
+    """One logit z, on the last axis, becomes (0, z), whose softmax gives the second class sigmoid(z)."""
+    return F.pad(logits, (1, 0)) if logits.shape[-1] == 1 else logits
 
 
 def _keywords_of(module: nn.Module) -> tuple[tuple[str, ...], bool]:
     """The names of its `forward`'s arguments, and whether it takes others too."""
+    module = uncompiled(module)
     try:
         parameters = inspect.signature(module.forward).parameters
     except ValueError:  # TorchScript gives none.
         return (), False
-    return tuple(parameters), any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    kinds, children = [each.kind for each in parameters.values()], list(module.children())
+    if kinds == [inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD] and len(children) == 1:
+        return _keywords_of(children[0])  # A wrapper that passes everything on, such as DataParallel or peft's.
+    return tuple(parameters), inspect.Parameter.VAR_KEYWORD in kinds
 
 
 def in_type_of(module: nn.Module, inputs: ModelInputs) -> ModelInputs:

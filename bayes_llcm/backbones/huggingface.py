@@ -2,6 +2,7 @@
 
 import inspect
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ import torch
 from PIL import Image
 from torch import nn
 
+from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.layers import PretrainedBackbone
 from bayes_llcm.backbones.preprocessing import Preprocessing, ours_if_equal
 from bayes_llcm.errors import InputError
@@ -87,6 +89,25 @@ class HuggingFaceBackbone(PretrainedBackbone):
             )
         found = self.module.state_dict().keys() - set(loading["missing_keys"])
         return {name: weight for name, weight in network.state_dict().items() if name in found}
+
+
+def config_of(classifier: Backbone) -> Any:
+    """The configuration of a Hugging Face classifier, also inside a wrapper. None for any other network."""
+    layer = classifier.module
+    while not hasattr(layer, "config") and len(children := list(layer.children())) == 1:
+        layer = children[0]
+    config = getattr(layer, "config", None)
+    return config if isinstance(getattr(config, "id2label", None), dict) else None
+
+
+def class_names(classifier: Backbone) -> list[str] | None:
+    """From `id2label`, unless that holds the library's placeholders. A repeated name gets its number too."""
+    labels = getattr(config_of(classifier), "id2label", {})
+    names = [str(labels[key]) for key in sorted(labels, key=int)]
+    if len(names) < 2 or names == [f"LABEL_{number}" for number in range(len(names))]:
+        return None
+    counts = Counter(names)
+    return [name if counts[name] == 1 else f"{name} ({number})" for number, name in enumerate(names)]
 
 
 def from_hugging_face(name: str, revision: str | None) -> HuggingFaceBackbone:

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,8 +10,7 @@ from torch import nn
 from torch.nn.utils.parametrize import type_before_parametrizations
 
 from bayes_llcm._runtime import device_of, evaluating, seeded, standard_torch
-from bayes_llcm._torch_internals import uncompiled
-from bayes_llcm.backbones.base import Backbone, Preprocess
+from bayes_llcm.backbones.base import Backbone, OutputError, Preprocess, logits_of, with_two_classes
 from bayes_llcm.backbones.copies import private_copy
 from bayes_llcm.backbones.extraction import to_device
 from bayes_llcm.data.source import Source
@@ -56,7 +54,7 @@ def split_classifier(
     """
     if not isinstance(net, nn.Module) or isinstance(net, Backbone):
         raise InputError(f"net must be a classifier as an nn.Module, not {type(net).__name__}.")
-    backbone = Backbone(private_copy(uncompiled(net), "net").eval(), preprocess)
+    backbone = Backbone(private_copy(net, "net").eval(), preprocess)
     if not any(isinstance(layer, nn.Linear) for layer in net.modules()) or isinstance(backbone.module, nn.Linear):
         raise InputError(f"This {backbone.name} has no nn.Linear layer on top of others. {_BY_HAND}")
     layers = _layers(backbone.module)
@@ -71,9 +69,10 @@ def split_classifier(
             backbone.module.set_submodule(order.pop(), nn.Identity())
         order = [name for name in order if not _changes_no_value(layers[name])]
         if not order or not isinstance(last := layers[order[-1]], nn.Linear):
-            raise InputError(f"This {backbone.name} does not end in an nn.Linear. {_BY_HAND}")
+            found = f", but in a {type(layers[order[-1]]).__name__}" if order else ""
+            raise InputError(f"This {backbone.name} does not end in an nn.Linear{found}. {_BY_HAND}")
         backbone.module.set_submodule(order[-1], nn.Identity())
-        head = _plain_linear(last)
+        head = plain_head(last, torch.randn(8, last.in_features)).to(device_of(last))
         if inputs is not None and not _gives(backbone, head, softmax, inputs, expected):
             # Its `forward` may end by calling a softmax, which is no layer and cannot be removed.
             backbone.module.set_submodule(order[-1], _Tap())
@@ -144,9 +143,13 @@ def _probe(backbone: Backbone, example: Any) -> Rows | None:
             raise InputError("example must be a tensor or a dict of tensors. Preprocess the images first.")
         return to_device(inputs, device)
     for guess in _guesses(net):
-        with suppress(InputError):
-            backbone(to_device(guess, device))
-            return to_device(guess, device)
+        try:
+            logits_of(backbone, to_device(guess, device))
+        except OutputError:
+            raise
+        except InputError:
+            continue
+        return to_device(guess, device)
     last = net
     while type(last) is nn.Sequential and (inner := [layer for layer in last if not _is_empty(layer)]):
         last = inner[-1]
@@ -177,18 +180,25 @@ def _calls(backbone: Backbone, layers: dict[str, nn.Module], inputs: Rows) -> tu
     """The layers' names in the order of their calls, and the network's output."""
     order: list[str] = []
     handles = [layer.register_forward_hook(lambda *_, name=name: order.append(name)) for name, layer in layers.items()]
-    output = backbone(to_device(inputs, inputs.device))
+    output = logits_of(backbone, to_device(inputs, inputs.device))
     for handle in handles:
         handle.remove()
     return order, output
 
 
-def _plain_linear(layer: nn.Linear) -> nn.Linear:
-    """In float32, as the backbone's features are."""
-    head = nn.Linear(layer.in_features, layer.out_features, layer.bias is not None, layer.weight.device)
-    head.weight.copy_(layer.weight)
-    if layer.bias is not None:
-        head.bias.copy_(layer.bias)
+@torch.no_grad()
+def plain_head(layer: nn.Linear, features: torch.Tensor) -> nn.Linear:
+    """A copy on the CPU, in float32 as a backbone's features are, if that gives `layer`'s own logits for these."""
+    own = private_copy(layer, "head").to("cpu", torch.float32).eval()
+    expected = own(features.clone())  # First, since a weight norm computes `weight` only when it is called.
+    head = nn.utils.skip_init(nn.Linear, layer.in_features, layer.out_features, layer.bias is not None)
+    head.load_state_dict({name: getattr(own, name) for name in head.state_dict()})
+    logits = head(features)
+    if expected.shape != logits.shape or (logits - expected).abs().max() > 1e-4 * expected.abs().max():
+        raise InputError(
+            f"The head, a {type(layer).__name__}, does not give just weight · features + bias. Move what else it does "
+            "into the backbone, or wrap the whole network with PosteriorPredictive.from_modules."
+        )
     return head
 
 
@@ -199,8 +209,8 @@ def _gives(
         features = backbone(inputs)
     except InputError:
         return False
-    if features.shape[1] != head.in_features or expected.shape[1] != head.out_features:
+    if features.shape[1] != head.in_features or expected.shape[1] != max(head.out_features, 2):
         return False
-    output = head(features) if softmax is None else softmax(head(features))
+    output = with_two_classes(head(features) if softmax is None else softmax(head(features)))
     rounding = max(torch.finfo(each.dtype).eps for each in (*backbone.parameters(), output) if each.is_floating_point())
     return bool((output - expected).abs().max() <= max(1e-4, 4 * rounding) * expected.abs().max())

@@ -16,7 +16,7 @@ from bayes_llcm.data.images import ImageFile
 from bayes_llcm.data.items import Items, numbers, texts
 from bayes_llcm.data.patches import Patch, Patches, as_point
 from bayes_llcm.data.tensors import LABEL_KEYS, DictRows, Rows, as_tensor, check_finite, without_labels
-from bayes_llcm.errors import InputError, first_line, warn
+from bayes_llcm.errors import InputError, first_line
 
 Picture = ImageFile | Image.Image
 Inputs = Rows | list[Picture]
@@ -47,7 +47,7 @@ class Source:
         self.is_embedded = items is not None and items.features is not None  # Its inputs are the backbone's features.
         self.point_sizes: tuple[int, ...] = ()  # A picture of this size is taken as the patch of a point.
         self._patch_sides: set[tuple[int, ...]] = set()  # Of the points seen so far; () for a region.
-        self._warns_of_parts = labelled and y is None
+        self._holds_labels = labelled and y is None
         if items is not None:
             x, y = items.features if self.is_embedded else items.items, items.labels if y is None else y
         if isinstance(x, TensorDataset):
@@ -55,7 +55,7 @@ class Source:
             y = own_labels if y is None else y
         if isinstance(x, Mapping):
             x, own_labels = self._split(x)
-            x, y = DictRows.of(x, name), own_labels if y is None else y
+            x, y = DictRows.of(x, name) if isinstance(x, Mapping) else x, own_labels if y is None else y
         if x is None or isinstance(x, (*_PICTURES, set)):
             raise InputError(f"{name} must be {_ACCEPTED}, not {type(x).__name__}. Put a single item in a list.")
         self.columns = tuple(map(str, x.columns)) if hasattr(x, "columns") and hasattr(x, "to_numpy") else None
@@ -210,16 +210,28 @@ class Source:
         inputs = parts[0]
         if isinstance(inputs, Mapping):
             named = next((inputs[key] for key in LABEL_KEYS if key in inputs), None)
-            inputs = without_labels(inputs)
+            inputs = self._picture_or_dict(without_labels(inputs))
             if named is not None:
                 return inputs, named
-        if len(parts) > 2 and self._warns_of_parts:
-            self._warns_of_parts = False
-            warn(
-                f"Each item of {self.name} has {len(parts)} parts, and the second was taken for its label. To pick "
-                "another, pass the labels as y, or yield (input, label). Several inputs go in one dict."
+        if len(parts) > 2 and self._holds_labels:
+            raise InputError(
+                f"Each item of {self.name} has {len(parts)} parts, so its label is unclear. Yield (input, label), with "
+                "several inputs in one dict. Or pass the labels as y, and the first part alone is the input."
             )
         return inputs, (parts[1] if len(parts) > 1 else None)
+
+    def _picture_or_dict(self, inputs: dict[str, Any]) -> Any:
+        """Of a row or of columns with PIL images, as in a Hugging Face data set, those images. Text is left out."""
+        firsts = {key: each[0] if isinstance(each, list) and each else each for key, each in inputs.items()}
+        picture = next((key for key, first in firsts.items() if isinstance(first, Image.Image)), None)
+        if picture is None:
+            return inputs
+        if others := [key for key, first in firsts.items() if key != picture and not isinstance(first, str)]:
+            raise InputError(
+                f"{self.name} has {others[0]!r} beside the images in {picture!r}. Keep only the images and a "
+                '"label", or turn the images into tensors for a model that takes both.'
+            )
+        return inputs[picture]
 
     def _collate(self, items: list[Any]) -> tuple[Inputs, Any]:
         inputs, labels = zip(*map(self._split, items), strict=True)

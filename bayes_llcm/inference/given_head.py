@@ -4,12 +4,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.optimize import linear_sum_assignment
 from torch import nn
 from torch.nn.parameter import is_lazy
 
 from bayes_llcm._labels import Label, as_classes, as_labels
-from bayes_llcm.backbones.base import Backbone
-from bayes_llcm.errors import InputError, warn
+from bayes_llcm.backbones.base import Backbone, with_two_classes
+from bayes_llcm.backbones.huggingface import class_names
+from bayes_llcm.backbones.splitting import plain_head
+from bayes_llcm.errors import InputError
 from bayes_llcm.inference.examples import Examples, FeatureData
 from bayes_llcm.inference.heads import Heads
 from bayes_llcm.inference.last_layer_model import NotSaved, require_saved
@@ -30,11 +33,6 @@ def check_head(head: object) -> None:
         raise InputError("head has no weights yet. Train it, or load its weights, first.")
     if not all(weight.isfinite().all() for weight in head.parameters()):
         raise InputError("head has weights that are NaN or infinite. Check its training.")
-    if head.out_features < 2:
-        raise InputError(
-            "head gives one logit, and a softmax needs one for each class. "
-            "For two classes, use an nn.Linear with two outputs whose first row and first bias are 0."
-        )
 
 
 def _layer_of(head: GivenHead) -> nn.Linear:
@@ -43,25 +41,56 @@ def _layer_of(head: GivenHead) -> nn.Linear:
     return head
 
 
-def as_heads(head: GivenHead, width: int) -> Heads:
-    """A copy on the CPU, as one member. `width` is the number of features that the backbone gives."""
-    head = _layer_of(head)
+def as_heads(head: GivenHead, features: torch.Tensor) -> Heads:
+    """A copy on the CPU, as one member. It is checked on some of the backbone's `features`."""
+    head, width = _layer_of(head), features.shape[1]
     if head.in_features != width:
         raise InputError(
             f"head takes {head.in_features} features, but the backbone gives {width}. "
             "Pass the backbone that it was trained on: everything in the network before the head."
         )
+    head = plain_head(head, features[:256])
     bias = torch.zeros(head.out_features) if head.bias is None else head.bias
-    return Heads(head.weight[None].cpu().clone(), bias[None].cpu().clone())
+    return Heads(with_two_classes(head.weight.T).T[None], with_two_classes(bias)[None])
+
+
+def _check_against_labels(guesses: np.ndarray, targets: np.ndarray, classes: tuple[Label, ...]) -> None:
+    """Refuses a head that is no better than chance, or that is clearly better with its outputs in another order."""
+    fix = "Check that it is trained, on this backbone and preprocessing, and that classes= names its outputs in order."
+    accuracy, chance = (guesses == targets).mean(), 1 / len(classes)
+    two_errors = 2 * np.sqrt(chance * (1 - chance) / len(targets))
+    if len(targets) >= _FEWEST_JUDGED and accuracy < chance + min(two_errors, 0.1 * (1 - chance)):
+        raise InputError(
+            f"head is right for {accuracy:.0%} of these items, and a guess would be for {chance:.0%}. {fix}"
+        )
+    # The best order is found on half of the items and judged on the rest, since it could fit any one half by luck.
+    seen, numbers = np.unique(np.concatenate([guesses, targets]), return_inverse=True)
+    (guesses, targets), counts = numbers.reshape(2, -1), np.eye(len(seen), dtype=np.float32) / 2  # Ties stay in place.
+    judged = np.random.default_rng(0).random(len(targets)) < 0.5
+    np.add.at(counts, (guesses[~judged], targets[~judged]), 1)
+    order = linear_sum_assignment(counts, maximize=True)[1]
+    gains = ((order[guesses] == targets).astype(int) - (guesses == targets))[judged]
+    if gains.sum() > 3 * np.sqrt(np.abs(gains).sum()):  # McNemar's test, at three standard errors.
+        output = int((counts[range(len(seen)), order] - counts.diagonal()).argmax())
+        raise InputError(
+            f"head is clearly better with its outputs in another order: its output for {classes[seen[output]]!r} "
+            f"fits the label {classes[seen[order[output]]]!r}. {fix}"
+        )
 
 
 class HeadExamples(Examples):
-    """Examples whose columns are the head's outputs. `classes` names them; without it, label k is output k."""
+    """Examples whose columns are the head's outputs.
 
-    def __init__(self, head: GivenHead, x: Any, y: Any, classes: Any, groups: Any, validation: Any) -> None:
+    `classes` names them. Without it, label k is output k, and a label that is text is looked up in the `id2label` of
+    a Hugging Face `backbone`.
+    """
+
+    def __init__(
+        self, backbone: Backbone, head: GivenHead, x: Any, y: Any, classes: Any, groups: Any, validation: Any
+    ) -> None:
         check_head(head)
-        self._head = _layer_of(head)
-        self._outputs, self._numbered = self._head.out_features, classes is None
+        self._head, self._names = _layer_of(head), class_names(backbone) or []
+        self._outputs, self._numbered = max(self._head.out_features, 2), classes is None
         classes = as_classes(np.arange(self._outputs) if classes is None else classes)
         if len(classes) != self._outputs:
             raise InputError(
@@ -71,17 +100,12 @@ class HeadExamples(Examples):
         super().__init__(x, y, classes, groups, validation)
 
     def features(self, backbone: Backbone, device: torch.device, progress: bool) -> FeatureData:
-        """Also warns where the head does little better than guessing, as when its outputs are in another order."""
+        """Also checks the head against the labels."""
         data = super().features(backbone, device, progress)
         with torch.no_grad():
-            head = as_heads(self._head, data.train.features.shape[1])
+            head = as_heads(self._head, data.train.features)
             guesses = torch.cat([head(chunk)[0].argmax(1) for chunk in data.train.features.split(4096)])
-        accuracy, chance = float((guesses == data.train.targets).float().mean()), 1 / self._outputs
-        if len(guesses) >= _FEWEST_JUDGED and accuracy < chance + 0.1 * (1 - chance):
-            warn(
-                f"head is right for {accuracy:.0%} of these items, and a guess would be for {chance:.0%}. Check that "
-                "it is trained, on this backbone and preprocessing, and that classes= names its outputs in order."
-            )
+        _check_against_labels(guesses.numpy(), data.train.targets.numpy(), self.classes)
         return data
 
     def rare_classes(self) -> tuple[Label, ...]:
@@ -89,7 +113,9 @@ class HeadExamples(Examples):
         return ()
 
     def _settle(self, labels: np.ndarray) -> None:
-        if self._numbered:
+        if self._numbered and len(self._names) == self._outputs and isinstance(labels[0], str):
+            self._named_classes = tuple(self._names)
+        elif self._numbered:
             for row, label in enumerate(as_labels(labels).tolist()):
                 if label not in range(self._outputs):
                     raise InputError(

@@ -1,24 +1,36 @@
 """Members that the user made elsewhere: linear heads, whole classifiers, or a function."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import nn
 
-from bayes_llcm.backbones.base import Backbone, Preprocess, as_backbone, copy_of, in_type_of, raise_input_fault, settled
+from bayes_llcm.backbones.base import (
+    Backbone,
+    Preprocess,
+    as_backbone,
+    copy_of,
+    in_type_of,
+    raise_input_fault,
+    settled,
+    with_two_classes,
+)
 from bayes_llcm.backbones.copies import on_device, private_copy
-from bayes_llcm.data.tensors import ModelInputs, as_tensor, cloned, count_items
-from bayes_llcm.errors import InputError, first_line, warn
+from bayes_llcm.backbones.huggingface import class_names, config_of
+from bayes_llcm.data.tensors import ModelInputs, as_tensor, count_items
+from bayes_llcm.errors import InputError, first_line
 from bayes_llcm.inference.heads import Heads
-from bayes_llcm.inference.members import JoinedMembers, LastLayerMembers, Members, Runner, nearly_equal
+from bayes_llcm.inference.members import JoinedMembers, LastLayerMembers, Members
 from bayes_llcm.inference.modules import Network
 
 
 @dataclass(frozen=True, eq=False)
 class WholeClassifier(Members, kind="classifier"):
     """One member, whose backbone is a whole network and gives the logits."""
+
+    from_users_code = True
 
     def module(self, device: torch.device) -> nn.Module:
         return Network(on_device(self.backbone, device), None)
@@ -29,24 +41,7 @@ class FunctionMembers(Members):
     """The user's function gives the logits. `backbone` has no layers: it is there to hold the images' `preprocess`."""
 
     function: Callable[[Any], Any]
-    checked: bool = field(default=False, init=False)  # Whether a batch has been run twice.
-
-    def runner(self, device: torch.device) -> Runner:
-        run = super().runner(device)
-
-        def run_and_check(inputs: ModelInputs) -> torch.Tensor:
-            if self.checked:
-                return run(inputs)
-            logits = run(cloned(inputs)).clone()  # The function may alter its input, or reuse its output's memory.
-            if not nearly_equal(logits, run(inputs)):
-                warn(
-                    "member_logits gave other logits for the same batch a second time, so its members are not fixed "
-                    "and no result can be repeated. Turn dropout off with net.eval(), or use MCDropout."
-                )
-            object.__setattr__(self, "checked", True)
-            return logits
-
-        return run_and_check
+    from_users_code = True
 
     def module(self, device: torch.device) -> nn.Module:
         function = self.function
@@ -69,17 +64,18 @@ class _Function(nn.Module):
         if logits.ndim != 3 or logits.shape[1] != count_items(inputs) or not logits.shape[0]:
             raise InputError(
                 f"member_logits must return (members, items, classes), but gave shape {tuple(logits.shape)} for "
-                f"{count_items(inputs)} items. Put the members first; for one member, return logits[None]."
+                f"{count_items(inputs)} items. Put the members first; for one member, return logits[None]. "
+                "Logits for each pixel or token cannot be used: pool them."
             )
-        return logits
+        return with_two_classes(logits)
 
 
 def members_of_heads(weight: Any, bias: Any, backbone: nn.Module | None) -> LastLayerMembers:
     weight = _as_floats(weight, "weight").detach().to("cpu", copy=True)
-    if weight.ndim != 3 or not weight.numel() or weight.shape[1] < 2:
+    if weight.ndim != 3 or not weight.numel():
         raise InputError(
-            f"weight must be (members, classes, features), with at least two classes, but has shape "
-            f"{tuple(weight.shape)}. For one head, pass weight[None] and bias[None]."
+            f"weight must be (members, classes, features), but has shape {tuple(weight.shape)}. "
+            "For one head, pass weight[None] and bias[None]."
         )
     bias = torch.zeros(weight.shape[:2]) if bias is None else _as_floats(bias, "bias").detach().to("cpu", copy=True)
     if bias.shape != weight.shape[:2]:
@@ -87,7 +83,9 @@ def members_of_heads(weight: Any, bias: Any, backbone: nn.Module | None) -> Last
     for name, values in (("weight", weight), ("bias", bias)):
         if not values.isfinite().all():
             raise InputError(f"{name} holds NaN or infinity. Check the training that gave it.")
-    return LastLayerMembers(settled(copy_of(as_backbone(backbone))), Heads(weight, bias))
+    return LastLayerMembers(
+        settled(copy_of(as_backbone(backbone))), Heads(with_two_classes(weight.mT).mT, with_two_classes(bias))
+    )
 
 
 def members_of_modules(modules: Any, preprocess: Preprocess | None) -> JoinedMembers:
@@ -105,6 +103,13 @@ def members_of_modules(modules: Any, preprocess: Preprocess | None) -> JoinedMem
             backbone.preprocess = preprocess
         if parts and repr(backbone.preprocess) != repr(parts[0].backbone.preprocess) and preprocess is None:
             raise InputError(f"modules[{number}] preprocesses images unlike modules[0]. Pass one preprocess= for all.")
+        if (task := getattr(config_of(backbone), "problem_type", None)) in ("multi_label_classification", "regression"):
+            raise InputError(f"modules[{number}] is a model for {task}. Pass classifiers that give an item one class.")
+        if parts and class_names(backbone) != class_names(parts[0].backbone):
+            raise InputError(
+                f"The id2label of modules[{number}] is not that of modules[0]. "
+                "All need the same classes, in the same order."
+            )
         backbone.origin = backbone.origin.after_training()  # So that its weights are saved.
         parts.append(WholeClassifier(backbone))
     if not parts:

@@ -13,10 +13,11 @@ from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.copies import on_device
 from bayes_llcm.backbones.extraction import Forward, feature_batches
 from bayes_llcm.data.source import Source
-from bayes_llcm.data.tensors import as_model_inputs
-from bayes_llcm.errors import InputError
+from bayes_llcm.data.tensors import ModelInputs, as_model_inputs, cloned
+from bayes_llcm.errors import InputError, warn
 from bayes_llcm.inference.heads import Heads
 from bayes_llcm.inference.modules import Joined, Network
+from bayes_llcm.inference.probabilities import run_watched
 from bayes_llcm.stack import floor_logits
 
 Runner = Callable[[Any], torch.Tensor]
@@ -51,6 +52,7 @@ class Members:
     """
 
     kind: ClassVar[str] = ""
+    checked = False  # Whether the user's code has passed the checks of its first batch.
     backbone: Backbone
 
     def __init_subclass__(cls, kind: str = "") -> None:
@@ -61,6 +63,11 @@ class Members:
     @property
     def backbones(self) -> list[Backbone]:
         return [self.backbone]
+
+    @property
+    def from_users_code(self) -> bool:
+        """Whether the user's code gives the logits, and not heads of ours."""
+        return False
 
     def module(self, device: torch.device) -> nn.Module:
         """Both stages, on `device`. It shares the weights that are there already."""
@@ -82,7 +89,20 @@ class Members:
     def forward(self, device: torch.device) -> Forward | None:
         """None stands for the backbone's own pass."""
         run = self.runner(device)
-        return lambda inputs: run(as_model_inputs(inputs)).transpose(0, 1)
+        return lambda inputs: self._run_and_check(run, as_model_inputs(inputs)).transpose(0, 1)
+
+    def _run_and_check(self, run: Runner, inputs: ModelInputs) -> torch.Tensor:
+        """The user's code runs twice on its first batch."""
+        if self.checked or not self.from_users_code:
+            return run(inputs)
+        logits = run(cloned(inputs)).clone()  # It may alter its input, or reuse its output's memory.
+        if not nearly_equal(logits, run_watched(run, inputs, logits)):
+            warn(
+                "The members gave other logits for the same batch a second time, so they are not fixed "
+                "and no result can be repeated. Turn dropout off with net.eval(), or use MCDropout."
+            )
+        object.__setattr__(self, "checked", True)
+        return logits
 
     def readout(self, device: torch.device) -> Runner:
         return lambda features: features.transpose(0, 1)
@@ -130,6 +150,10 @@ class JoinedMembers(Members, kind="joined"):
     @property
     def backbones(self) -> list[Backbone]:
         return [part.backbone for part in self.parts]
+
+    @property
+    def from_users_code(self) -> bool:
+        return self.parts[0].from_users_code
 
     def module(self, device: torch.device) -> nn.Module:
         return Joined(part.module(device) for part in self.parts)

@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import nn
 
-from bayes_llcm.backbones.base import Backbone
+from bayes_llcm.backbones.base import Backbone, logits_of
 from bayes_llcm.data.tensors import ModelInputs, cloned, without_labels
 from bayes_llcm.errors import InputError
 from bayes_llcm.inference.heads import Heads
@@ -20,8 +20,7 @@ class Network(nn.Module):
         self.backbone, self.heads = backbone, heads
 
     def forward(self, inputs: ModelInputs) -> torch.Tensor:
-        output = self.backbone(inputs)
-        return output[None] if self.heads is None else self.heads(output)
+        return logits_of(self.backbone, inputs)[None] if self.heads is None else self.heads(self.backbone(inputs))
 
 
 class Joined(nn.Module):

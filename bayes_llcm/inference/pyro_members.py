@@ -18,6 +18,7 @@ if TYPE_CHECKING:  # Importing Pyro changes global settings, so it waits until i
 
 @dataclass(frozen=True, eq=False)
 class PyroMembers(Members):
+    from_users_code = True
     posterior: "KeptDraws"
     count: int | None  # So many draws predict, evenly spaced. None for all of them.
     # Our own Pyro model knows these two from its fit.

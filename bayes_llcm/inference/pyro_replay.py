@@ -11,6 +11,7 @@ from pyro import poutine
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 
+from bayes_llcm.backbones.base import with_two_classes
 from bayes_llcm.errors import InputError
 
 _LABELS = (dist.Categorical, dist.OneHotCategorical, dist.Bernoulli)
@@ -104,12 +105,14 @@ def member_logits(
                 f'pyro.deterministic("{site}", logits) to it, or name the site of its labels in site=.'
             )
         shape = tuple(run.logits.shape)
+        if shape == (items, 1):
+            return with_two_classes(run.logits), run
         for rows in filter(None, (items, run.window)):
             if shape and shape[-1] > 1 and _without_ones(shape[:-1]) == _without_ones((rows,)):
                 return run.logits.reshape(rows, -1), run
         raise InputError(
-            f"The site {site!r} has shape {shape} for {items} items, but must be (items, classes), with at least "
-            "two classes. For one logit an item, name the model's Bernoulli site in site=."
+            f"The site {site!r} has shape {shape} for {items} items, but must be (items, classes). "
+            "For one logit an item, give it the shape (items, 1), or name the model's Bernoulli site in site=."
         )
 
     logits, run = rows_from(0)

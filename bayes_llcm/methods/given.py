@@ -13,7 +13,7 @@ from bayes_llcm.inference.examples import Examples
 from bayes_llcm.inference.given_members import FunctionMembers
 from bayes_llcm.inference.members import LastLayerMembers, Members, all_alike
 from bayes_llcm.methods.base import Fit, Method, with_fit
-from bayes_llcm.stack import look_like_probs
+from bayes_llcm.stack import check_not_probs
 
 
 @dataclass(eq=False)
@@ -57,21 +57,16 @@ class GivenMembers(Method):
 
     def _see(self, logits: torch.Tensor, first: bool) -> None:
         self._settle(len(logits), logits.shape[2])
-        if first and (doubt := look_like_probs(logits)):
-            warn(f"{doubt} Leave the softmax out, or return its log.")
+        if first:
+            check_not_probs(logits, "Leave the softmax out, or return its log.")
         if first and all_alike(logits):
             warn(
-                f"All {len(logits)} members give the same logits, so they have no spread and k-sigma accepts nearly "
-                "everything. Pass models that differ. For Pyro, use a guide with a spread, not AutoDelta.",
+                f"All {len(logits)} members give the same logits, so their spread says nothing. "
+                "Pass models that differ. For Pyro, use a guide with a spread, not AutoDelta.",
                 CollapseWarning,
             )
 
     def _settle(self, members: int, columns: int) -> None:
-        if columns < 2:
-            raise InputError(
-                "The members give one logit an item, and a softmax needs one for each class. "
-                "For two classes, put a column of zeros before it."
-            )
         self._fit = fit = replace(self._fitted, classes=self._fitted.classes or tuple(range(columns)))
         self.members = self.members or members
         if columns != len(fit.classes):

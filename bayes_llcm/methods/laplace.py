@@ -65,7 +65,7 @@ class LastLayerLaplace(PriorMethod):
         """
         if self.head is None:
             return super().fit(x, y, classes=classes, groups=groups, validation=validation)
-        return self._fit_to(HeadExamples(self.head, x, y, classes, groups, validation))
+        return self._fit_to(HeadExamples(self._backbone(), self.head, x, y, classes, groups, validation))
 
     def _check(self) -> None:
         super()._check()
@@ -75,10 +75,7 @@ class LastLayerLaplace(PriorMethod):
     @torch.no_grad()
     def _fit_members(self, backbone: Backbone, examples: Examples, device: torch.device) -> Members:
         data = examples.features(backbone, device, self.progress)
-        if self.head is None:
-            head = self._most_probable_head(data)
-        else:
-            head = as_heads(self.head, data.train.features.shape[1])
+        head = self._most_probable_head(data) if self.head is None else as_heads(self.head, data.train.features)
         return LastLayerMembers(backbone, self._draws_around(head, data.train))
 
     def _draws_around(self, head: Heads, train: Labelled) -> Heads:

@@ -136,7 +136,7 @@ class MCDropout(DropoutMethod):
         """
         if self.head is None:
             return super().fit(x, y, classes=classes, groups=groups, validation=validation)
-        return self._fit_to(HeadExamples(self.head, x, y, classes, groups, validation))
+        return self._fit_to(HeadExamples(self._backbone(), self.head, x, y, classes, groups, validation))
 
     @property
     def trained_backbone(self) -> Backbone:
@@ -164,7 +164,7 @@ class MCDropout(DropoutMethod):
             head, data = self._trained_head(backbone, examples, device)
         else:
             data = self._features(backbone, examples, device)
-            head = as_heads(self.head, data.train.features.shape[1])
+            head = as_heads(self.head, data.train.features)
         members = self._sampled(backbone, head, self.members, self.seed)
         if isinstance(members, LastLayerMembers):
             with torch.no_grad():

@@ -142,7 +142,7 @@ def test_a_head_is_checked_against_the_labels_and_is_missed_after_loading(kind, 
     y = head(x).argmax(1)
     bl.PosteriorPredictive(kind(members=3, head=head).fit(x, y)).save(tmp_path / "model")
     assert not recwarn
-    with pytest.warns(bl.ResultWarning, match="right for 0% of these items"):
+    with pytest.raises(bl.InputError, match="right for 0% of these items"):
         kind(members=3, head=head).fit(x, (y + 1) % 3)
     bl.load(tmp_path / "model").save(tmp_path / "again")
     with pytest.raises(bl.InputError, match="head was your own"):

@@ -1,7 +1,11 @@
 """Inputs that are dicts of tensors, and items that have more parts than an input and a label."""
 
+from functools import partial
+
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -82,19 +86,51 @@ def test_dicts_that_would_mislead_are_refused(data, form, cause):
         bl.extract_features(ByName(), form(data[0]))
 
 
+class PassingOn(nn.Module):
+    """As peft's wrappers do."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, *args, **kwargs):
+        return self.model(*args, **kwargs)
+
+
+@pytest.mark.parametrize("kind", [ByName, Whole])
+@pytest.mark.parametrize("wrap", [partial(torch.compile, backend="eager"), nn.DataParallel, PassingOn])
+def test_a_dict_reaches_a_wrapped_module_as_it_does_a_bare_one(data, kind, wrap):
+    x, net = data[0], kind()
+    expected = x["x"] + net.effects(x["site"]).detach()
+    wrapped = wrap(PassingOn(net))
+    torch.testing.assert_close(bl.extract_features(wrapped, x), expected)
+    torch.testing.assert_close(bl.PosteriorPredictive.from_modules([wrapped])(x).logits[0].cpu(), expected)
+
+
+def test_the_rows_of_a_hugging_face_data_set_give_what_its_columns_give(tiny_hub_model):
+    backbone, picker = bl.load_backbone(tiny_hub_model, cache=False), np.random.default_rng(0)
+    images = [Image.fromarray(picker.integers(0, 256, (side, side, 3), dtype=np.uint8)) for side in range(16, 20)]
+    expected = bl.extract_features(backbone, images)
+    columns = {"file": ["a.png"] * 4, "image": images, "label": [0, 1, 0, 1]}
+    pixels = {"pixel_values": [backbone.preprocess(image).tolist() for image in images]}
+    for given in (columns, rows_of(columns), rows_of(pixels)):
+        torch.testing.assert_close(bl.extract_features(backbone, given), expected)
+    assert bl.SingleHead(backbone, prior_scale=1).fit(rows_of(columns)).classes == (0, 1)
+    with pytest.raises(bl.InputError, match="'depth' beside the images"):
+        bl.extract_features(backbone, rows_of(columns | {"depth": [1.5] * 4}))
+
+
 def test_a_dict_needs_a_backbone(data):
     with pytest.raises(bl.InputError, match="needs a backbone"):
         bl.LLCM().fit(*data)
 
 
 @pytest.mark.parametrize("form", [lambda parts: parts, list, lambda parts: DataLoader(parts, 32)])
-def test_items_of_three_parts_say_which_was_taken_for_the_label(data, form, recwarn):
+def test_items_of_three_parts_need_their_labels_as_y(data, form):
     x, y = form(TensorDataset(*data[0].values(), data[1])), data[1]
     assert bl.SingleHead(prior_scale=1).fit(x, y).classes == (0, 1, 2)
-    assert not recwarn
-    assert bl.SingleHead(prior_scale=1).fit(x).classes == (0, 1)
-    (warning,) = recwarn
-    assert "3 parts, and the second was taken" in str(warning.message)
+    with pytest.raises(bl.InputError, match="3 parts, so its label is unclear"):
+        bl.SingleHead(prior_scale=1).fit(x)
 
 
 @pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")

@@ -12,7 +12,7 @@ import bayes_llcm as bl
 from bayes_llcm.inference import class_curvature, gaussian, regression
 
 # Most heads here are untrained.
-pytestmark = pytest.mark.filterwarnings("error::bayes_llcm.ResultWarning", "ignore:head is right for")
+pytestmark = pytest.mark.filterwarnings("error::bayes_llcm.ResultWarning")
 
 
 def logits_of(method, x):
@@ -45,6 +45,7 @@ def test_the_covariance_is_the_inverse_of_the_exact_hessian(shape, given, monkey
     monkeypatch.setattr(class_curvature, "_JOINT_DIRECTIONS", 3)  # So that both its parts are at work.
     (x, y), new = problem(*shape), torch.randn(5, shape[1]) + 3
     head = nn.Linear(*shape[1:]) if given else None
+    y = head(x).argmax(1) if given and len(x) > 20 else y  # The Hessian does not depend on the labels.
     laplace = bl.LastLayerLaplace(members=20_000, head=head, prior_scale=5).fit(x, y)
     hessian = hessian_of_likelihood(x, y, logits_of(laplace, x).mean(0))
     to_logits = torch.kron(torch.eye(shape[2]), scaled(new, x))
@@ -74,7 +75,7 @@ def test_without_a_head_the_mean_logits_are_the_single_heads(blobs):
 @pytest.mark.parametrize(("members", "bias"), [(1, True), (7, True), (100, False)])
 def test_the_mean_logits_are_the_users_own_and_survive_saving(members, bias, pictures, small_cnn, tmp_path):
     (x, y), backbone, head = pictures, small_cnn().eval(), nn.Linear(24, 4, bias=bias)  # The last class has no item.
-    before = copy.deepcopy(head.state_dict())
+    x, y, before = x[:18], y[:18], copy.deepcopy(head.state_dict())  # Too few to judge this untrained head.
     laplace = bl.LastLayerLaplace(backbone, members, head=head).fit(DataLoader(TensorDataset(x, y), 16))
     assert laplace.classes == (0, 1, 2, 3)
     torch.testing.assert_close(logits_of(laplace, x).mean(0), head(backbone(x)), atol=1e-5, rtol=0)
@@ -87,6 +88,7 @@ def test_the_mean_logits_are_the_users_own_and_survive_saving(members, bias, pic
 
 def test_classes_names_the_heads_outputs(blobs):
     head = nn.Linear(6, 3).double()
+    head.weight.data = torch.eye(6).double()[[2, 0, 1]]
     laplace = bl.LastLayerLaplace(head=head).fit(*blobs, classes=["sand", "coral", "rock"])
     stack = bl.PosteriorPredictive(laplace)(blobs[0])
     assert stack.classes == ("sand", "coral", "rock")
@@ -98,7 +100,6 @@ def test_classes_names_the_heads_outputs(blobs):
     [
         (nn.Sequential(nn.Linear(2, 2)), [0, 1], None, "must be an nn.Linear"),
         (nn.LazyLinear(2), [0, 1], None, "no weights yet"),
-        (nn.Linear(2, 1), [0, 1], None, "one logit"),
         (nn.Linear(5, 2), [0, 1], None, "takes 5 features, but the backbone gives 2"),
         (nn.Linear(2, 2), [1, 2], None, "Row 1 of y has the label 2.*from 0 to 1"),
         (nn.Linear(2, 2), ["a", "b"], None, "Pass classes="),
