@@ -142,7 +142,8 @@ class PosteriorPredictive:
             modules: Each maps a batch to logits over (items, classes), or to an output that has such `logits`.
                 One logit means two classes. The modules are copied, and run in evaluation mode.
             classes: The label of each logit; by default a Hugging Face model's `id2label`, or else 0, 1, 2 and so on.
-            preprocess: From a PIL image to a tensor, for image files and PIL images; by default to RGB in [0, 1].
+            preprocess: From a PIL image to a tensor, for image files and PIL images. Networks from torchvision, timm
+                or Hugging Face need it for those; others get RGB in [0, 1] by default.
             **settings: Those of `PosteriorPredictive`, such as `average`, `device` and `batch_size`.
 
         Returns:

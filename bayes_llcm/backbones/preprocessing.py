@@ -7,6 +7,9 @@ from typing import Literal
 import numpy as np
 import torch
 from PIL import Image
+from torch import nn
+
+from bayes_llcm.errors import InputError
 
 Preprocess = Callable[[Image.Image], torch.Tensor]
 
@@ -48,6 +51,21 @@ class Preprocessing:
             return self.resize[1], self.resize[0]
         shorter = min(width, height)
         return int(self.resize * width / shorter), int(self.resize * height / shorter)
+
+
+class UnknownPreprocessing(Preprocessing):
+    """Stands for the transform of a library's classifier, which would get plain pixels wrong without any error."""
+
+    def __call__(self, image: Image.Image) -> torch.Tensor:
+        raise InputError(
+            "This classifier needs its images resized and normalised as in its training. Pass that transform, "
+            "one for all modules, as preprocess= to from_modules or split_classifier. Or pass preprocessed tensors."
+        )
+
+
+def default_for(classifier: nn.Module) -> Preprocessing:
+    packages = {type(layer).__module__.partition(".")[0] for layer in classifier.modules()}
+    return UnknownPreprocessing() if packages & {"timm", "torchvision", "transformers"} else Preprocessing()
 
 
 def ours_if_equal(translate: Callable[[], Preprocessing], theirs: Preprocess) -> Preprocess:

@@ -13,6 +13,7 @@ from bayes_llcm._runtime import device_of, evaluating, seeded, standard_torch
 from bayes_llcm.backbones.base import Backbone, OutputError, Preprocess, logits_of, with_two_classes
 from bayes_llcm.backbones.copies import private_copy
 from bayes_llcm.backbones.extraction import to_device
+from bayes_llcm.backbones.preprocessing import default_for
 from bayes_llcm.data.source import Source
 from bayes_llcm.data.tensors import DictRows, Rows
 from bayes_llcm.errors import InputError, warn
@@ -40,7 +41,8 @@ def split_classifier(
         example: A batch that `net` takes, as a tensor or a dict of tensors, for the check. By default a random one is
             made from what the network says of its input.
         preprocess: From a PIL image to the tensor that `net` was trained on. It is used for image files and PIL
-            images only. By default they become RGB in [0, 1], with no resizing or normalising.
+            images only. A network from torchvision, timm or Hugging Face needs it for those; any other gets
+            RGB in [0, 1] by default.
 
     Returns:
         The backbone, which gives the last layer's input, and that layer, to pass as a method's `head`.
@@ -54,7 +56,7 @@ def split_classifier(
     """
     if not isinstance(net, nn.Module) or isinstance(net, Backbone):
         raise InputError(f"net must be a classifier as an nn.Module, not {type(net).__name__}.")
-    backbone = Backbone(private_copy(net, "net").eval(), preprocess)
+    backbone = Backbone(private_copy(net, "net").eval(), default_for(net) if preprocess is None else preprocess)
     if not any(isinstance(layer, nn.Linear) for layer in net.modules()) or isinstance(backbone.module, nn.Linear):
         raise InputError(f"This {backbone.name} has no nn.Linear layer on top of others. {_BY_HAND}")
     layers = _layers(backbone.module)

@@ -19,6 +19,7 @@ from bayes_llcm.backbones.base import (
 )
 from bayes_llcm.backbones.copies import on_device, private_copy
 from bayes_llcm.backbones.huggingface import class_names, config_of
+from bayes_llcm.backbones.preprocessing import UnknownPreprocessing, default_for
 from bayes_llcm.data.tensors import ModelInputs, as_tensor, count_items
 from bayes_llcm.errors import InputError, first_line
 from bayes_llcm.inference.heads import Heads
@@ -101,8 +102,10 @@ def members_of_modules(modules: Any, preprocess: Preprocess | None) -> JoinedMem
         backbone = as_backbone(private_copy(module, f"modules[{number}]")).eval()
         if preprocess is not None:
             backbone.preprocess = preprocess
+        elif not isinstance(module, Backbone):
+            backbone.preprocess = default_for(module)
         if parts and repr(backbone.preprocess) != repr(parts[0].backbone.preprocess) and preprocess is None:
-            raise InputError(f"modules[{number}] preprocesses images unlike modules[0]. Pass one preprocess= for all.")
+            parts[0].backbone.preprocess = UnknownPreprocessing()  # The first one's transform serves them all.
         if (task := getattr(config_of(backbone), "problem_type", None)) in ("multi_label_classification", "regression"):
             raise InputError(f"modules[{number}] is a model for {task}. Pass classifiers that give an item one class.")
         if parts and class_names(backbone) != class_names(parts[0].backbone):

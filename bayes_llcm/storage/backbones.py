@@ -11,7 +11,7 @@ from bayes_llcm.backbones.base import Backbone, as_backbone, copy_of, settled, w
 from bayes_llcm.backbones.huggingface import HuggingFaceBackbone
 from bayes_llcm.backbones.layers import Layers, PretrainedBackbone, layers_of
 from bayes_llcm.backbones.loading import Features, load_backbone
-from bayes_llcm.backbones.preprocessing import Preprocessing
+from bayes_llcm.backbones.preprocessing import Preprocessing, UnknownPreprocessing
 from bayes_llcm.errors import InputError, first_line
 from bayes_llcm.storage.folder import Tensors
 
@@ -37,6 +37,8 @@ def describe(backbone: Backbone, prefix: str, tensors: Tensors) -> dict[str, Any
         "preprocessing": asdict(backbone.preprocess) if isinstance(backbone.preprocess, Preprocessing) else None,
         "recipe": None if layers is None else asdict(layers),
     }
+    if isinstance(backbone.preprocess, UnknownPreprocessing):
+        record["preprocessing_unknown"] = True
     if isinstance(backbone, HuggingFaceBackbone):
         record |= {"revision": backbone.revision, "holds_random_pooler": backbone.holds_random_pooler}
     return record
@@ -59,7 +61,8 @@ def rebuild(saved: dict[str, Any], given: nn.Module | None, tensors: Tensors, se
             f"This backbone's weights are not those of the {name} on which the model was fitted. Pass those."
         )
     if saved["preprocessing"] is not None:
-        backbone.preprocess = Preprocessing(**_with_tuples(saved["preprocessing"]))
+        kind = UnknownPreprocessing if saved.get("preprocessing_unknown") else Preprocessing
+        backbone.preprocess = kind(**_with_tuples(saved["preprocessing"]))
     elif not is_ours and isinstance(backbone.preprocess, Preprocessing):
         raise InputError(
             "The model was fitted with a transform of your own. Pass backbone=bl.Backbone(module, transform)."

@@ -1,7 +1,9 @@
 import copy
+from functools import partial
 
 import pytest
 import torch
+from PIL import Image
 from torch import nn
 
 import bayes_llcm as bl
@@ -52,6 +54,16 @@ def test_the_parts_give_the_networks_logits_and_leave_it_alone(make):
     logits = getattr(output, "logits", output)
     torch.testing.assert_close(head(bl.extract_features(backbone, x)), logits)
     torch.testing.assert_close(bl.PosteriorPredictive.from_modules([net])(x).logits[0], logits)
+
+
+def test_a_librarys_classifier_gets_no_image_without_its_transform(tmp_path):
+    (net, x), images, predictive = timm_net(), [Image.new("RGB", (16, 16))], bl.PosteriorPredictive.from_modules
+    predictive([net]).save(tmp_path / "model")
+    mixed = predictive([nn.Sequential(nn.Flatten(), nn.Linear(768, 3)), net])
+    for call in (mixed, bl.load(tmp_path / "model", net), partial(bl.extract_features, bl.split_classifier(net)[0])):
+        with pytest.raises(bl.InputError, match="preprocess="):
+            call(images)
+    torch.testing.assert_close(predictive([net], preprocess=lambda _: x[0])(images).logits[0], net.eval()(x[:1]))
 
 
 def test_a_final_softmax_is_left_off():
