@@ -188,3 +188,12 @@ def test_spectral_norm_trains_and_loads_with_or_without_compile(name, wrappers, 
     torch.testing.assert_close(bl.load(tmp_path / "model", wrappers[1](net))(x).logits, predictive(x).logits)
     trained = next(each for name, each in predictive.as_module().named_parameters() if name.endswith("weight_orig"))
     assert not torch.equal(trained, net[0].weight_orig)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_a_scripted_backbone_trains_only_the_layers_that_are_not_frozen(blobs):
+    net = network()
+    net[:2].requires_grad_(False)
+    trained = bl.MCDropout(torch.jit.script(net), 2, train_backbone=True, epochs=1).fit(*blobs).trained_backbone
+    changed = [name for name, each in trained.module.state_dict().items() if not each.equal(net.state_dict()[name])]
+    assert changed == ["3.weight", "3.bias"]

@@ -46,6 +46,9 @@ def copy_module(module: ModuleT, tensors: dict[int, Any] | None = None) -> Modul
     copies = {id(each): each.detach().clone() for each in kept if torch.is_tensor(each) and not each.is_leaf}
     copies |= tensors or {}
     duplicate = uncompiled(copy.deepcopy(module, copies))
+    if not tensors:  # TorchScript's copies forget which weights are frozen.
+        for weight, copied in zip(module.parameters(), duplicate.parameters(), strict=False):
+            copied.requires_grad = weight.requires_grad
     # deepcopy shares functions, so a replaced `forward` or a hook would still use the layers that it closes over.
     for layer in list(duplicate.modules()):
         if uncompiled(layer) is layer:

@@ -59,8 +59,9 @@ class Classifier(nn.Module):
     def train(self, mode: bool = True) -> Self:
         """In training mode a batch norm would update its running statistics, even with its weights frozen."""
         super().train(mode)
-        for name in self.frozen_norms:
-            self.backbone.module.get_submodule(name).eval()
+        for name, layer in self.backbone.module.named_modules():
+            if name in self.frozen_norms:
+                layer.eval()
         return self
 
     def features(self, inputs: torch.Tensor) -> torch.Tensor:
@@ -86,12 +87,14 @@ class Classifier(nn.Module):
 def _frozen_norms(network: nn.Module) -> list[str]:
     """The norms whose weights are frozen, or that are in evaluation mode while the network around them is not."""
 
+    layers = dict(network.named_modules())
+
     def is_frozen(name: str) -> bool:
-        if weights := list(network.get_submodule(name).parameters()):
+        if weights := list(layers[name].parameters()):
             return not any(weight.requires_grad for weight in weights)
         return bool(name) and is_frozen(name.rpartition(".")[0])  # Without weights, it goes with its block.
 
-    norms = {name: layer for name, layer in network.named_modules() if getattr(layer, "track_running_stats", False)}
+    norms = {name: layer for name, layer in layers.items() if getattr(layer, "track_running_stats", False)}
     return [name for name, norm in norms.items() if is_frozen(name) or (network.training and not norm.training)]
 
 
