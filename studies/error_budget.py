@@ -46,9 +46,8 @@ def scored(stack: bl.MemberStack, y: np.ndarray) -> Scored:
 
 
 def guaranteed(stack: bl.MemberStack, y: np.ndarray, max_error: float, **options: Any) -> float:
-    """An estimate counts as accepting nothing."""
     threshold = bl.fit_threshold(stack, y, max_error, **options)
-    return threshold.value if threshold.guaranteed and threshold.value is not None else np.inf
+    return np.inf if threshold.value is None else threshold.value
 
 
 def mapie(procedure: str, tuning: Scored, max_error: float) -> Callable[[np.ndarray, np.ndarray], float]:

@@ -47,6 +47,8 @@ def measure(run: study.Run[Settings]) -> Result:
     settings = run.settings
     data = run.dataset() if settings.part == "unseen" else run.load()
     shared: dict[str, Any] = run.fitting | {"members": settings.members}
+    if list(settings.methods) == ["single-head"]:
+        del shared["members"]
     if data.has_pictures:
         shared |= {"backbone": settings.backbone, "features": settings.features}
     if settings.part == "fit":

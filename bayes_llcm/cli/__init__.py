@@ -15,8 +15,8 @@ from bayes_llcm.cli import options
 from bayes_llcm.cli.options import PATH, take_reading
 from bayes_llcm.cli.printing import show_lines
 from bayes_llcm.cli.review import review
-from bayes_llcm.errors import InputError, ResultWarning, warn
-from bayes_llcm.methods.registry import METHODS, RECOMMENDED, flags_to_fit
+from bayes_llcm.errors import InputError, ResultWarning
+from bayes_llcm.methods.registry import BASELINE, METHODS, RECOMMENDED, flags_to_fit
 
 
 class _Mistake(click.ClickException):
@@ -126,7 +126,8 @@ def _arguments_for_fit(method: str) -> list[str]:
     for option in fit.params:
         name = option.name or ""
         is_given = context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
-        if is_given and name not in ("data", "out", "sample") and options.METHOD_OF.get(name, method) == method:
+        applies = options.METHOD_OF.get(name, method) == method and (name, method) != ("members", BASELINE)
+        if is_given and applies and name not in ("data", "out", "sample"):
             values = context.params[name] if option.multiple else [context.params[name]]
             arguments += [
                 each for value in values for each in [option.opts[0], str(value)][: 1 if value is True else 2]
@@ -205,7 +206,7 @@ def download(tables: tuple[Path, ...], images: Path | None, **flags: Any) -> Non
         raise InputError("Name the folder for the images with --images.")
     for role in ("label", "split", "x", "y", "width", "height"):
         if (flags[f"{role}_column"] or "none").lower() != "none":  # "none" may be what lets the table be read.
-            warn(f"--{role}-column changes nothing here: download needs only the images' names, groups and URLs.")
+            raise InputError(f"--{role}-column changes nothing here: download needs only the URLs. Leave it out.")
     done = download(as_paths(tables), images, take_reading(flags))
     show_lines(done.failures, error=True)
     show_lines([f"Downloaded {done.fetched:,} images to {images}; {done.present:,} were there already."])

@@ -89,16 +89,15 @@ fitting = together(
     click.option(
         "--members", type=click.IntRange(2), help="Heads, draws or masks.  [default: 100; 5 for deep-ensemble]"
     ),
-    click.option("--inference", type=click.Choice(["svi", "nuts"]), default="svi", help="For the BNN."),
+    click.option("--inference", type=click.Choice(["svi", "nuts"]), help="For the BNN.  [default: svi]"),
     click.option(
         "--dropout-at",
         metavar="SITE",
         multiple=True,
-        default=["last"],
         help="last, blocks, relu, or a module's name (repeat it for several). "
-        "All but last run the backbone once for each member.",
+        "All but last run the backbone once for each member.  [default: last]",
     ),
-    click.option("--dropout-p", type=click.FloatRange(0, 1, True, True), default=0.1, help="The dropout rate."),
+    click.option("--dropout-p", type=click.FloatRange(0, 1, True, True), help="The dropout rate.  [default: 0.1]"),
     device,
     max_failures,
     chance,
@@ -143,14 +142,12 @@ def split_names(context: click.Context, option: click.Parameter, given: tuple[st
 
 
 def take_settings(flags: dict[str, Any]) -> dict[str, Any]:
-    """Removes the flags of one method, and returns those that were changed as its keywords."""
+    """Removes the flags of one method, and returns those that were given as its keywords."""
     inference, sites, rate = map(flags.pop, METHOD_OF)
-    settings: dict[str, Any] = {}
+    settings = {"inference": inference, "at": sites[0] if len(sites) == 1 else sites or None, "p": rate}
     if inference == "nuts":
-        settings |= {"inference": inference, "draws": max(250, (flags["members"] or 0) // 4 + 1)}
-    if sites != ("last",):
-        settings["at"] = sites[0] if len(sites) == 1 else sites
-    return settings if rate == 0.1 else settings | {"p": rate}
+        settings["draws"] = max(250, (flags["members"] or 0) // 4 + 1)
+    return {name: value for name, value in settings.items() if value is not None}
 
 
 def take_reading(flags: dict[str, Any]) -> Any:

@@ -8,6 +8,7 @@ import click
 from bayes_llcm.cli import options
 from bayes_llcm.cli.options import PATH, take_reading
 from bayes_llcm.cli.printing import show_lines
+from bayes_llcm.errors import InputError
 
 
 @click.command()
@@ -56,7 +57,17 @@ def review(model: Path, data: tuple[Path, ...], export: str | None, port: int, n
     from bayes_llcm.data.points import Sampling
     from bayes_llcm.review import command
     from bayes_llcm.review.session import ReviewOptions
+    from bayes_llcm.workflows.outputs import LOCAL_FILES
 
+    if export is not None:
+        is_idle = {
+            "--port": port,
+            "--no-browser": no_browser,
+            "--machine-labels": flags["machine_labels"] != "none" and export != "coralnet",
+            "--url-prefix": flags["url_prefix"] != LOCAL_FILES and export != "label-studio",
+        }
+        if idle := [flag for flag in is_idle if is_idle[flag]]:
+            raise InputError(f"{idle[0]} changes nothing with --export {export}. Leave it out.")
     reading, sampling = (
         take_reading(flags),
         Sampling(*(flags.pop(name) for name in ("sample", "seed", "points", "grid"))),

@@ -68,7 +68,7 @@ def fit(fitted: FittedSurvey, wanted_guarantee: bool, out: Path) -> list[str]:
     for name, scores in fitted.scores.items():
         accuracy = "{value:.1%} ({low:.1%} to {high:.1%})".format(**vars(scores.accuracy))
         lines.append(f"Accuracy on {scores.items:,} items, by {name}: {accuracy}")
-        lines += _by_k(scores) if threshold is None else []
+        lines += _by_k(scores) if threshold is None and name != "cross-validation across clumps" else []
     if threshold is not None:
         lines += _budget(fitted, threshold, wanted_guarantee)
     return [*lines, f"Saved the model in {out}"]
@@ -106,7 +106,7 @@ def _by_k(scores: HeldOutScores) -> list[str]:
 
 def _budget(fitted: FittedSurvey, threshold: Threshold, wanted_guarantee: bool) -> list[str]:
     data = fitted.data
-    units, photos = units_of(data), len(set(data.photo_numbers[~data.extra["repeat"]]))
+    units, photos = units_of(data), len(set(data.photo_numbers))
     kind = "photos" if units.max() + 1 >= photos else "dives, sites or other groups"
     lines = [str(threshold)]
     if wanted_guarantee and not threshold.guaranteed:
@@ -115,6 +115,7 @@ def _budget(fitted: FittedSurvey, threshold: Threshold, wanted_guarantee: bool) 
         lines[-1] += f" Calibration takes a quarter of the {labelled:,} labelled, or the validation split if larger."
         if 2 * (units.max() + 1) < photos:
             lines.append("If new photos come from these same groups, fit without the groups to count photos.")
+        lines.append("--estimate gives a threshold that is not guaranteed.")
         lines.append(f"An audit needs no more labelled {kind}. {_audit(threshold)}")
     elif threshold.value is None and wanted_guarantee:
         lines.append("Allow more error, label more, or add --estimate for a threshold that is not guaranteed.")

@@ -1,175 +1,148 @@
-"""Near-duplicates, such as the frames of a video, found by their features.
+"""Pictures of the same scene, and rows of features that lie in clumps.
 
-Closeness alone does not show them: some distinct images of bare sand are closer than two frames of one clip. But a
-set of near-duplicates also stands apart. So items are joined from the closest on (single linkage), and a set counts if
-its longest link is short, and far shorter than the link that would join it to any other item.
-
-Distances are shares of the usual distance within an item's class.
+Closeness alone cannot tell the frames of a video from a sub-type of a class. So pictures count as one scene only if
+their pixels line up, and clumps of features are only ever reported.
 """
 
-from collections.abc import Iterator
+import contextlib
+import hashlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from PIL import Image
+from scipy import fft, ndimage
 from scipy.cluster.hierarchy import DisjointSet
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
-_LONGEST_LINK = 0.55
-# The most that a set's longest link may be, as a share of its link to the rest. Pairs stand apart by chance more often
-# than larger sets do, and a set of over half a class may be that class itself.
-_GAP_OF_PAIR, _GAP, _GAP_OF_LARGE_SET = 0.5, 0.65, 0.35
-_BY_CHANCE = 1e-5
-# Where this share of the items are plainly repeats, a doubtful set is likely one too, and the limits grow by a quarter.
-_COMMON, _LENIENCY = 0.1, 1.25
-_SMALL_CLASS = 20  # A class with no more items may be one clip, so its own spread says little.
-_WIDTH = 384  # Wider features are projected at random, which keeps distances to about 4%.
-_SAMPLE = 256  # Of a class, for its usual distance.
-_CELL, _CELLS_AN_ITEM, _LARGEST_CELL = 400, 3, 4096
-_BLOCK = 2048
+from bayes_llcm._progress import progress_bar
+from bayes_llcm.data.images import ImageFile, UnreadableImage, to_rgb
 
-Link = tuple[float, int, int]  # Its length and its two items.
+_NEIGHBOURS = 10
+_MOST_COMPARED = 10_000  # More rows are cut in halves, which are searched apart.
+_WIDTH = 256  # Wider features are projected at random, which keeps distances to about 5%.
+_SIDE, _WINDOW = 48, 32  # Of a thumbnail, and of the central part that is sought in another.
+_ZOOMS = 1.06 ** np.arange(-4, 5)
+_SAME_SCENE = 0.6  # The least correlation of two thumbnails' detail.
+_LEAST_DETAIL = 0.3 * _WINDOW**2  # Below this energy the correlation shrinks, since plain pictures agree too easily.
+_MISSES = 3  # A picture is compared with its neighbours until so many are of another scene.
+_CLOSE, _GAP, _CLUMPED = 0.5, 1.5, 0.2
 
 
-def duplicate_sets(features: np.ndarray, classes: np.ndarray, photos: np.ndarray) -> np.ndarray:
-    """A number for each item, which its near-duplicates share. `classes` and `photos` are numbers too.
+@dataclass(frozen=True)
+class _Thumbnail:
+    digest: bytes
+    colours: np.ndarray  # What the search goes by.
+    grey: Image.Image
+    is_scene: bool  # If not, only an exact copy counts as the same.
 
-    Points of one photo are not compared, since their patches may overlap. Identical features always share a number.
-    Beyond that no set holds over half of a class, unless that is small: a longer chain is cut at its longest links.
+
+def scenes_of(pictures: Sequence[ImageFile | Image.Image], progress: bool = False) -> np.ndarray:
+    """A number for each picture, which those of the same scene share. One that cannot be read stands alone."""
+    scenes, first_with, thumbnails = DisjointSet(range(len(pictures))), dict[bytes, int](), {}
+    with ThreadPoolExecutor(4) as pool, progress_bar("Scenes", len(pictures), "photos", progress) as bar:
+        for row, thumbnail in enumerate(pool.map(_thumbnail, pictures)):
+            bar.update(1)
+            if thumbnail is not None:
+                is_copy = scenes.merge(first_with.setdefault(thumbnail.digest, row), row)
+                if thumbnail.is_scene and not is_copy:
+                    thumbnails[row] = thumbnail
+    if len(rows := np.array(list(thumbnails))) > 1:
+        nearest = rows[_neighbours(np.stack([each.colours for each in thumbnails.values()]))[1]]
+        # A video's frames are usually listed in order, so the picture before is tried too.
+        for row, candidates in zip(rows.tolist(), np.c_[np.roll(rows, 1), nearest].tolist(), strict=True):
+            views, misses = _views(thumbnails[row].grey), 0
+            for other in dict.fromkeys(candidates):
+                if misses < _MISSES and not scenes.connected(row, other):
+                    if _agreement(views, thumbnails[other].grey) >= _SAME_SCENE:
+                        scenes.merge(row, other)
+                    else:
+                        misses += 1
+    return pd.factorize(np.array([scenes[row] for row in range(len(pictures))]))[0]
+
+
+def clumps_of(features: np.ndarray, classes: np.ndarray) -> np.ndarray | None:
+    """A number for each row, which its clump shares. None unless a fifth of the rows are in clumps.
+
+    Neighbours are linked if they are under half the usual distance within a class apart. A chain of links is a clump
+    if it holds at most half of its class, and all else is 1.5 times as far as any of its rows' nearest neighbours.
     """
-    copy_of = pd.factorize(np.array([hash(row.tobytes()) for row in features]))[0]
-    distinct = np.unique(copy_of, return_index=True)[1]
-    points, classes = _projected(features)[distinct], classes[distinct]
-    if len(points) < 3:
-        return copy_of
-    largest = np.maximum(_SMALL_CLASS, (np.bincount(classes) + 1) // 2)[classes].tolist()
-    links = sorted(_links(points, _usual_distances(points, classes), photos[distinct]))
-    dimensions = _dimensions(points, classes)
-    inside = _within_sets_apart(links, largest, dimensions, 1)
-    if len(inside) > _COMMON * len(points):
-        inside = _within_sets_apart(links, largest, dimensions, _LENIENCY)
-    sets = DisjointSet(range(len(points)))
-    for _, first, second in inside:
-        if sets.subset_size(first) + sets.subset_size(second) <= max(largest[first], largest[second]):
-            sets.merge(first, second)
-    return pd.factorize(np.array([sets[row] for row in range(len(points))]))[0][copy_of]
+    picker, count = np.random.default_rng(0), len(features)
+    points = np.asarray(features, dtype=np.float32).reshape(count, -1)
+    points = points - points.mean(0)
+    if points.shape[1] > _WIDTH:
+        points = points @ picker.standard_normal((points.shape[1], _WIDTH), dtype=np.float32)
+    by_class = np.lexsort((picker.random(count), classes))
+    usual = np.median(np.linalg.norm(np.diff(points[by_class], axis=0), axis=1))
+    distances, nearest = _neighbours(points)
+    close = distances < _CLOSE * usual
+    clumps = linked(count, close.nonzero()[0], nearest[close])
+    sizes = np.bincount(clumps)[clumps]
+    outside = np.where(clumps[nearest] != clumps[:, None], distances, np.inf).min(1)
+    gaps = pd.DataFrame({"inside": distances[:, 0], "outside": outside}).groupby(clumps)
+    stands_apart = (gaps["outside"].transform("min") > _GAP * gaps["inside"].transform("max")).to_numpy()
+    in_clump = stands_apart & (sizes > 1) & (2 * sizes <= np.bincount(classes)[classes])
+    return pd.factorize(np.where(in_clump, clumps, count + np.arange(count)))[0] if in_clump.mean() > _CLUMPED else None
 
 
-def _within_sets_apart(links: list[Link], largest: list[int], dimensions: float, leniency: float) -> list[Link]:
-    """Of `links`, from short to long, those inside a set that stands apart."""
-    sets, found = DisjointSet(range(len(largest))), []
-    inner: dict[int, list[Link]] = {}  # For each set, its links that are not found yet. The last is its longest.
-
-    def judge(root: int, way_out: float) -> list[Link]:
-        own, size = inner.pop(root, []), sets.subset_size(root)
-        widest = _widest_gap(size, largest[root], dimensions, leniency) if own else 0
-        if own and own[-1][0] <= min(leniency * _LONGEST_LINK, widest * way_out):
-            found.extend(own)
-            return []
-        return own
-
-    for link in links:
-        if (first := sets[link[1]]) != (second := sets[link[2]]):
-            fewer, more = sorted((judge(first, link[0]), judge(second, link[0])), key=len)
-            more += [*fewer, link]
-            sets.merge(first, second)
-            inner[sets[first]] = more
-    for root in list(inner):
-        judge(root, 1.0)
-    return sorted(found)
+def linked(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """A number for each of `count` things, shared by those that a chain of links from `first` to `second` joins."""
+    return connected_components(coo_array((np.ones(len(first)), (first, second)), (count, count)))[1]
 
 
-def _widest_gap(size: int, largest: int, dimensions: float, leniency: float) -> float:
-    """An item falls within a share g of the distance to the next with a chance of about g ** dimensions.
+def _neighbours(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Over (points, neighbours): the distances to the nearest others, and their rows."""
+    from sklearn.neighbors import NearestNeighbors
 
-    So in few dimensions only a far clearer gap counts. Each further item, up to three, makes chance less likely.
-    """
-    if size == 2 or size > largest:
-        return min(leniency * _GAP_OF_PAIR if size == 2 else _GAP_OF_LARGE_SET, _BY_CHANCE ** (1 / dimensions))
-    return min(leniency * _GAP, _BY_CHANCE ** (1 / (dimensions * min(size - 1, 3))))
-
-
-def _projected(features: np.ndarray) -> np.ndarray:
-    """Centred, and at most `_WIDTH` wide. In few dimensions the distances that count are tiny, and need float64."""
-    centre, width = features.mean(0, dtype=np.float64).astype(np.float32), features.shape[1]
-    if width <= _WIDTH:
-        return features.astype(np.float64 if width < 32 else np.float32) - centre
-    projection = np.random.default_rng(0).standard_normal((width, _WIDTH), dtype=np.float32)
-    return np.concatenate([(block - centre) @ projection for block in _blocks(features)])
+    if len(points) <= _MOST_COMPARED:
+        search = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, len(points) - 1), algorithm="brute")
+        return search.fit(points).kneighbors()
+    distances, nearest = np.empty((len(points), _NEIGHBOURS)), np.empty((len(points), _NEIGHBOURS), dtype=np.int64)
+    for half in np.array_split((points @ (points[0] - points[-1])).argsort(kind="stable"), 2):
+        distances[half], within = _neighbours(points[half])
+        nearest[half] = half[within]
+    return distances, nearest
 
 
-def _dimensions(points: np.ndarray, classes: np.ndarray) -> float:
-    """In how many directions items vary within their classes: the participation ratio of that covariance."""
-    covariance = np.zeros((points.shape[1],) * 2)
-    for rows in _rows_by(classes):
-        within = points[rows] - points[rows].mean(0)
-        covariance += within.T @ within
-    return float(np.trace(covariance) ** 2 / np.square(covariance).sum()) if covariance.any() else 1.0
+def _thumbnail(picture: ImageFile | Image.Image) -> _Thumbnail | None:
+    with contextlib.suppress(UnreadableImage):
+        image = picture.decode(least_side=2 * _SIDE) if isinstance(picture, ImageFile) else to_rgb(picture)
+        small = image.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)
+        layout = np.asarray(small.resize((3, 3), Image.Resampling.BILINEAR), dtype=np.float32)
+        levels = np.sort(np.asarray(small, dtype=np.float32).reshape(-1, 3), 0).reshape(9, -1, 3).mean(1)
+        grey = small.convert("L")
+        # Two tiny pictures, or two drawings of a 1 on a blank ground, can agree without being one scene.
+        is_scene = min(image.size) >= _WINDOW and max(grey.histogram()) < _SIDE**2 / 4
+        digest = hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest()
+        return _Thumbnail(digest, np.r_[layout.ravel(), levels.ravel()], grey, is_scene)
+    return None
 
 
-def _usual_distances(points: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """Each item's median distance to its class. That of a small class is raised to the median over all the items."""
-    usual, picker = np.empty(len(points), dtype=np.float32), np.random.default_rng(0)
-    for rows in _rows_by(classes):
-        distances = _distances(points[rows], points[picker.permutation(rows)[:_SAMPLE]])
-        usual[rows] = np.quantile(distances, 0.5, axis=1, method="higher")
-    return np.where(np.bincount(classes)[classes] > _SMALL_CLASS, usual, np.maximum(usual, np.median(usual)))
+def _detail(pixels: np.ndarray) -> np.ndarray:
+    """Fine detail over the last two axes, at an even contrast, so that a bright caption or frame cannot decide."""
+
+    def blurred(values: np.ndarray, size: int) -> np.ndarray:
+        return ndimage.uniform_filter(values, size, axes=(-2, -1))
+
+    detail = pixels - blurred(pixels, 5)
+    return detail / (blurred(np.abs(detail), 5) + 1)
 
 
-def _links(points: np.ndarray, usual: np.ndarray, photos: np.ndarray) -> Iterator[Link]:
-    """Those of each cell's minimum spanning tree, which are all that single linkage needs."""
-    for cell in _cells(points):
-        scale = np.sqrt(usual[cell]) + 1e-12
-        distances = _distances(points[cell], points[cell]) / scale / scale[:, None]
-        distances[photos[cell, None] == photos[cell]] = 1
-        yield from (
-            (length, int(cell[first]), int(cell[second])) for length, first, second in _spanning_tree(distances)
-        )
+def _views(grey: Image.Image) -> tuple[np.ndarray, np.ndarray]:
+    """The spectrum and the energy of the detail in the picture's centre, at each zoom."""
+    margins = (_SIDE - _WINDOW * _ZOOMS) / 2
+    boxes = ((margin, margin, _SIDE - margin, _SIDE - margin) for margin in margins)
+    detail = _detail(np.array([grey.resize((_WINDOW, _WINDOW), box=box) for box in boxes], dtype=np.float32))
+    return fft.rfft2(detail, (_SIDE, _SIDE)).conj(), np.square(detail).sum((1, 2))
 
 
-def _spanning_tree(distances: np.ndarray) -> Iterator[Link]:
-    """The links shorter than 1 of the minimum spanning tree, by Prim's algorithm."""
-    count, row = len(distances), 0
-    outside, nearest, by_way_of = np.ones(count, bool), np.full(count, np.inf, distances.dtype), np.zeros(count, int)
-    for _ in range(count - 1):
-        outside[row], nearest[row] = False, np.inf
-        closer = (outside & (distances[row] < nearest)).nonzero()[0]
-        nearest[closer], by_way_of[closer] = distances[row, closer], row
-        row = int(nearest.argmin())
-        if nearest[row] < 1:
-            yield float(nearest[row]), int(by_way_of[row]), row
-
-
-def _cells(points: np.ndarray) -> Iterator[np.ndarray]:
-    """Overlapping lists of items that lie in much the same direction, so that not every pair is compared."""
-    if len(points) <= _LARGEST_CELL:
-        yield np.arange(len(points))
-        return
-    picker = np.random.default_rng(0)
-    centres = points[picker.choice(len(points), len(points) // _CELL, replace=False)]
-    centres /= np.linalg.norm(centres, axis=1, keepdims=True) + 1e-30
-    nearest = np.concatenate([(block @ centres.T).argsort(1)[:, -_CELLS_AN_ITEM:].copy() for block in _blocks(points)])
-    for places in _rows_by(nearest.ravel()):
-        cell = places // _CELLS_AN_ITEM
-        cell = cell[(points[cell] @ picker.standard_normal(points.shape[1], dtype=np.float32)).argsort()]
-        if len(cell) > 1:  # One that is too large is cut across a random direction.
-            yield from np.array_split(cell, -(-len(cell) // _LARGEST_CELL))
-
-
-def _distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Over (first, second)."""
-    centre = second.mean(0)  # Far from the origin, the sum below would lose its digits.
-    first, second = first - centre, second - centre
-    squares = first @ (-2 * second.T)
-    lengths = np.square(first).sum(1)[:, None] + np.square(second).sum(1)
-    squares += lengths
-    # What is smaller than the rounding must not pass for a distance of zero.
-    return np.sqrt(np.maximum(squares, 8 * np.finfo(lengths.dtype).eps * lengths, out=squares), out=squares)
-
-
-def _rows_by(numbers: np.ndarray) -> list[np.ndarray]:
-    """The rows of each number that occurs."""
-    order = numbers.argsort(kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)
-
-
-def _blocks(rows: np.ndarray) -> Iterator[np.ndarray]:
-    return (rows[start : start + _BLOCK] for start in range(0, len(rows), _BLOCK))
+def _agreement(views: tuple[np.ndarray, np.ndarray], grey: Image.Image) -> float:
+    """The highest correlation of one picture's centre with any part of another."""
+    (spectra, energies), detail = views, _detail(np.asarray(grey, dtype=np.float32))
+    products = fft.irfft2(spectra * fft.rfft2(detail))
+    energy = ndimage.uniform_filter(np.square(detail), _WINDOW, mode="wrap", origin=-_WINDOW // 2) * _WINDOW**2
+    scale = np.maximum(energies, _LEAST_DETAIL)[:, None, None] * np.maximum(energy, _LEAST_DETAIL)
+    return float((products / np.sqrt(scale)).max())

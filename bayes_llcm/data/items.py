@@ -15,6 +15,7 @@ from bayes_llcm.data.splits import CALIBRATION, SPLITS, assign_splits, drop_untr
 from bayes_llcm.errors import InputError, check_choice
 
 FEWEST_PHOTOS = 3  # A class that is seen in fewer is never accepted.
+SCENE = "scene"  # A column of `Items.extra`, where some pictures were found to show the same scene.
 # Who gave a label. In a vote, only the highest that an item has counts.
 NOBODY, MACHINE, PERSON, PRIMARY = range(4)
 # What an item has where its source says nothing.
@@ -144,8 +145,11 @@ class Items:
 
     @cached_property
     def photo_numbers(self) -> np.ndarray:
-        """From 0. Once the digests are known, identical photos share a number."""
-        return numbers(self.digests if self.digests.all() else self.photo_of)
+        """From 0. Photos share a number once they are known to be identical or of one scene. Equal rows do not."""
+        if SCENE in self.extra:
+            return numbers(self.extra[SCENE])
+        are_photos = self.has_pictures and any(photo is not None for photo in self.photos)
+        return numbers(self.digests if are_photos and self.digests.all() else self.photo_of)
 
     def part(self, split: str) -> "Items":
         """Selects one split.
@@ -167,6 +171,9 @@ class Items:
 
         Returns:
             The items with all three splits. Those of a class that training lacks move to `left_out`.
+
+        Raises:
+            InputError: If a group is in two of the given splits, or there are too few groups to split by.
         """
         return drop_untrainable(assign_splits(self, SPLITS[1:], seed), SPLITS[1:])
 

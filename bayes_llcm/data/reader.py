@@ -22,7 +22,7 @@ from bayes_llcm.data.patches import as_patch_sizes
 from bayes_llcm.data.points import Sampling, with_points
 from bayes_llcm.data.problems import without_problems
 from bayes_llcm.data.source import Picture
-from bayes_llcm.data.splits import sampled
+from bayes_llcm.data.splits import groups_in_two_splits, sampled
 from bayes_llcm.data.tables.items import by_photo, check_table, from_tables
 from bayes_llcm.data.tables.placing import ABSENT
 from bayes_llcm.data.tables.reading import read_tables
@@ -98,7 +98,10 @@ def load_dataset(
         fractions=fractions,
         encoding=encoding,
     )
-    return Reader(path, options, labelled=True).labelled()
+    items = Reader(path, options, labelled=True).labelled()
+    if leak := groups_in_two_splits(items):  # Whatever uses the splits refuses them. Reading the items does no harm.
+        warn(leak)
+    return items
 
 
 class Reader:
@@ -115,11 +118,13 @@ class Reader:
         if unknown := options.keys() - ReadOptions.__annotations__.keys():
             raise InputError(f"There is no keyword {min(unknown)!r}. Check its spelling.")
         self.rows = self._opened(data)
+        if self._ignores_groups and self.rows.provenance.kind != "tables":
+            self.rows = replace(self.rows, groups=None)
         if not len(self.rows):
             raise InputError(
                 f"{self.rows.source} has no items here. If it is a part, check that the data has that split."
             )
-        self._warn_of_idle_options()
+        self._check_options()
 
     def use_patches(self, sizes: tuple[int, ...]) -> None:
         """For a model of points. Photos that come without points get a sample of them."""
@@ -204,13 +209,18 @@ class Reader:
         """Whether `rows` stands for an .npz whose features are still on disk."""
         return self.rows.provenance.kind == "features" and not self._was_items
 
+    @property
+    def _ignores_groups(self) -> bool:
+        """`--group-column none` is the one column flag that suits any data."""
+        return self._options.get("columns") == {"group": "none"}
+
     def _opened(self, data: Any) -> Items:
         paths = as_paths(data, mixed=self._labelled) if _are_paths(data) else []
         tables = [path for path in paths if not _is_photos(path) and not is_npz(path)]
         if tables and not any(map(is_npz, paths)):
             return self._from_tables(tables, next((path for path in paths if path not in tables), None))
         for name in ("images", "columns", "patch_size", "fractions"):
-            if self._options.get(name):
+            if self._options.get(name) and not (name == "columns" and self._ignores_groups):
                 raise InputError(
                     f"{name} is for a table, and {paths[0] if paths else 'the data'} is not one. Leave it out."
                 )
@@ -243,12 +253,12 @@ class Reader:
             images = folders
         return with_class_folders(from_tables(table, paths, images.resolve()), from_class_folders(folders.resolve()))
 
-    def _warn_of_idle_options(self) -> None:
+    def _check_options(self) -> None:
         options, sample = self._options, self._sampling.sample
         if options.get("encoding") and not self._has_text and not isinstance(options.get("merge"), str | os.PathLike):
-            warn(f"--encoding changes nothing, since {self.rows.source} is not a text file. Leave it out.")
+            raise InputError(f"--encoding changes nothing, since {self.rows.source} is not a text file. Leave it out.")
         if options.get("group_pattern") and (options.get("columns") or {}).get("group", "none").lower() != "none":
-            warn("--group-column is not used, since --group-pattern gives the groups. Leave one out.")
+            raise InputError("--group-column is not used, since --group-pattern gives the groups. Leave one out.")
         if sample is not None and sample >= (photos := len(np.unique(self.rows.photo_of))):
             warn(f"--sample {sample} changes nothing, since {self.rows.source} has only {photos:,} to choose from.")
 
@@ -262,7 +272,7 @@ class Reader:
         given = self._options.get("patch_size")
         sizes = as_patch_sizes(given) if (items.shapes == "point").any() else ()
         if given is not None and not sizes:
-            warn(f"{items.source} has no points, so the patch size is not used.")
+            raise InputError(f"--patch-size changes nothing, since {items.source} has no points. Leave it out.")
         return replace(by_photo(items), patch_sizes=sizes)
 
     def _sample(self, items: Items) -> np.ndarray | None:

@@ -1,4 +1,4 @@
-"""Seeded splits, folds and samples. None of them parts a photo, nor a group where there are enough."""
+"""Seeded splits, folds and samples. None of them parts a photo, nor a group if there are several."""
 
 import itertools
 from dataclasses import replace
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from bayes_llcm.data.groups import with_several
 from bayes_llcm.errors import InputError, check_count, check_seed, warn
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ CALIBRATION = "calibration"  # Items that are held out only to set a guaranteed 
 CALIBRATION_SHARE = 0.25
 UNKNOWN_CLASS = "which training lacks"
 _FOLDS = 5
+_WITHOUT_GROUPS = "if new items will come from these same groups, leave the groups out, as with --group-column none"
 
 
 def held_out_folds(targets: np.ndarray, groups: np.ndarray | None, folds: int, seed: int) -> list[np.ndarray]:
@@ -45,6 +47,8 @@ def assign_splits(items: "Items", needed: tuple[str, ...], seed: int) -> "Items"
     """Items without a split train. Each `needed` split that is missing takes a fifth of the training items."""
     check_seed(seed)
     splits = np.where(items.splits == "", "train", items.splits).astype(object)
+    if leak := groups_in_two_splits(items):
+        raise InputError(leak)
     train = np.flatnonzero(splits == "train")
     if len(train) and (missing := [name for name in needed if name not in splits]):
         training = items[train]
@@ -53,6 +57,20 @@ def assign_splits(items: "Items", needed: tuple[str, ...], seed: int) -> "Items"
         for name, rows in zip(missing, held, strict=False):
             splits[train[rows]] = name
     return replace(items, splits=splits)
+
+
+def groups_in_two_splits(items: "Items") -> str:
+    """What to say of them, or "" if there are none. Data that is all one group can only be split by photo."""
+    if items.groups is None or not units_of(items).any():
+        return ""
+    parted = with_several(items.groups, np.where(items.splits == "", "train", items.splits))
+    if not parted:
+        return ""
+    return (
+        f"{items.source} has dives, sites or other groups that are in two splits: {len(parted):,}, such as "
+        f"{parted[0]!r}. That would flatter the results. Keep each in one split, or give no splits; or "
+        f"{_WITHOUT_GROUPS}."
+    )
 
 
 def assign_calibration(items: "Items", preferred: np.ndarray, fewest: int, seed: int) -> "Items":
@@ -113,7 +131,7 @@ def _fold_numbers(targets: np.ndarray, groups: np.ndarray | None, folds: int, se
 
 
 def _grouped_folds(items: "Items", seed: int, fewest: int) -> list[np.ndarray] | None:
-    """By group, or by photo if that gives under `fewest` folds. None if the items are independent."""
+    """By group, or by photo if there is only one. It takes `fewest` folds. None if the items are independent."""
 
     def by(units: np.ndarray) -> list[np.ndarray]:
         fold_of = _fold_numbers(items.labels, units, _FOLDS, seed)
@@ -125,8 +143,13 @@ def _grouped_folds(items: "Items", seed: int, fewest: int) -> list[np.ndarray] |
     if items.groups is not None:
         if len(folds := by(units_of(items))) >= fewest:
             return folds
-        if not shares_photos or not np.array_equal(photos, units_of(items)):
-            warn(f"{items.source} has too few groups to split by, so it is split by photo. Results may flatter.")
+        if not units_of(items).any():
+            warn(f"{items.source} is all one group, so it is split by photo. The results hold for that group only.")
+        elif not np.array_equal(photos, units_of(items)):
+            raise InputError(
+                f"{items.source} has too few dives, sites or other groups to split by. It takes {fewest}, each of "
+                f"which leaves two classes to train on. Label more; or {_WITHOUT_GROUPS}."
+            )
     return by(photos) if shares_photos else None
 
 

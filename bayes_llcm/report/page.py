@@ -110,7 +110,8 @@ def _fit_command(method: str, about: Mapping[str, Any]) -> str | None:
     """With the data's name alone, since its path should not travel with the report. None where it takes Python."""
     if method not in METHODS:
         return None
-    data = "YOUR_DATA" if about["root"] is None else shlex.join(about["data"].split(", "))
+    in_memory = about["root"] is None or about["data"] == "The data"
+    data = "YOUR_DATA" if in_memory else shlex.join(about["data"].split(", "))
     return f"bayes-llcm fit {data} {' '.join(flags_to_fit(method, about['backbone']))} --max-error 0.05 --out model"
 
 

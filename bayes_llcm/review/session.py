@@ -93,7 +93,7 @@ class Session:
         say(f"Ranking {self.surveyed:,} items", True)
         self.base = self.version_of(1, predictive)
         if settings.order == "information" and not has_spread(self.base.spread):
-            warn("This model's members never disagree, so --order information cannot rank the items. Leave it out.")
+            raise InputError("This model's members never disagree, which --order information needs. Leave it out.")
         self.version = self._last_used()
         self.shift = self._shift()
         self.histories: dict[int, list[Answer]] = {}  # An item's answers that are not undone, oldest first.

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -178,8 +178,8 @@ def fit_threshold(
         seed: Decides which groups are spent on tuning.
 
     Returns:
-        The threshold. With too few groups it warns and, as with `guarantee=False`, gives an estimate whose
-        `guaranteed` is False. A guarantee is for new items from the same source, with the same class shares.
+        The threshold. With too few groups it warns, and the threshold accepts nothing and is not
+        `guaranteed`. A guarantee is for new items from the same source, with the same class shares.
 
     Examples:
         >>> import bayes_llcm as bl
@@ -226,8 +226,14 @@ def fit_threshold(
     within = (curve.wrong <= max_error * curve.kept) & (max_error * curve.kept >= 1) & (curve.threshold >= 0)
     estimate = result(ranking, float(curve.threshold[within][-1]) if within.any() else None, False)
     if guarantee:
-        warn(f"The threshold is an estimate, not a guarantee. {shortfall(units, estimate, 'independent units')}")
-    return estimate
+        warn(f"The threshold accepts nothing. {shortfall(units, estimate, 'independent units')}")
+    return accepting_nothing(estimate) if guarantee else estimate
+
+
+def accepting_nothing(threshold: Threshold) -> Threshold:
+    """For when a guarantee was asked for and cannot be given, since an estimate is often over the budget."""
+    per_class = [row | {"accepted": 0, "wrong": 0, "lost": 0} for row in threshold.per_class if row["items"]]
+    return replace(threshold, value=None, per_class=per_class)
 
 
 def shortfall(units: int, threshold: Threshold, kind: str) -> str:

@@ -24,9 +24,10 @@ from bayes_llcm.data.reader import load_dataset
 from bayes_llcm.data.splits import SPLITS
 from bayes_llcm.errors import InputError, first_line
 from bayes_llcm.stack import MemberStack, check_stack, in_class_order
+from bayes_llcm.storage.paths import path_from, relative_path
 from bayes_llcm.storage.stacks import KeptStack
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # In version 1, the data's root is an absolute path.
 MANIFEST = "comparison.json"
 SCORED = SPLITS[1:]
 _STACK_FILE = re.compile(r"[a-z0-9-]+\.(validation|test)\.[0-9a-f]{12}\.safetensors")
@@ -81,21 +82,20 @@ def aligned(stack: MemberStack, data: Items, split: str) -> MemberStack:
 
 def describe_data(items: Items) -> dict[str, Any]:
     """Enough to find each image, patch or row of features again. Those that were only in memory are not kept."""
-    origin = items.provenance
-    files = (
-        [_file_entry(item, origin.root) for item in items.items]
-        if are_files(items) and origin.kind != "folder"
-        else None
-    )
+    origin, root, files = items.provenance, items.provenance.root, None
+    if are_files(items) and origin.kind != "folder":
+        root = root or Path(os.path.commonpath([Path(each.path).resolve().parent for each in items.photos]))
+        files = [_file_entry(item, root) for item in items.items]
     name = ", ".join(path.resolve().name for path in origin.paths) or items.source
-    return {"data": name, "root": origin.root and str(origin.root.resolve()), "files": files}
+    return {"data": name, "root": root and str(root.resolve()), "files": files}
 
 
 def write_results(folder: Path, results: Results) -> None:
     methods = {name: [_write_trial(folder, name, each) for each in trials] for name, trials in results.trials.items()}
     data = {name: getattr(results.data, name) for name in ("names", "labels", "splits", "groups", "left_out")}
     header = {"version": FORMAT_VERSION, "bayes_llcm": __version__}
-    write_json(folder / MANIFEST, header | {"about": results.about, "data": data, "methods": methods})
+    about = results.about | {"root": results.about["root"] and relative_path(results.about["root"], folder)}
+    write_json(folder / MANIFEST, header | {"about": about, "data": data, "methods": methods})
     in_use = {trial[split] for trials in methods.values() for trial in trials for split in SCORED}
     for path in (folder / "stacks").iterdir():
         if _STACK_FILE.fullmatch(path.name) and path.name not in in_use:
@@ -106,9 +106,9 @@ def read_results(folder: Path, images: str | os.PathLike[str] | None = None) -> 
     def read(manifest: Any) -> Results:
         if manifest["version"] > FORMAT_VERSION:
             raise InputError(f"{folder} comes from a newer bayes_llcm. Upgrade to open it.")
-        about = {"posterior": "bnn", "unseen": [], "features": None} | manifest["about"]
-        if images is not None and about["root"] is not None:
-            about["root"] = str(Path(images).resolve())
+        about = {"posterior": "bnn", "unseen": [], "features": None, "content": None} | manifest["about"]
+        if about["root"] is not None:
+            about["root"] = str(path_from(folder, about["root"]) if images is None else Path(images).resolve())
         data = _restored(manifest["data"], about)
         trials = {name: [_read_trial(folder, each, data) for each in own] for name, own in manifest["methods"].items()}
         if not trials or not all(trials.values()):
@@ -143,9 +143,9 @@ def _read_trial(folder: Path, record: dict[str, Any], data: Items) -> Trial:
     return Trial(stacks["validation"], stacks["test"], dict(record["details"]))
 
 
-def _file_entry(item: ImageFile, root: Path | None) -> dict[str, Any]:
+def _file_entry(item: ImageFile, root: Path) -> dict[str, Any]:
     def relative(path: str | os.PathLike[str]) -> str:
-        return (Path(path).absolute() if root is None else Path(path).relative_to(root)).as_posix()
+        return Path(path).relative_to(root).as_posix() if Path(path).is_relative_to(root) else relative_path(path, root)
 
     entry: dict[str, Any] = {"path": relative(item.path)}
     if isinstance(item, TarImage):

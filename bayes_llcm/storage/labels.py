@@ -10,19 +10,20 @@ import safetensors.numpy
 
 from bayes_llcm.data.images import ImageFile, TarImage
 from bayes_llcm.data.items import Items, images_of, make_items, texts
+from bayes_llcm.storage.paths import path_from, relative_path
 
 # From each column's name in the file to its name in `Items`.
 _TEXTS = {"key": "keys", "digest": "digests", "label": "labels", "split": "splits", "group": "groups"}
 
 
 def encode_items(items: Items, folder: Path) -> bytes:
-    """`folder` is the model's. Photos are also found from there, so that a project can move whole."""
+    """`folder` is the model's. Paths are relative to it, so that a project can move whole."""
     own, photo_of = np.unique(items.photo_of, return_inverse=True)
-    photos = [_encode_photo(items.photos[number] if items.has_pictures else None) for number in own]
+    photos = [_encode_photo(items.photos[number] if items.has_pictures else None, folder) for number in own]
     table: dict[str, Any] = {name: list(map(str, getattr(items, column))) for name, column in _TEXTS.items()}
     answered = items.extra.get("answered", np.zeros(len(items), dtype=bool))
     table |= {"name": items.names.tolist(), "doubted": items.doubted.tolist(), "answered": answered.tolist()}
-    text = json.dumps({"table": table, "photos": photos, "folder": str(folder.absolute()) if any(photos) else ""})
+    text = json.dumps({"table": table, "photos": photos, "folder": ""})
     arrays: dict[str, Any] = {"record": np.frombuffer(text.encode(), np.uint8), "photo_of": photo_of.astype(np.int64)}
     arrays |= {"places": items.places, "features": items.features}
     arrays |= {name: items.extra[name] for name in ("probs", "spread")}
@@ -50,17 +51,18 @@ def decode_items(content: bytes, folder: Path, patch_sizes: tuple[int, ...]) -> 
     )
 
 
-def _encode_photo(photo: Any) -> Any:
+def _encode_photo(photo: Any, folder: Path) -> Any:
     """None for what is not a whole file, which a review cannot show."""
     if isinstance(photo, TarImage):
-        return [str(photo.tar.absolute()), photo.start, photo.size]
-    return [str(Path(photo.path).absolute())] if type(photo) is ImageFile and photo.crop is None else None
+        return [relative_path(photo.tar, folder), photo.start, photo.size]
+    return [relative_path(photo.path, folder)] if type(photo) is ImageFile and photo.crop is None else None
 
 
 def _decode_photo(saved: Any, then: str, now: Path) -> ImageFile | None:
     if saved is None:
         return None
-    path = Path(saved[0])
-    if not path.exists() and path.anchor and path.anchor == Path(then).anchor:
-        path = Path(os.path.normpath(now.absolute() / os.path.relpath(path, then)))
+    path = path_from(now, saved[0])
+    # Older models hold absolute paths, and the folder that they were saved in.
+    if not path.exists() and path.anchor == Path(then).anchor:
+        path = path_from(now, os.path.relpath(path, then))
     return ImageFile(path) if len(saved) == 1 else TarImage(path, tar=path, start=saved[1], size=saved[2])

@@ -24,7 +24,6 @@ def warn_of_blind_spots(data: Items, backbone: Backbone) -> None:
         warn(f"These classes have no test image, so the results say nothing of them: {untested}.")
     if data.has_pictures:
         _warn_of_cropping(data, backbone)
-    warn_of_copies(data)
 
 
 def warn_of_copies(data: Items) -> None:
@@ -44,7 +43,7 @@ def warn_of_copies(data: Items) -> None:
     if copies:
         shown = "; ".join(" = ".join(data.images[rows[:3]]) for rows in copies[:5])
         parted = sum(len(set(data.splits[rows])) > 1 for rows in copies)
-        harm = f", {parted:,} of them in another split, which flatters the results" if parted else ""
+        harm = f", {parted:,} of them in another split, where fit and compare will not score them" if parted else ""
         warn(f"{len(copies):,} images have identical copies{harm}: {shown}.")
 
 

@@ -27,31 +27,40 @@ from bayes_llcm.data.memory import digits
 from bayes_llcm.data.points import Sampling
 from bayes_llcm.data.reader import Reader, ReadOptions
 from bayes_llcm.data.splits import SPLITS
-from bayes_llcm.errors import InputError, check_count, check_seed, recorded_warnings, some, warn
+from bayes_llcm.errors import InputError, ResultWarning, check_count, check_seed, recorded_warnings, some, warn
 from bayes_llcm.export.arviz import export_groups
 from bayes_llcm.methods.base import Method, backbone_of, fit_of, fits_on_features, with_fit
 from bayes_llcm.methods.bnn import LastLayerBNN
 from bayes_llcm.methods.llcm import LLCM
 from bayes_llcm.methods.registry import METHODS, title_of
+from bayes_llcm.methods.single_head import SingleHead
 from bayes_llcm.predictive import PosteriorPredictive
 from bayes_llcm.storage.comparison import Results, Trial, describe_data
 from bayes_llcm.storage.stacks import stack_bytes
 from bayes_llcm.workflows.blind_spots import warn_of_blind_spots
-from bayes_llcm.workflows.comparison import Comparison, check_name, claim_comparison, new_comparison
-from bayes_llcm.workflows.duplicates import on_one_side, warn_of_duplicates, with_duplicates_marked
+from bayes_llcm.workflows.comparison import (
+    Comparison,
+    check_name,
+    check_nothing_is_lost,
+    claim_comparison,
+    new_comparison,
+)
+from bayes_llcm.workflows.cross_fitting import scores_across_clumps
+from bayes_llcm.workflows.duplicates import CLUMPED, grouped_by_clump, with_scenes_together
 from bayes_llcm.workflows.preparing import (
     BackboneChoice,
     backbone_for,
     check_backbone_is_needed,
     check_outside,
+    given_settings,
     method_named,
     needs_backbone,
     say_classes,
-    say_left_out,
     settings_of,
     trains_backbone,
     usable_items,
 )
+from bayes_llcm.workflows.private_paths import path_shortener, with_short_names
 from bayes_llcm.workflows.trials import trial_of_method, trial_of_predictive
 
 Contender = str | Method | PosteriorPredictive
@@ -79,8 +88,8 @@ def compare(
 ) -> Comparison:
     """Fits each method on the training split, lets the validation split choose, and scores it on the test split.
 
-    Near-duplicates are found by the shared features. Those that would be on both sides of a split, or be scored twice,
-    are left out, with a warning.
+    Pictures of the same scene, such as the frames of a video, stay in one split. Rows of features are independent
+    unless they have groups; if they look clumped, a warning gives the accuracy across clumps.
 
     Args:
         data: A path, several, what `load_dataset` returns, or (x, y) or (x, y, groups) in memory. By default
@@ -89,7 +98,8 @@ def compare(
             with your own settings, or to a `PosteriorPredictive` that is fitted already. Methods are copied, and
             those without a backbone share one feature pass. By default, every last-layer method.
         seeds: How many times to fit each method, on the same split.
-        out: A folder for the report and the stacks. Other methods that it holds for the same items are kept.
+        out: A folder for the report and the stacks. Other methods that it holds are kept, and one that holds
+            results for other data is refused.
         backbone: The shared one: a module, or a name for `load_backbone`. Images get DINOv2-small.
         features: For a backbone given by name, "layers" or "final", as for `load_backbone`. By default "layers",
             unless every method trains the backbone.
@@ -120,14 +130,18 @@ def compare(
     sampling, place, folder = Sampling(sample, seed), choose_device(device), None if out is None else Path(out)
     check_seed(seed + seeds - 1)
     with recorded_warnings() as warnings:
-        contenders = _contenders(methods, {**(settings or {}), **({} if members is None else {"members": members})})
+        settings = given_settings(settings, members=members)
+        contenders = _contenders(methods, settings)
+        if seeds > 1 and all(isinstance(each, PosteriorPredictive) for each in contenders.values()):
+            raise InputError("seeds is for methods that are fitted here, and these are all fitted. Leave it out.")
         given = Reader(digits() if data is None else data, reading, labelled=True, sampling=sampling).labelled()
-        if not given.splits.any() and ("head" in (settings or {}) or any(map(_is_trained, contenders.values()))):
+        if not given.splits.any() and ("head" in settings or any(map(_is_trained, contenders.values()))):
             warn(
                 "The data has no splits, so your model may have trained on these test items. Pass "
                 'data.with_splits(), and fit the model to its part("train").'
             )
-        given = replace(given, extra={**given.extra, "given split": given.splits})
+        shorten = path_shortener(given)
+        given = with_scenes_together(with_short_names(given, shorten), progress)
         listed, unfamiliar = _without_unseen(given.with_splits(seed), unseen, seed)
         say(", ".join(f"{len(listed.part(split)):,} {split}" for split in SPLITS) + " images", progress)
         say_classes(listed, progress)
@@ -136,37 +150,44 @@ def compare(
         if not sharing:
             shared = _own_backbone(contenders)
         elif data is None and backbone is None:
+            if features or fast:
+                raise InputError("--features and --fast are for a backbone, and the digits have none. Leave them out.")
             shared = Backbone(nn.Identity(), Preprocessing(mean=(0.0,), std=(1.0,)), name="none (the pixels)")
         else:
-            to_train = all(isinstance(each, str) and trains_backbone(each, settings or {}) for each in sharing)
+            to_train = all(isinstance(each, str) and trains_backbone(each, settings) for each in sharing)
             shared = backbone_for(listed, backbone, features, seed, fast, to_train)
-        named = {"members": members, "device": device, "progress": progress, **(settings or {})}
+        named = {"device": device, "progress": progress, **settings}
         # Made once now, so that bad settings are refused before the feature pass.
         planned = [_method(each, shared, named) for each in contenders.values()]
         _warn_of_size(sum(method.members for method in planned) * seeds, listed)
         if is_main_process():
             if folder is not None:
                 check_outside(folder, listed)
-                claim_comparison(folder, listed, list(contenders))
+                claim_comparison(folder, listed)
             warn_of_blind_spots(listed, shared)
-        start, embedder = time.perf_counter(), Embedder(shared, place, max_failures, progress)
+        start, embedder = time.perf_counter(), Embedder(shared, place, max_failures, progress, keys=True)
         is_ready = bool(sharing) and shared.origin.pretrained is not False
         embedder = embedder if is_ready else embedder.only_reading()
         items = usable_items(listed, embedder, SPLITS[1:])
         end_unless_main()
         if sharing and not is_ready:
             shared = _trained(shared, items, {"seed": seed, "device": device, "progress": progress})
-            embedder = Embedder(shared, place, max_failures, progress)
+            embedder = Embedder(shared, place, max_failures, progress, keys=True)
             items = embedder.embed_all(items).usable()
-        items = _without_leaks(items if sharing else replace(items, features=None), seed, progress)
+        items = items if sharing else replace(items, features=None)
         unfamiliar = None if unfamiliar is None else embedder.embed_all(unfamiliar).usable()
         if sharing and items.features is not None:
             warn_of_logits(shared, items.features.shape[1], len(set(items.labels)))
+        feature_seconds = time.perf_counter() - start
+        _warn_of_clumps(items, seed)
     about = describe_data(items) | {"backbone": _backbone_name(shared), "seeds": list(range(seed, seed + seeds))}
-    about |= {"feature_seconds": time.perf_counter() - start, "notes": warnings, "posterior": None}
+    about |= {"feature_seconds": feature_seconds, "notes": list(map(shorten, warnings)), "posterior": None}
+    about["content"] = digest(*items.keys)
     about["features"] = digest(torch.from_numpy(items.features)) if sharing and items.features is not None else None
     about["unseen"] = [] if unfamiliar is None else sorted(set(unfamiliar.labels))
     plain, trials, posterior = replace(items, features=None), dict[str, list[Trial]](), None
+    if folder is not None:
+        check_nothing_is_lost(folder, plain, about, list(contenders))
     for name, contender in contenders.items():
         if isinstance(contender, PosteriorPredictive):
             trials[name] = [trial_of_predictive(contender, plain, unfamiliar)]
@@ -198,8 +219,8 @@ def _contenders(methods: Any, settings: Mapping[str, Any]) -> dict[str, Contende
         if not isinstance(contender, Contender):
             raise InputError(f"methods[{name!r}] must be a name, a method such as bl.LLCM(), or a PosteriorPredictive.")
     taken = {setting for each in methods.values() if isinstance(each, str) for setting in settings_of(each)}
-    if idle := sorted(settings.keys() - taken - ({"members"} if taken else set())):
-        warn(f"No method that was given by name has the setting {idle[0]!r}, so it changes nothing.")
+    if idle := sorted(settings.keys() - taken):
+        raise InputError(f"No method that was given by name has the setting {idle[0]!r}. Leave it out.")
     return dict(methods)
 
 
@@ -223,14 +244,18 @@ def _without_unseen(items: Items, unseen: Any, seed: int) -> tuple[Items, Items 
     return items.without(hidden, "Of a class that is kept unseen"), items[hidden & (items.splits == "test")]
 
 
-def _without_leaks(items: Items, seed: int, progress: bool) -> Items:
-    """Without the near-duplicates that would be on both sides of a split, or be scored twice."""
-    given = items.extra["given split"]
-    marked = with_duplicates_marked(items, given, seed)
-    warn_of_duplicates(marked, given)
-    kept = on_one_side(marked, SPLITS[1:])
-    say_left_out(kept, progress, already=items)
-    return kept
+def _warn_of_clumps(items: Items, seed: int) -> None:
+    """One head stands for all the methods, since the clumps flatter them alike."""
+    if grouped_by_clump(train := items.part("train")) is None:
+        return
+    with recorded_warnings(silence=ResultWarning):
+        predictive = PosteriorPredictive(SingleHead(seed=seed).fit(train))
+        usual = (predictive.decide(predictive(held := items.part("validation"))).label == held.labels).mean()
+    across = scores_across_clumps(predictive, train)
+    assert across is not None
+    warn(
+        f"A single head is {usual:.0%} accurate in validation, and {across.accuracy.value:.0%} across clumps. {CLUMPED}"
+    )
 
 
 def _warn_of_size(members: int, items: Items) -> None:

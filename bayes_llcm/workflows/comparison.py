@@ -1,7 +1,7 @@
 """`Comparison`: several methods' predictions for the same items, and their scores."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ from bayes_llcm.report.choice import choose
 from bayes_llcm.report.files import scores_of, write_report
 from bayes_llcm.report.page import notes_of
 from bayes_llcm.stack import MemberStack
-from bayes_llcm.storage.comparison import MANIFEST, SCORED, Results, Trial, read_results, write_results
+from bayes_llcm.storage.comparison import MANIFEST, SCORED, Results, read_results, write_results
 from bayes_llcm.workflows.trials import trial_of_predictive, trials_of_stacks
 
 # `add` has always refused these. Names that the registry gains later stay free for users' programs.
@@ -177,7 +177,7 @@ class Comparison:
         """Writes the report and the stacks, as `compare(out=folder)` does, and keeps them there.
 
         Args:
-            folder: A new or empty one, or one that holds a comparison.
+            folder: A new or empty one, or one that holds a comparison of the same data.
         """
         earlier = self.folder
         self._write_to(Path(folder), None)
@@ -202,11 +202,12 @@ class Comparison:
 
     def _write_to(self, folder: Path, posterior: Any) -> None:
         ours = self._results
-        claim_comparison(folder, self.data, self.methods)
+        claim_comparison(folder, self.data)
         with locked(folder):
+            check_nothing_is_lost(folder, ours.data, ours.about, self.methods)
             kept = _methods_to_keep(read_results(folder), ours, folder) if (folder / MANIFEST).is_file() else None
             if kept is not None:
-                about = ours.about | {"posterior": ours.about["posterior"] or kept.about["posterior"]}
+                about = ours.about | {name: ours.about[name] or kept.about[name] for name in ("posterior", "features")}
                 ours = Results(ours.data, about, {**ours.trials, **kept.trials})
             self._write(folder, ours, posterior)
 
@@ -233,8 +234,8 @@ def new_comparison(results: Results, folder: Path | None, posterior: Any) -> Com
     return comparison
 
 
-def claim_comparison(folder: Path, listed: Items, methods: Sequence[str]) -> None:
-    """Refuses, before the work starts, a folder in which something would be lost."""
+def claim_comparison(folder: Path, listed: Items) -> None:
+    """Refuses, before the work starts, a folder that holds anything but a comparison of these items."""
     check_writable_folder(folder)
     if not (folder / MANIFEST).is_file():
         claim_folder(folder, "comparison")
@@ -247,7 +248,26 @@ def claim_comparison(folder: Path, listed: Items, methods: Sequence[str]) -> Non
         ) from error
     # Images that were unreadable last time are still in `listed`, since none has been decoded yet.
     dropped = {name for names in earlier.data.left_out.values() for name in names}
-    _check_users_methods(earlier, listed[np.array([name not in dropped for name in listed.names])], methods, folder)
+    if not _same_items(earlier.data, listed[np.array([name not in dropped for name in listed.names])]):
+        raise _would_be_lost(folder, "other items or another split")
+
+
+def check_nothing_is_lost(folder: Path, items: Items, about: dict[str, Any], methods: Sequence[str]) -> None:
+    """Once the features are known: the `methods` may replace only their own results for the same data."""
+    if not (folder / MANIFEST).is_file():
+        return
+    earlier = read_results(folder)
+    if not _same_items(earlier.data, items):
+        raise _would_be_lost(folder, "other items or another split")
+    for name in ("content", "features"):
+        if earlier.about[name] and about[name] and earlier.about[name] != about[name]:
+            raise _would_be_lost(folder, "other images or features")
+    if earlier.about["seeds"] != about["seeds"] and earlier.trials.keys() - {*methods, *_users_methods(earlier)}:
+        raise _would_be_lost(folder, "other methods with other seeds")
+
+
+def _would_be_lost(folder: Path, what: str) -> InputError:
+    return InputError(f"--out {folder} holds results for {what}. Name another folder, or delete that one.")
 
 
 def check_name(name: object) -> None:
@@ -260,31 +280,12 @@ def _users_methods(results: Results) -> list[str]:
     return [name for name, trials in results.trials.items() if name not in METHODS or "seed" not in trials[0].details]
 
 
-def _check_users_methods(earlier: Results, items: Items, refitted: Sequence[str], folder: Path) -> None:
-    lost = [name for name in _users_methods(earlier) if name not in refitted or name in METHODS]
-    if lost and not _same_items(earlier.data, items):
-        raise InputError(
-            f"--out {folder} holds your method {lost[0]!r}, scored on another split. "
-            "Name another folder, or use the same data and --seed."
-        )
-
-
 def _methods_to_keep(earlier: Results, new: Results, folder: Path) -> Results | None:
-    """The earlier methods to keep: the user's own, and built-in ones if they had the same items, features and seeds."""
-    _check_users_methods(earlier, new.data, list(new.trials), folder)
-    same_items, users = _same_items(earlier.data, new.data), _users_methods(earlier)
-    same = same_items and new.about["features"] is not None
-    same &= all(earlier.about[name] == new.about[name] for name in ("features", "seeds"))
-    namesakes = [name for name in users if name in METHODS and name in new.trials]
-    kept: Mapping[str, list[Trial]] = {
-        name: trials
-        for name, trials in earlier.trials.items()
-        if (name not in new.trials and (same or name in users)) or name in namesakes
-    }
+    """The earlier methods that were not fitted again, and any of the user's own under a built-in name."""
+    namesakes = [name for name in _users_methods(earlier) if name in METHODS and name in new.trials]
     for name in namesakes:
         warn(f"{folder} holds a {name!r} that you added, which stays. Remove it to see the built-in one.")
-    if dropped := [name for name in earlier.trials if name not in new.trials and name not in kept]:
-        warn(f"{folder} held {', '.join(dropped)} for other data, seeds or features. Those results are replaced.")
+    kept = {name: trials for name, trials in earlier.trials.items() if name not in new.trials or name in namesakes}
     return earlier.with_trials(kept) if kept else None
 
 

@@ -17,10 +17,10 @@ from bayes_llcm.methods.single_head import PriorMethod
 from bayes_llcm.predictive import PosteriorPredictive
 from bayes_llcm.scoring.averaging import choose_averaging
 from bayes_llcm.scoring.intervals import Interval, bootstrap
-from bayes_llcm.scoring.risk import Threshold, fit_threshold
+from bayes_llcm.scoring.risk import Threshold, accepting_nothing, fit_threshold
 from bayes_llcm.scoring.truth import true_columns
 from bayes_llcm.stack import MemberStack, concatenate
-from bayes_llcm.workflows.duplicates import SET, counted, originals, with_duplicates_marked
+from bayes_llcm.workflows.duplicates import grouped_by_clump
 
 _ENOUGH_HELD_OUT = 10_000
 _KS = (1, 2, 3)
@@ -31,7 +31,7 @@ class HeldOutScores:
     """How a model does on items that it did not train on.
 
     Attributes:
-        items: How many were scored. A set of near-duplicates counts once.
+        items: How many were scored.
         accuracy: Over all of them, with a 95% interval.
         accepted: How many the model's own rule accepts.
         wrong: How many of those are wrong.
@@ -96,10 +96,8 @@ def cross_fit(
 
     With `refit`, the method has been fitted before, and the new fit starts from that one where it can.
     """
-    if SET not in items.extra:  # A review's answers may repeat the model's own items.
-        items = with_duplicates_marked(items, items.splits, method.seed)
     # Answers were picked for being hard, so they would misjudge the temperature.
-    fair = counted(items) & ~(items.doubted | items.extra.get("answered", False))
+    fair = ~(items.doubted | items.extra.get("answered", False))
     classes = list(dict.fromkeys([*(method.classes if refit else ()), *sorted(set(items.labels))]))
     trains = np.flatnonzero(items.splits == "train")
     training = _without_lone_groups(items)[trains]
@@ -111,8 +109,7 @@ def cross_fit(
     folds, scored = scoring_folds(training, method.seed), np.empty(0, dtype=np.int64)
     stacks, unaided = [], []
     for number, held in enumerate(folds, 1):
-        # Near-duplicates mostly share a group, and so a fold. Those that do not must sit this fold out.
-        rest = training[~held & ~np.isin(training.extra[SET], training.extra[SET][held & fair[trains]])]
+        rest = training[~held]
         if fair[scored].sum() < _ENOUGH_HELD_OUT and len(set(rest.labels)) > 1:
             on_step(f"Cross-validating: fold {number} of {len(folds)}")
             with recorded_warnings(silence=CollapseWarning):  # The fit to all the items has given that warning.
@@ -132,20 +129,33 @@ def cross_fit(
         every = replace(items, splits=np.where(items.splits == CALIBRATION, "train", items.splits))
         result = cross_fit(fitted, every, budget, on_step, refit=True)
         assert result.predictive.threshold is not None
-        estimate = replace(result.predictive.threshold, units_needed=threshold.units_needed)
-        return replace(result, predictive=replace(result.predictive, threshold=estimate))
+        threshold = replace(result.predictive.threshold, units_needed=threshold.units_needed)
+        return replace(result, predictive=replace(result.predictive, threshold=threshold))
     probs, spread = np.full((2, len(items), len(classes)), np.nan, dtype=np.float32)
     if crossed is not None:
         probs[scored], spread[scored] = _as_calibrated(crossed, result.predictive).mean(), crossed.std()
     return replace(result, items=replace(items, extra={**items.extra, "probs": probs, "spread": spread}))
 
 
+def scores_across_clumps(predictive: PosteriorPredictive, items: Items) -> HeldOutScores | None:
+    """Cross-validates again with whole clumps held out, if the training `items` look clumped."""
+    if (training := grouped_by_clump(items.part("train"))) is None:
+        return None
+    method, stacks, scored = predictive.method, [], np.empty(0, dtype=np.int64)
+    with recorded_warnings(silence=ResultWarning):  # These fits only give a figure.
+        for held in scoring_folds(training, method.seed):
+            if len(scored) < _ENOUGH_HELD_OUT:
+                fold = with_fit(method, None).fit(training[~held], classes=list(method.classes))
+                stacks.append(PosteriorPredictive(fold)(training[held]))
+                scored = np.append(scored, np.flatnonzero(held))
+    return _scores(predictive, HeldOut(concatenate(stacks), training[scored]))
+
+
 def calibrated(method: Method, items: Items, held_out: HeldOut | None, name: str, budget: Budget | None) -> Calibrated:
     """The average and temperature come from `held_out`, which is scored as `name`; a guarantee from calibration."""
-    seen, photos = ~np.isin(items.splits, (CALIBRATION, "test")), items.photo_numbers[originals(items)]
+    seen, photos = ~np.isin(items.splits, (CALIBRATION, "test")), items.photo_numbers
     predictive = PosteriorPredictive(method, rare_classes=rare_classes(items.labels[seen], photos[seen]))
-    fair = counted(items) & ~items.doubted
-    parts = {split: items[fair & (items.splits == split)] for split in (CALIBRATION, "test")}
+    parts = {split: items[~items.doubted & (items.splits == split)] for split in (CALIBRATION, "test")}
     calibration, test = (HeldOut(predictive(part), part) if len(part) else None for part in parts.values())
     if held_out is None:
         if budget is not None:
@@ -207,7 +217,7 @@ def _threshold(
 
     stack, labels, units = arguments(calibration or tuning)
     with recorded_warnings(silence=ResultWarning):  # The threshold itself says whether it is guaranteed.
-        return fit_threshold(
+        threshold = fit_threshold(
             stack,
             labels,
             budget.max_error,
@@ -217,6 +227,7 @@ def _threshold(
             guarantee=calibration is not None,
             seed=predictive.method.seed,
         )
+    return accepting_nothing(threshold) if budget.guarantee and not threshold.guaranteed else threshold
 
 
 def _scores(predictive: PosteriorPredictive, held_out: HeldOut) -> HeldOutScores:

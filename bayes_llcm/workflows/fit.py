@@ -27,24 +27,29 @@ from bayes_llcm.scoring.risk import check_max_error
 from bayes_llcm.scoring.risk_search import fewest_units
 from bayes_llcm.storage.folder import check_writable
 from bayes_llcm.workflows.blind_spots import warn_of_blind_spots
-from bayes_llcm.workflows.cross_fitting import Budget, Calibrated, HeldOut, HeldOutScores, calibrated, cross_fit
-from bayes_llcm.workflows.duplicates import (
-    on_one_side,
-    warn_of_duplicates,
-    with_copies_together,
-    with_duplicates_marked,
+from bayes_llcm.workflows.cross_fitting import (
+    Budget,
+    Calibrated,
+    HeldOut,
+    HeldOutScores,
+    calibrated,
+    cross_fit,
+    scores_across_clumps,
 )
+from bayes_llcm.workflows.duplicates import CLUMPED, with_scenes_together
 from bayes_llcm.workflows.preparing import (
     BackboneChoice,
     backbone_for,
     check_backbone_is_needed,
     check_outside,
+    given_settings,
     method_named,
     say_classes,
     settings_of,
     trains_backbone,
     usable_items,
 )
+from bayes_llcm.workflows.private_paths import path_shortener, with_short_names
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,7 @@ class FittedSurvey:
     Attributes:
         predictive: The calibrated model, with its `threshold` if `max_error` was given.
         scores: Under "cross-validation", or "validation" for a method that trains its backbone; and under "test"
-            if the data has that split.
+            if the data has that split. Rows of features that look clumped also get "cross-validation across clumps".
         data: The items that were used. Those behind a guarantee have the split "calibration".
         warnings: Those that the fit gave.
 
@@ -97,16 +102,16 @@ def fit_survey(
 ) -> FittedSurvey:
     """Fits a method to every label, and calibrates and scores it by cross-validation, as `bayes-llcm fit` does.
 
-    Near-duplicates, such as the frames of a video, are found by their features. Each set of them stays on one side of
-    every split and counts once, and a warning says what was found.
+    Pictures of the same scene, such as the frames of a video, stay in one split. Rows of features are independent
+    unless they have groups.
 
     Args:
         data: A path, several, what `load_dataset` returns, or (x, y) or (x, y, groups) in memory.
         method: A name such as "bnn", or a method with your own settings, which is copied. By default the anchored
             committee. One that varies its backbone is calibrated on a validation split instead.
         max_error: The most error among accepted items, such as 0.05. A quarter of the photos or groups is held out
-            to guarantee it, if they are enough. That holds only for new items drawn at random from the same source,
-            with the same class shares: `Audit` checks the survey in hand.
+            to guarantee it. If they are too few, the model accepts nothing. The guarantee is for new items drawn at
+            random from the same source, with the same class shares: `Audit` checks the survey in hand.
         estimate: Hold nothing out for `max_error`, and give no guarantee.
         out: A folder to save the model in. It is checked before the work starts.
         backbone: For a method that has none: a module, or a name for `load_backbone`. Images get DINOv2-small.
@@ -136,12 +141,14 @@ def fit_survey(
         (90, False)
     """
     budget, place = _budget(max_error, estimate), choose_device(device)
-    named = {"members": members, "train_backbone": train_backbone or None, "epochs": epochs, **(settings or {})}
+    named = given_settings(settings, members=members, train_backbone=train_backbone or None, epochs=epochs)
     method = ("llcm" if train_backbone else RECOMMENDED) if method is None else method
     _check_method(method, named)
     check_backbone_is_needed([method], backbone, features, fast)
     with recorded_warnings() as warnings:
         listed = Reader(data, reading, labelled=True, sampling=Sampling(sample, seed)).labelled()
+        shorten = path_shortener(listed)
+        listed = with_short_names(listed, shorten)
         if isinstance(method, str):
             loaded = backbone_for(listed, backbone, features, seed, fast, to_train=trains_backbone(method, named))
             shared = {"backbone": loaded, "seed": seed, "device": device, "progress": progress}
@@ -152,29 +159,32 @@ def fit_survey(
         on_features, network = fits_on_features(method), backbone_of(method)
         if on_features and network.origin.pretrained is False:
             raise InputError(f"{network.name} has no pretrained weights. Use --method llcm --train-backbone.")
-        listed = _split(listed, needed := () if on_features else ("validation",), seed)
+        if is_main_process() and out is not None:
+            check_outside(Path(out), listed)
+            check_writable(Path(out))
+        listed = _split(listed, needed := () if on_features else ("validation",), seed, progress)
         say_classes(listed, progress)
         if is_main_process():
-            if out is not None:
-                check_outside(Path(out), listed)
-                check_writable(Path(out))
             warn_of_blind_spots(listed, network)
         embedder = Embedder(network, place, max_failures, progress, keys=True)
-        # A backbone that is to be trained still shows the near-duplicates, if it has learnt anything yet.
-        has_features = on_features or network.origin.pretrained is True
-        items = usable_items(listed, embedder if has_features else embedder.only_reading(), needed)
-        items = _with_duplicates_handled(items if has_features else replace(items, features=None), needed, seed)
+        items = usable_items(listed, embedder if on_features else embedder.only_reading(), needed)
+        if items.groups is None:  # Each stands alone. A review's answers join these groups.
+            items = replace(items, groups=items.images)
         if budget is not None and budget.guarantee:
             preferred = items.extra["given split"] == "validation"
             items = assign_calibration(items, preferred, fewest_units(budget.max_error), seed)
         if on_features:
             end_unless_main()
             result = cross_fit(method, items, budget, lambda step: say(step, progress))
+            if (across := scores_across_clumps(result.predictive, result.items)) is not None:
+                result = replace(result, scores=result.scores | {"cross-validation across clumps": across})
+                warn(CLUMPED)
         else:
             result = _fit_network(method, replace(items, features=None), budget)
         if method.members == 1 and budget is None:
             warn("A model of one member has no spread, so k-sigma accepts every label. Add --max-error, or max_error=.")
-    predictive = result.recorded({"warnings": warnings, "left_out": dict(items.left_out)} | labelset_record(listed))
+    summary = {"warnings": list(map(shorten, warnings)), "left_out": dict(items.left_out)}
+    predictive = result.recorded(summary | labelset_record(listed))
     if out is not None:
         predictive.save(out)
     return FittedSurvey(predictive, result.scores, replace(result.items, features=None), warnings)
@@ -190,14 +200,14 @@ def _budget(max_error: float | None, estimate: bool) -> Budget | None:
 
 
 def _check_method(method: object, named: Mapping[str, Any]) -> None:
-    given = [name for name, value in named.items() if value is not None]
+    given = list(named)
     if isinstance(method, str):
         own = settings_of(method)
         if "epochs" in given and "train_backbone" not in given and ("train_backbone" in own or "epochs" not in own):
             raise InputError("--epochs is for --train-backbone. Heads on a frozen backbone stop by themselves.")
         if "train_backbone" in given and "epochs" not in own:
             raise InputError(f"{method} cannot train its backbone. Leave out --train-backbone, or use --method llcm.")
-        if unknown := [name for name in given if name not in (*own, "members", "train_backbone")]:
+        if unknown := [name for name in given if name not in (*own, "train_backbone")]:
             raise InputError(f"{method} has no setting {unknown[0]!r}. Leave it out, or choose another method.")
     elif not isinstance(method, Method):
         raise InputError(
@@ -216,20 +226,11 @@ def _named(name: str, settings: Mapping[str, Any], fast: bool) -> Method:
     return method_named(name, {**training, "batch_size": max(32, 2 * processes), **settings})
 
 
-def _split(listed: Items, needed: tuple[str, ...], seed: int) -> Items:
+def _split(listed: Items, needed: tuple[str, ...], seed: int, progress: bool) -> Items:
     """Cross-validation uses a given validation split as it does the rest, so `extra` remembers it."""
     splits = listed.splits if needed else np.where(listed.splits == "test", "test", "train").astype(object)
     listed = replace(listed, splits=splits, extra={**listed.extra, "given split": listed.splits})
-    return drop_untrainable(assign_splits(listed, needed, seed), needed)
-
-
-def _with_duplicates_handled(items: Items, needed: tuple[str, ...], seed: int) -> Items:
-    """Cross-validation keeps them together by their groups. A `needed` split must do without those of training."""
-    given = items.extra["given split"]
-    items = with_duplicates_marked(items, given, seed)
-    warn_of_duplicates(items, given)
-    items = with_copies_together(items)
-    return on_one_side(items, needed) if needed else items
+    return drop_untrainable(assign_splits(with_scenes_together(listed, progress), needed, seed), needed)
 
 
 def _fit_network(method: Method, items: Items, budget: Budget | None) -> Calibrated:

@@ -11,6 +11,7 @@ from bayes_llcm.data.folders import NO_CLASS_FOLDER
 from bayes_llcm.data.items import FEWEST_PHOTOS, Items, rare_classes
 from bayes_llcm.data.problems import names_for, rows_by_problem
 from bayes_llcm.data.reader import Reader, ReadOptions
+from bayes_llcm.data.splits import groups_in_two_splits
 from bayes_llcm.data.tables.placing import ABSENT
 from bayes_llcm.data.votes import BY_MACHINE, UNLABELLED
 from bayes_llcm.errors import ResultWarning, recorded_warnings, warn
@@ -93,7 +94,9 @@ def inspect_dataset(data: Any, **reading: Unpack[ReadOptions]) -> Inspection:
         classes, rare = _counts(items.labels[labelled]), rare_classes(items.labels[labelled], items.photo_of[labelled])
         groups = set() if items.groups is None else set(pd.unique(items.groups)) - {""}
         if len(groups) == 1:
-            warn("There is one dive or site only, so splits will be by photo, and results may flatter.")
+            warn("There is one dive or site only, so splits will be by photo, and results will hold only there.")
+        if leak := groups_in_two_splits(items[labelled]):
+            warn(leak)
         warn_of_copies(items)
         if len(classes) < 2:
             warn("Fitting needs at least two classes.")

@@ -70,6 +70,8 @@ class Output:
             raise InputError(obstacle)
         if self.format != "coralnet" and self.machine_labels != "none":
             raise InputError("--machine-labels is for --format coralnet. Leave it out.")
+        if self.url_prefix != LOCAL_FILES and "url" in (extra := self.reader.rows.extra) and extra["url"].all():
+            raise InputError("--url-prefix changes nothing, since the table gives every image's URL. Leave it out.")
 
     @property
     def header(self) -> list[str]:
@@ -78,10 +80,6 @@ class Output:
     def cautions(self) -> list[str]:
         """What to tell the user that is known before any row is."""
         rows, said = self.reader.rows, []
-        if self.url_prefix != LOCAL_FILES and self.format != "label-studio":
-            said.append(f"--url-prefix changes nothing in the format {self.format}. It is for label-studio.")
-        elif self.url_prefix != LOCAL_FILES and "url" in rows.extra and rows.extra["url"].all():
-            said.append("--url-prefix changes nothing, since the table gives every image's URL.")
         if self.format == "csv" and "id label id" in rows.extra and not tool_of(rows) and not self._labelset.ids:
             said.append(
                 f"There is no {NEW_LABEL_ID} column, since the model has no ids for its classes. If you need them, "

@@ -98,13 +98,15 @@ def predict_survey(
     if out is None and (format, machine_labels) != ("csv", "none"):
         raise InputError("format and machine_labels are for a file. Name one with out=.")
     if out is None and overwrite:
-        warn("overwrite changes nothing without a file. Name one with out=.")
+        raise InputError("overwrite changes nothing without a file. Name one with out=.")
     reader = reader_for(predictive, data, reading, Sampling(sample, seed, points, grid), k)
     output = Output(reader, format, machine_labels, url_prefix, predictive)
+    if url_prefix != LOCAL_FILES and format != "label-studio":
+        raise InputError("--url-prefix changes nothing without --format label-studio. Leave it out.")
     if out is not None:
         output.check_place(Path(out), overwrite)
     if seed and sample is None and (grid or not (reader.are_whole_photos and reader.has_points)):
-        warn("--seed changes nothing here: it is for --sample, and for points that are placed at random.")
+        raise InputError("--seed changes nothing here: it is for --sample and for random points. Leave it out.")
     for caution in output.cautions():
         warn(caution)
     embedder = Embedder(fit.members.backbone, place, max_failures, progress, fit.members.forward(place))

@@ -31,6 +31,8 @@ def backbone_for(
     is_named = not isinstance(choice, nn.Module) and (items.has_pictures or choice is not None)
     if features is not None and not is_named:
         raise InputError("--features is for a backbone that is given by name, or the default one. Leave it out.")
+    if fast and not is_named and not to_train:
+        raise InputError("--fast is for a backbone that is given by name, or the default one. Leave it out.")
     if isinstance(choice, nn.Module) and items.provenance.kind != "features":
         return as_backbone(choice)
     if isinstance(items.photos, np.ndarray) and items.photos.ndim == 2:
@@ -62,6 +64,14 @@ def check_backbone_is_needed(
         raise InputError(
             "backbone, features and fast are for methods that have no backbone, and all of these have one."
         )
+
+
+def given_settings(settings: Mapping[str, Any] | None, **keywords: Any) -> dict[str, Any]:
+    """`settings`, with those `keywords` that are not None. It refuses what one of the two would override."""
+    given = {name: value for name, value in keywords.items() if value is not None}
+    if twice := sorted((settings or {}).keys() & {*given, "backbone", "seed", "device", "progress"}):
+        raise InputError(f"Pass {twice[0]}= as a keyword of its own, and leave it out of settings.")
+    return given | {name: value for name, value in (settings or {}).items() if value is not None}
 
 
 def settings_of(name: str) -> set[str]:

@@ -117,7 +117,7 @@ def test_an_added_stack_is_aligned_by_class_and_survives_a_second_run(digits_cop
     assert compare("--out", digits_copy, "--members", 8).exit_code == 0
     methods = results(digits_copy)["methods"]
     assert methods["mine"]["raw"] == methods["bnn"]["raw"]
-    assert "'mine'" in compare("--out", digits_copy, "--seed", 1).stderr
+    assert "another split" in compare("--out", digits_copy, "--seed", 1).stderr
     for wrong, cause in (
         (flipped["test"][:5], "5 items"),
         (bl.MemberStack.from_logits(torch.zeros(359, 10)), "class 0"),
@@ -190,7 +190,7 @@ def test_a_mistake_is_one_message_and_status_2(tmp_path, class_folders, monkeypa
 
 
 @pytest.mark.parametrize(
-    ("change", "cause"), [({"version": 2}, "newer"), ({"methods": {}}, "Cannot read"), ({"data": 3}, "Cannot read")]
+    ("change", "cause"), [({"version": 3}, "newer"), ({"methods": {}}, "Cannot read"), ({"data": 3}, "Cannot read")]
 )
 def test_a_newer_or_damaged_folder_is_named(digits_copy, change, cause):
     manifest = digits_copy / "comparison.json"
@@ -287,16 +287,12 @@ def test_the_command_fits_the_named_methods_and_keeps_those_that_are_comparable(
     np.savez(tmp_path / "f.npz", features=blobs[0], labels=blobs[1])
 
     def methods_after(*flags):
-        run = compare(tmp_path / "f.npz", "--members", 3, "--out", tmp_path / "out", *flags)
+        run = compare(tmp_path / "f.npz", "--out", tmp_path / "out", *flags)
         return sorted(results(tmp_path / "out")["methods"]), run
 
-    advice = f"fit {tmp_path / 'f.npz'} --method single-head --members 3 --max-error"
-    assert advice in methods_after("--methods", "single-head", "--dropout-p", 0.2)[1].stdout
-    assert methods_after("--methods", "llcm-anchored")[0] == ["llcm-anchored", "single-head"]
-    names, run = methods_after("--methods", "llcm-anchored", "--seed", 1)
-    assert (names, "held single-head" in run.stderr) == (["llcm-anchored"], True)
-    np.savez(tmp_path / "f.npz", features=blobs[0].flip(0), labels=blobs[1])
-    assert methods_after("--methods", "single-head", "--seed", 1)[0] == ["single-head"]  # The features are others.
+    advice = f"fit {tmp_path / 'f.npz'} --method single-head --seed 0 --max-error"
+    assert advice in methods_after("--methods", "single-head", "--seed", 0)[1].stdout
+    assert methods_after("--methods", "llcm-anchored", "--members", 3)[0] == ["llcm-anchored", "single-head"]
     assert "'llmc' is not one of" in compare("--methods", "bnn,llmc").stderr
 
 

@@ -165,5 +165,5 @@ def test_a_table_is_read_in_the_given_encoding_and_an_idle_flag_is_named(cli, se
     Image.new("RGB", (4, 4)).save(tmp_path / "served/a.png")
     (tmp_path / "t.csv").write_text(f"url,kind,image\n{server[0]}/a.png,x,риф.png", "cp1251")
     flags = ["--images", tmp_path / "images", "--encoding", "cp1251", "--label-column", "kind"]
-    assert "--label-column changes nothing" in cli("download", tmp_path / "t.csv", *flags).stderr
+    assert "--label-column changes nothing" in cli("download", tmp_path / "t.csv", *flags, status=2).stderr
     assert (tmp_path / "images/риф.png").is_file()

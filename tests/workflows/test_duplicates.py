@@ -1,27 +1,36 @@
 import numpy as np
 import pytest
-from scipy.signal import lfilter
+from PIL import Image
+from scipy.ndimage import gaussian_filter
 from sklearn.datasets import load_digits, make_moons
 
 import bayes_llcm as bl
 from bayes_llcm.data import duplicates
-from bayes_llcm.data.duplicates import duplicate_sets
+from bayes_llcm.data.duplicates import clumps_of, scenes_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
 
 
-def video(clips=60, frames=7, width=80, seed=0):
-    """Frames, their labels and their clips. The labels are arbitrary, so only a copy can give one away."""
-    picker, clip = np.random.default_rng(seed), np.arange(clips * frames) // frames
-    return picker.normal(size=(clips, width))[clip] + 0.25 * picker.normal(size=(len(clip), width)), clip % 3, clip
+def clumped(clumps=60, size=7, width=80):
+    """Rows, their labels and their clumps. The labels are arbitrary, so only a row's own clump can give one away."""
+    picker, clump = np.random.default_rng(0), np.arange(clumps * size) // size
+    return picker.normal(size=(clumps, width))[clump] + 0.25 * picker.normal(size=(len(clump), width)), clump % 3, clump
 
 
-def sets_of(x, y, photos=None):
-    return duplicate_sets(x, y, np.arange(len(y)) if photos is None else photos)
+def footage(clips=15):
+    """Four frames of each clip, which shift and zoom under noise and one bright caption; and their clips."""
+    picker, frames = np.random.default_rng(0), []
+    for _ in range(clips):
+        ground = Image.fromarray((128 + 400 * gaussian_filter(picker.normal(size=(100, 100)), 2.5)).clip(0, 255))
+        for box in ((5, 5, 95, 95), (10, 2, 100, 92), (0, 0, 100, 100), (11, 11, 89, 89)):
+            pixels = np.asarray(ground.resize((96, 96), box=box)) + picker.normal(0, 5, (96, 96))
+            pixels[20:28, 20:70] = 255 * (np.arange(50) // 4 % 2)
+            frames.append(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)))
+    return frames, np.arange(4 * clips) // 4
 
 
 def fit(data, **options):
-    return bl.fit_survey(data, bl.AnchoredLLCM(members=3, prior_scale=1), **options)
+    return bl.fit_survey(data, bl.SingleHead(prior_scale=3), **options)
 
 
 def saved(folder, **arrays):
@@ -29,114 +38,103 @@ def saved(folder, **arrays):
     return folder / "data.npz"
 
 
-@pytest.mark.parametrize(("clips", "frames", "width"), [(60, 7, 80), (60, 2, 80), (12, 60, 40), (30, 5, 1000)])
-def test_the_sets_are_the_clips(clips, frames, width):
-    x, y, clip = video(clips, frames, width)
-    assert sets_of(1e3 + 10 * x, y).tolist() == clip.tolist()
+@pytest.mark.parametrize("shape", [(60, 7, 80), (60, 2, 80), (12, 60, 40), (30, 5, 1000)])
+def test_the_clumps_are_found(shape):
+    x, y, clump = clumped(*shape)
+    assert clumps_of(1e3 + 10 * x, y).tolist() == clump.tolist()
 
 
-def test_cells_find_what_comparing_every_pair_does(monkeypatch):
-    monkeypatch.setattr(duplicates, "_LARGEST_CELL", 300)
-    monkeypatch.setattr(duplicates, "_CELL", 50)
-    x, y, clip = video(300, 5)
-    assert sets_of(x, y).tolist() == clip.tolist()
+def test_searching_in_halves_joins_no_two_clumps_and_parts_few(monkeypatch):
+    monkeypatch.setattr(duplicates, "_MOST_COMPARED", 400)
+    x, y, clump = clumped(200, 5)
+    found = clumps_of(x, y)
+    assert len(set(zip(found, clump, strict=True))) == len(set(found)) < 300
 
 
-@pytest.mark.parametrize("width", [1, 2, 3, 8, 50])
-@pytest.mark.parametrize("apart", [1, 100])
-def test_distinct_items_stay_apart_in_any_dimension_however_tight_their_classes(width, apart):
+def test_ordinary_data_is_not_clumped():
     y = np.arange(600) % 3
-    assert len(set(sets_of(np.random.default_rng(0).normal(size=(600, width)) + apart * y[:, None], y))) == 600
+    blobs = [(np.random.default_rng(0).normal(size=(600, width)) + 100 * y[:, None], y) for width in (2, 8, 50)]
+    for x, y in (*blobs, load_digits(return_X_y=True), make_moons(500, noise=0.1, random_state=0)):
+        assert clumps_of(x, y) is None
 
 
-def test_digits_and_curves_have_none():
-    for x, y in (load_digits(return_X_y=True), make_moons(500, noise=0.02, random_state=0)):
-        assert len(set(sets_of(x, y))) == len(y)
+def test_clumped_rows_all_count_and_get_a_second_accuracy():
+    x, y, clump = clumped()
+    usual, across = fit((x, y)).scores.values()
+    assert (usual.items, across.items) == (420, 420)
+    assert across.accuracy.value < 0.55 < 0.9 < usual.accuracy.value
+    (grouped,) = fit((x, y, clump)).scores.values()
+    assert grouped.accuracy.value == across.accuracy.value
 
 
-def test_the_points_of_one_photo_are_not_duplicates():
-    x, y, clip = video()
-    assert len(set(sets_of(x, y, photos=clip))) == len(y)
-
-
-def test_an_unbroken_transect_is_cut_into_stretches():
-    x = lfilter([1], [1, -0.98], np.random.default_rng(0).normal(size=(900, 100)), axis=0)
-    sets = sets_of(x, np.arange(900) // 30 % 3)
-    assert np.bincount(sets).max() <= 150
-    assert np.count_nonzero(np.diff(sets)) == sets.max() < 20
-
-
-def test_frames_give_an_honest_accuracy_and_no_guarantee(cli, tmp_path):
-    x, y, _ = video()
-    flags = ["--members", 3, "--max-error", 0.05, "--out", tmp_path / "model"]
-    done = cli("fit", saved(tmp_path, features=x, labels=y), *flags)
-    assert "360 of the 420 items repeat another" in done.stderr
-    assert float(done.stdout.partition("Accuracy on 60 items, by cross-validation: ")[2].partition("%")[0]) < 55
-    assert "Guaranteed" not in done.stdout
-    assert "Calibration takes a quarter of the 60 labelled" in done.stdout
-    assert "review MODEL SURVEY --max-error 0.05" in done.stdout
-
-
-def test_a_guarantee_rests_on_clips_and_not_on_frames():
-    x, y, clip = video(400, 3, 30)
-    fitted = fit((x + 6 * np.eye(30)[y], y), max_error=0.1)
-    threshold, splits = fitted.predictive.threshold, fitted.data.splits
-    assert (threshold.guaranteed, threshold.units, threshold.to_frame()["items"].sum()) == (True, 100, 100)
-    assert not set(clip[splits == "train"]) & set(clip[splits == "calibration"])
-
-
-@pytest.mark.parametrize("dives", [1, 10])
-def test_frames_do_not_score_each_other_whatever_their_dives(dives):
-    x, y, _ = video()
-    groups = np.random.default_rng(0).integers(dives, size=len(y))
-    fitted = fit((x, y, groups))
-    assert fitted.scores["cross-validation"].items == 60
-    assert fitted.scores["cross-validation"].accuracy.value < 0.55
-
-
-def test_clips_that_run_into_the_next_dive_do_not_join_the_dives():
-    x, y, _ = video()
-    groups = (np.arange(len(y)) + 3) // 14
-    fitted = fit((x[:-3], y[:-3], groups[:-3]))
-    assert len(set(fitted.data.groups)) == 30
-    assert fitted.scores["cross-validation"].items == 60
-    assert fitted.scores["cross-validation"].accuracy.value < 0.55
-
-
-def test_a_class_of_one_clip_is_too_rare_to_accept():
-    x, y, clip = video()
-    assert fit((x, np.where(clip == 0, 9, y))).predictive.rare_classes == (9,)
-
-
-def test_the_users_test_split_is_scored_without_what_training_holds(tmp_path):
-    x, y, clip = video()
-    splits = np.where(clip >= 45, "test", np.where(clip >= 30, "validation", "train"))
-    splits[:70:7] = "test"
-    path = saved(tmp_path, features=x, labels=y, splits=splits)
-    fitted = fit(path)
-    assert fitted.scores["test"].items == 15
-    assert any("test split shares near-duplicates with another: 10 of its 115" in each for each in fitted.warnings)
-    with pytest.warns(bl.ResultWarning, match="10 of its 115"):
-        data = bl.compare(path, ["single-head"]).data
-    assert [len(data.part(split)) for split in ("train", "validation", "test")] == [200, 15, 15]
-
-
-def test_compare_keeps_each_clip_on_one_side_and_scores_it_once(tmp_path):
-    x, y, clip = video(120)
-    comparison = bl.compare(saved(tmp_path, features=x, labels=y), ["single-head"])
-    train, *held_out = (
-        clip[comparison.data.part(split).names.astype(int)] for split in ("train", "validation", "test")
-    )
-    assert sorted([*set(train), *np.concatenate(held_out)]) == list(range(120))
-    assert comparison.table()["accuracy"].item() < 0.6
-
-
-def test_without_duplicates_compare_splits_as_with_splits_does(blobs, tmp_path):
-    path = saved(tmp_path, features=blobs[0].numpy(), labels=blobs[1])
-    splits = bl.compare(path, ["single-head"], seed=3).data.splits
+def test_compare_splits_clumped_rows_as_any_others_and_gives_both_accuracies(tmp_path):
+    x, y, _ = clumped()
+    path = saved(tmp_path, features=x, labels=y)
+    with pytest.warns(bl.ResultWarning, match=r"(9.|100)% accurate in validation, and [1-5].% across clumps"):
+        splits = bl.compare(path, ["single-head"], seed=3).data.splits
     assert splits.tolist() == bl.load_dataset(path).with_splits(3).splits.tolist()
 
 
-def test_equal_rows_of_categories_are_not_duplicates():
-    x = np.random.default_rng(0).integers(3, size=(200, 3))
-    assert fit((x, x[:, 0] > 0)).scores["cross-validation"].items == 200
+def test_equal_rows_are_independent_in_the_accuracy_and_the_guarantee():
+    picker = np.random.default_rng(0)
+    x = picker.choice([0.5, 1.5, 2.5], size=(800, 1), p=[0.9, 0.05, 0.05])
+    y = (x[:, 0] > 1) ^ (picker.random(800) < np.where(x[:, 0] > 1, 0.4, 0.02))
+    fitted = fit((x, y), max_error=0.15)
+    true = bl.evaluate(fitted.predictive(x), y)["accuracy"]
+    assert fitted.scores["cross-validation"].accuracy.value == pytest.approx(true, abs=0.03)
+    assert (fitted.predictive.threshold.guaranteed, fitted.predictive.threshold.units) == (True, 200)
+
+
+def test_the_scenes_are_the_clips_in_any_order():
+    frames, clip = footage()
+    order = np.random.default_rng(0).permutation(len(clip))
+    found = scenes_of([frames[row] for row in order])
+    assert len(set(zip(found, clip[order], strict=True))) == len(set(found)) == 15
+
+
+@pytest.mark.parametrize("side", [8, 64])
+def test_drawings_that_are_alike_are_one_scene_only_if_identical(side):
+    digits = load_digits()
+    ones = [Image.fromarray(np.uint8(15 * each)).resize((side, side)) for each in digits.images[digits.target == 1]]
+    assert scenes_of([*ones[:60], ones[0].copy()]).tolist() == [*range(60), 0]
+
+
+def test_frames_stay_in_one_split_and_all_count(tiny_hub_model):
+    frames, clip = footage()
+    data = bl.compare((frames, clip % 2), ["single-head"], backbone=tiny_hub_model).data
+    assert (len(data), len(set(zip(clip, data.splits, strict=True)))) == (60, 15)
+    fitted = fit((frames, np.where(clip == 0, 9, clip % 2)), backbone=tiny_hub_model)
+    assert (fitted.scores["cross-validation"].items, len(set(fitted.data.groups))) == (60, 15)
+    assert fitted.predictive.rare_classes == (9,)
+
+
+def test_a_test_picture_of_a_training_scene_is_left_out_and_listed(tiny_hub_model, tmp_path):
+    frames, clip = footage()
+    for row, frame in enumerate(frames):
+        folder = tmp_path / ("test" if row == 1 or row >= 48 else "train") / str(clip[row] % 2)
+        folder.mkdir(parents=True, exist_ok=True)
+        frame.save(folder / f"{row}.png")
+    fitted = fit(tmp_path, backbone=tiny_hub_model)
+    assert fitted.scores["test"].items == 12
+    assert list(fitted.data.left_out.values()) == [["test/0/1.png"]]
+
+
+@pytest.mark.parametrize("kind", ["npz", "table"])
+def test_a_group_in_two_splits_is_refused(kind, class_folders, tiny_hub_model, tmp_path):
+    y, groups, splits = np.arange(20) % 2, np.arange(20) // 4, np.where(np.arange(20) < 14, "", "test")
+    path, options = saved(tmp_path, features=np.eye(20), labels=y, groups=groups, splits=splits), {}
+    if kind == "table":
+        class_folders(tmp_path, ["0", "1"])
+        rows = [f"{y[row]}/{row // 2}.png,{y[row]},{groups[row]},{splits[row]}" for row in range(20)]
+        (path := tmp_path / "t.csv").write_text("\n".join(["image,label,dive,split", *rows]))
+        options = {"backbone": tiny_hub_model}
+    assert any("two splits: 1, such as '3'" in each for each in bl.inspect_dataset(path).warnings)
+    for use in (bl.fit_survey, bl.compare):
+        with pytest.raises(bl.InputError, match="two splits: 1, such as '3'"):
+            use(path, **options)
+    assert fit(path, columns={"group": "none"}, **options).scores["test"].items == 6
+
+
+def test_two_groups_are_not_parted_to_fill_three_splits(blobs):
+    with pytest.raises(bl.InputError, match="too few dives"):
+        bl.compare((*blobs, np.arange(150) % 2), ["single-head"])

@@ -55,9 +55,9 @@ def test_calibration_labels_choose_nothing_but_the_threshold(fit):
 
 
 @pytest.mark.parametrize(("photos", "flags"), [(20, []), (190, ["--max-error", 0.05]), (600, ["--estimate"])])
-def test_without_a_guarantee_every_label_trains_and_the_threshold_is_marked(fit, photos, flags):
+def test_without_a_guarantee_every_label_trains_and_only_an_estimate_accepts(fit, photos, flags):
     said, model = fit(clusters(1200, 0) | {"groups": np.arange(1200) % photos}, *flags)
-    assert "NOT GUARANTEED" in said
+    assert ("NOT GUARANTEED" in said) == (model.threshold.value is not None) == ("--estimate" in flags)
     assert ("A guarantee needs about" in said) == ("--estimate" not in flags)
     assert model.threshold.units_needed >= 45
     assert set(labelled_items(model).splits) == {"train"}

@@ -206,7 +206,7 @@ def test_identical_images_in_two_splits_are_reported(cli, class_folders, tmp_pat
     for split in ("train", "test"):
         class_folders(tmp_path / split, count=3)
     shutil.copy(tmp_path / "train/sand/1.png", tmp_path / "test/sand/2.png")
-    assert "flatters the results: test/sand/2.png = train/sand/1.png" in cli("inspect", tmp_path).stdout
+    assert "will not score them: test/sand/2.png = train/sand/1.png" in cli("inspect", tmp_path).stdout
 
 
 def test_the_cache_is_shown_and_cleared_but_for_others_files(cli, predict, reef, cache):

@@ -233,9 +233,9 @@ def test_a_comparison_keeps_a_copy_of_each_edited_file(blobs, tmp_path):
 
 
 @pytest.mark.parametrize("flag", [["--url-prefix", "/photos/"], ["--seed", 3]], ids=lambda flag: flag[0])
-def test_a_flag_that_changes_nothing_is_named(predict, tmp_path, flag):
+def test_a_flag_that_changes_nothing_is_refused(predict, tmp_path, flag):
     assert "Warning" not in predict(tmp_path / "p.csv", "--seed", 3, "--sample", 5).stderr
-    assert f"{flag[0]} changes nothing" in predict(tmp_path / "p.csv", *flag).stderr
+    assert f"{flag[0]} changes nothing" in predict(tmp_path / "p.csv", *flag, status=2).stderr
 
 
 @pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="It reads Linux's list of mapped files.")
