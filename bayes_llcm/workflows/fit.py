@@ -14,7 +14,7 @@ from bayes_llcm._progress import say
 from bayes_llcm._runtime import Device, choose_device, standard_torch
 from bayes_llcm.backbones.embedding import Embedder
 from bayes_llcm.backbones.loading import Features
-from bayes_llcm.data.items import Items
+from bayes_llcm.data.items import Items, texts
 from bayes_llcm.data.points import Sampling
 from bayes_llcm.data.reader import Reader, ReadOptions
 from bayes_llcm.data.splits import assign_calibration, assign_splits, drop_untrainable
@@ -168,8 +168,9 @@ def fit_survey(
             warn_of_blind_spots(listed, network)
         embedder = Embedder(network, place, max_failures, progress, keys=True)
         items = usable_items(listed, embedder if on_features else embedder.only_reading(), needed)
-        if items.groups is None:  # Each stands alone. A review's answers join these groups.
-            items = replace(items, groups=items.images)
+        if items.groups is None:  # A saved model has a group for each item. Rows may repeat a name, or be equal.
+            rows = texts(f"row {row}" for row in range(len(items)))
+            items = replace(items, groups=items.images if items.has_pictures else rows)
         if budget is not None and budget.guarantee:
             preferred = items.extra["given split"] == "validation"
             items = assign_calibration(items, preferred, fewest_units(budget.max_error), seed)

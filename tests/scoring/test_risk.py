@@ -30,9 +30,8 @@ def test_45_faultless_units_are_the_fewest_that_give_a_guarantee(size):
     assert fitted(45).guaranteed
     assert fitted(45).accepts(stack_of([0.9])).all()
     with pytest.warns(bl.ResultWarning, match="about 45 independent units.*are 44"):
-        estimate = fitted(44)
-    assert (estimate.guaranteed, estimate.value) == (False, 0.9)
-    assert "NOT GUARANTEED" in str(estimate)
+        too_few = fitted(44)
+    assert (too_few.guaranteed, too_few.value, too_few.to_frame()["accepted"].sum()) == (False, None, 0)
 
 
 def test_lone_items_get_the_exact_binomial_test():

@@ -389,7 +389,7 @@ def test_a_users_model_keeps_its_average_and_is_warned_of_where_it_may_have_seen
 
 
 def test_the_next_command_runs_after_an_untrained_backbone(class_folders, tmp_path):
-    flags = ["--backbone", "two-block-cnn", "--members", 2, "--methods", "single-head", "--out", tmp_path / "out"]
+    flags = ["--backbone", "two-block-cnn", "--methods", "single-head", "--out", tmp_path / "out"]
     printed = compare(class_folders(tmp_path / "photos", count=30), *flags).stdout
     command = re.search("To use it: bayes-llcm (.*) MODEL", printed)[1]
     fitted = CliRunner().invoke(main, [*shlex.split(command), str(tmp_path / "model")], catch_exceptions=False)

@@ -232,7 +232,7 @@ def test_fit_keeps_copies_in_one_fold_and_stops_when_the_drive_drops(cli, tiny_h
         for copy in range(4):
             noise.save(folder / f"{number}-{copy}.png")
     arguments = ["fit", tmp_path / "data", "--backbone", tiny_hub_model, "--members", 4, "--out", tmp_path / "m"]
-    assert "16 images have identical copies" in cli(*arguments).stderr
+    assert "48 of the 64 pictures show the same scene" in cli(*arguments).stderr
     assert saved_accuracy(tmp_path / "m") < 0.8
     for path in tmp_path.glob("data/a/0-*"):
         path.write_bytes(b"")

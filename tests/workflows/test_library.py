@@ -88,7 +88,8 @@ def test_fit_follows_a_reports_advice(cli, blobs, tmp_path, method, monkeypatch)
     quick = {"steps": 20, "epochs": 100}
     monkeypatch.setattr(fit, "method_named", lambda name, settings: method_named(name, {**settings, **quick}))
     np.savez(tmp_path / "f.npz", features=blobs[0], labels=blobs[1])
-    cli("fit", tmp_path / "f.npz", "--method", method, "--members", 4, "--max-error", 0.3, "--out", tmp_path / "m")
+    members = [] if method == "single-head" else ["--members", 4]
+    cli("fit", tmp_path / "f.npz", "--method", method, *members, "--max-error", 0.3, "--out", tmp_path / "m")
     kinds = {"llcm": bl.LLCM, "bnn": bl.LastLayerBNN, "mc-dropout": bl.MCDropout, "single-head": bl.SingleHead}
     assert type(bl.load(tmp_path / "m").method) is kinds[method]
     assert accuracy_score(blobs[1], bl.predict_survey(tmp_path / "m", blobs[0])["label"].tolist()) > 0.7
@@ -124,18 +125,15 @@ def test_decide_is_k_sigma_without_the_rare_classes_or_else_the_threshold(blobs)
     assert vetoing.decide(stack).accepted.tolist() == (threshold.accepts(stack) & (by_k.label != "rock")).tolist()
 
 
-def test_a_backbone_that_changed_after_the_fit_neither_saves_nor_loads(pictures, small_cnn, tmp_path):
+def test_a_backbone_that_changed_after_the_fit_changes_no_prediction_and_does_not_load(pictures, small_cnn, tmp_path):
     backbone = small_cnn()
     predictive = bl.PosteriorPredictive(bl.SingleHead(backbone, prior_scale=1).fit(*pictures))
     predictive.save(tmp_path / "m")
-    loaded = bl.load(tmp_path / "m", backbone)
+    loaded, before = bl.load(tmp_path / "m", backbone), bl.predict_survey(predictive, pictures[0])
     with torch.no_grad():
         next(backbone.parameters()).add_(1)
     for model in (predictive, loaded):
-        with pytest.raises(bl.InputError, match="changed since the fit"):
-            model.save(tmp_path / "again")
-    with pytest.raises(bl.InputError, match="changed since the fit"):
-        bl.predict_survey(predictive, pictures[0])
+        assert bl.predict_survey(model, pictures[0])["confidence"].equals(before["confidence"])
     with pytest.raises(bl.InputError, match="weights are not"):
         bl.load(tmp_path / "m", backbone)
 

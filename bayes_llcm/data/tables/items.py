@@ -90,6 +90,8 @@ def check_table(rows: Items, items: Items) -> None:
     grouped = items.groups != ""
     if grouped.any() and not grouped.all():
         warn(f"Items with no dive or site, whose photos are split alone: {(~grouped).sum():,}. Fill that column.")
+    if parted := with_several(items.groups, items.splits):
+        warn(f"Dives or sites that are in two splits: {len(parted):,}, such as {parted[0]!r}. Results may flatter.")
     if "id image id" in rows.extra and (shared := with_several(rows.images, rows.extra["id image id"])):
         warn(f"File names with several image ids, which count as one photo: {len(shared):,}, such as {shared[0]}.")
     if len(rows) > len(items):
