@@ -99,7 +99,7 @@ def test_a_classifier_on_it_keeps_its_head(kind, pictures, accelerator):
     network = wide_cnn().append(nn.Linear(256, 3))
 
     def stack(device):
-        x, y = (each.to(device) for each in pictures)
+        x, y = (each[:18].to(device) for each in pictures)  # Too few to judge this untrained head.
         backbone, head = bl.split_classifier(copy.deepcopy(network).to(device), example=x[:2])
         return P(kind(backbone, 20, head=head).fit(x, y))(x)
 

@@ -58,7 +58,9 @@ def test_training_the_module_later_changes_no_answer(make, blobs, tmp_path):
 def test_the_trained_backbones_that_a_fit_gives_out_are_copies(blobs):
     dropout = bl.MCDropout(network(), 2, train_backbone=True, epochs=1).fit(*blobs)
     ensemble = bl.DeepEnsemble(network, 1, epochs=1).fit(*blobs)
-    for method, backbone in ((dropout, dropout.trained_backbone), (ensemble, ensemble.trained_backbones[0])):
+    llcm = bl.LLCM(network(), 2, epochs=1).fit(*blobs)
+    for method in (dropout, ensemble, llcm):
+        backbone = method.trained_backbones[0] if method is ensemble else method.trained_backbone
         before = P(method)(blobs[0]).logits
         spoil(backbone, blobs[0])
         assert torch.equal(P(method)(blobs[0]).logits, before)

@@ -11,7 +11,7 @@ from torch import nn
 
 from bayes_llcm._labels import Label
 from bayes_llcm._runtime import Device, choose_device, seeded, standard_torch
-from bayes_llcm.backbones.base import Backbone, as_backbone, copy_of, settled, weights_digest
+from bayes_llcm.backbones.base import Backbone, as_backbone, copy_of, settled
 from bayes_llcm.data.items import Items
 from bayes_llcm.errors import InputError, check_count, check_seed
 from bayes_llcm.inference.examples import Examples
@@ -35,7 +35,6 @@ class Fit:
     classes: tuple[Label, ...]
     device: torch.device
     columns: tuple[str, ...] | None  # Of a data frame.
-    backbone_digests: tuple[str, ...]
     patch_sizes: tuple[int, ...] = ()
     regions_only: bool = False
     rare_classes: tuple[Label, ...] = ()
@@ -113,7 +112,6 @@ class Method:
             examples.classes,
             device,
             examples.train.columns,
-            tuple(map(weights_digest, members.backbones)),
             examples.train.patch_sizes,
             examples.train.regions_only,
             examples.rare_classes(),
@@ -166,14 +164,6 @@ def fit_of(method: object) -> Fit:
     if not isinstance(method, Method):
         raise InputError(f"Expected a fitted method, such as LLCM().fit(x, y), not {type(method).__name__}.")
     return method._fitted
-
-
-def check_backbone_unchanged(fit: Fit) -> None:
-    if tuple(map(weights_digest, fit.members.backbones)) != fit.backbone_digests:
-        raise InputError(
-            f"The weights of the backbone {fit.members.backbone.name} have changed since the fit, so the model no "
-            "longer suits it. Put the old weights back, or fit again."
-        )
 
 
 def classes_for(method: Method, logits: torch.Tensor, first: bool = False) -> tuple[Label, ...]:

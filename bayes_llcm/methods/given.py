@@ -7,7 +7,6 @@ import torch
 
 from bayes_llcm._labels import Label, as_classes
 from bayes_llcm._runtime import device_of
-from bayes_llcm.backbones.base import weights_digest
 from bayes_llcm.errors import CollapseWarning, InputError, warn
 from bayes_llcm.inference.examples import Examples
 from bayes_llcm.inference.given_members import FunctionMembers
@@ -36,7 +35,7 @@ class GivenMembers(Method):
             raise InputError(f"classes must name at least two classes, not {len(names)}.")
         runs = members.function if isinstance(members, FunctionMembers) else members.backbone
         device = device_of(runs if isinstance(runs, torch.nn.Module) else None)
-        fit = Fit(members, names, device, columns, tuple(map(weights_digest, members.backbones)))
+        fit = Fit(members, names, device, columns)
         method = with_fit(cls(None, count), fit)
         if isinstance(members, LastLayerMembers):
             method._settle(*members.heads.bias.shape)

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 
 from bayes_llcm._runtime import evaluating
-from bayes_llcm.backbones.base import Backbone
+from bayes_llcm.backbones.base import Backbone, copy_of
 from bayes_llcm.backbones.extraction import to_device
 from bayes_llcm.errors import CollapseWarning, check_choice, warn
 from bayes_llcm.inference.examples import Examples
@@ -83,8 +83,8 @@ class LLCM(TrainedMethod):
 
     @property
     def trained_backbone(self) -> Backbone:
-        """The backbone that the heads sit on: a trained copy of yours if `train_backbone` is set."""
-        return self._fitted.members.backbone
+        """A copy of the backbone that the heads sit on, which the fit trained if `train_backbone` is set."""
+        return copy_of(self._fitted.members.backbone)
 
     def _on_features(self) -> bool:
         return not self.train_backbone

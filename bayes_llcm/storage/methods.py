@@ -10,13 +10,13 @@ from torch import nn
 
 from bayes_llcm._labels import as_classes
 from bayes_llcm._runtime import device_of
-from bayes_llcm.backbones.base import copy_of, weights_digest
+from bayes_llcm.backbones.base import copy_of
 from bayes_llcm.errors import InputError
 from bayes_llcm.inference.given_members import WholeClassifier
 from bayes_llcm.inference.heads import Heads
 from bayes_llcm.inference.last_layer_model import NotSaved, is_code
 from bayes_llcm.inference.members import KINDS, JoinedMembers, Members
-from bayes_llcm.methods.base import Fit, Method, check_backbone_unchanged, fit_of, with_fit
+from bayes_llcm.methods.base import Fit, Method, fit_of, with_fit
 from bayes_llcm.methods.given import GivenMembers
 from bayes_llcm.methods.registry import entry_for_class
 from bayes_llcm.storage import backbones
@@ -36,7 +36,6 @@ def encode(method: Method) -> tuple[dict[str, Any], Tensors]:
         )
     if kind is None or not fit.members.kind:
         raise InputError(f"{type(method).__name__} is not a method that can be saved. Save its stacks instead.")
-    check_backbone_unchanged(fit)
     settings = {each.name: getattr(method, each.name) for each in fields(kind) if each.name not in _NOT_SAVED}
     if isinstance(settings.get("class_weights"), Mapping):  # As pairs, since JSON would turn the key 1 into "1".
         settings["class_weights"] = list(settings["class_weights"].items())
@@ -69,8 +68,7 @@ def decode(record: dict[str, Any], tensors: Tensors, backbone: GivenModules) -> 
     method = kind(None if kind is GivenMembers else copy_of(members.backbone), **settings)
     vars(method).update({name: value for name, value in results.items() if value is not None})
     columns = None if record["columns"] is None else tuple(record["columns"])
-    digests = tuple(map(weights_digest, members.backbones))
-    return with_fit(method, Fit(members, as_classes(record["classes"]), device_of(members.backbone), columns, digests))
+    return with_fit(method, Fit(members, as_classes(record["classes"]), device_of(members.backbone), columns))
 
 
 def _class_named(name: str) -> type[Method] | None:

@@ -22,7 +22,7 @@ from bayes_llcm.data.tables.placing import ABSENT
 from bayes_llcm.errors import InputError, warn
 from bayes_llcm.export.predictions import Rows, input_columns
 from bayes_llcm.inference.members import LastLayerMembers
-from bayes_llcm.methods.base import check_backbone_unchanged, fit_of
+from bayes_llcm.methods.base import fit_of
 from bayes_llcm.methods.given import GivenMembers
 from bayes_llcm.predictive import PosteriorPredictive, load
 from bayes_llcm.scoring.ksigma import just_above
@@ -90,7 +90,7 @@ def predict_survey(
         (10, 4)
     """
     predictive = predictive if isinstance(predictive, PosteriorPredictive) else _loaded(predictive)
-    check_backbone_unchanged(fit := fit_of(predictive.method))
+    fit = fit_of(predictive.method)
     place = choose_device(device or predictive.device or fit.device)
     predictive = replace(predictive, device=place, progress=False, batch_size=None)
     if fixed := sorted(reading.keys() & {"patch_size", "merge", "level", "drop_labels"}):

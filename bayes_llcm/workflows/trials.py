@@ -12,7 +12,7 @@ from bayes_llcm.data.items import Items, in_chunks
 from bayes_llcm.data.keys import with_keys
 from bayes_llcm.data.reader import PICTURES_A_CHUNK
 from bayes_llcm.errors import InputError, ResultWarning, recorded_warnings, warn
-from bayes_llcm.methods.base import Fit, Method, check_backbone_unchanged, fit_of
+from bayes_llcm.methods.base import Fit, Method, fit_of
 from bayes_llcm.predictive import PosteriorPredictive
 from bayes_llcm.scoring.averaging import choose_averaging
 from bayes_llcm.scoring.ood import evaluate_ood
@@ -38,7 +38,7 @@ def trial_of_method(method: Method, items: Items, unfamiliar: Items | None) -> T
 def trial_of_predictive(predictive: PosteriorPredictive, items: Items, unfamiliar: Items | None = None) -> Trial:
     if isinstance(items.photos, np.ndarray) and not items.photos.size:
         raise InputError("This comparison's data was in memory, or has moved. Pass stacks as validation= and test=.")
-    check_backbone_unchanged(fit := fit_of(predictive.method))
+    fit = fit_of(predictive.method)
     _check_unseen_by(fit, items)
     return _trial(predictive, items, unfamiliar, choose_average=False)
 

@@ -188,7 +188,7 @@ def test_the_model_works_in_pyros_mcmc_and_graph_and_runs_its_backbone_once(blob
     x, y = blobs
     backbone, calls = nn.Linear(6, 2), []
     model = bl.LastLayerBNN(backbone, prior="hierarchical", **QUICK).fit(x, y).pyro_model
-    backbone.register_forward_hook(lambda module, inputs, output: calls.append(len(output)))
+    model.backbone.register_forward_hook(lambda module, inputs, output: calls.append(len(output)))
     mcmc = MCMC(NUTS(model, max_tree_depth=2), 4, 4, disable_progbar=True)
     mcmc.run(x, y)
     assert {name: each.shape for name, each in mcmc.get_samples().items()} == {

@@ -377,7 +377,8 @@ def test_a_folder_that_does_not_mark_its_regions_still_knows_its_points(reef, ti
 
 
 def test_a_users_model_keeps_its_average_and_is_warned_of_where_it_may_have_seen_the_test(blobs):
-    head = torch.nn.Linear(6, 3)
+    head = torch.nn.Linear(6, 3, bias=False)
+    head.weight.data = torch.eye(3, 6)
     with pytest.warns(bl.ResultWarning, match="may have trained on these test items"):
         data = bl.compare((blobs[0], np.arange(150) % 3), {"mine": bl.MCDropout(members=3, head=head)}).data
     method = bl.AnchoredLLCM(members=3, prior_scale=32).fit(data.part("train"))
