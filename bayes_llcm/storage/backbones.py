@@ -1,6 +1,7 @@
 """A backbone in a saved model: by its identity, and with its weights too if we trained it."""
 
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 from torch import nn
@@ -14,6 +15,7 @@ from bayes_llcm.backbones.loading import Features, load_backbone
 from bayes_llcm.backbones.preprocessing import Preprocessing, UnknownPreprocessing
 from bayes_llcm.errors import InputError, first_line
 from bayes_llcm.storage.folder import Tensors
+from bayes_llcm.storage.paths import path_from, relative_path
 
 
 def describe(backbone: Backbone, prefix: str, tensors: Tensors) -> dict[str, Any]:
@@ -42,6 +44,17 @@ def describe(backbone: Backbone, prefix: str, tensors: Tensors) -> dict[str, Any
     if isinstance(backbone, HuggingFaceBackbone):
         record |= {"revision": backbone.revision, "holds_random_pooler": backbone.holds_random_pooler}
     return record
+
+
+def relative_to(folder: Path, saved: dict[str, Any]) -> dict[str, Any]:
+    """A backbone on disk is recorded by its path from the model's folder, so that a project can move or be shared."""
+    if (path := Path(saved["loaded_as"] or "")).is_absolute():
+        return saved | {"name": path.name, "loaded_as": relative_path(path, folder), "relative": True}
+    return saved
+
+
+def found_from(folder: Path, saved: dict[str, Any]) -> dict[str, Any]:
+    return saved | {"loaded_as": str(path_from(folder, saved["loaded_as"]))} if saved.get("relative") else saved
 
 
 def rebuild(saved: dict[str, Any], given: nn.Module | None, tensors: Tensors, seed: int = 0) -> Backbone:

@@ -1,7 +1,7 @@
 """A fitted method as JSON and tensors, and back."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -69,6 +69,13 @@ def decode(record: dict[str, Any], tensors: Tensors, backbone: GivenModules) -> 
     vars(method).update({name: value for name, value in results.items() if value is not None})
     columns = None if record["columns"] is None else tuple(record["columns"])
     return with_fit(method, Fit(members, as_classes(record["classes"]), device_of(members.backbone), columns))
+
+
+def with_backbones(record: dict[str, Any], change: Callable[[dict[str, Any]], dict[str, Any]]) -> dict[str, Any]:
+    """The record of some members, with `change` applied to that of each backbone."""
+    if "parts" in record:
+        return record | {"parts": [with_backbones(part, change) for part in record["parts"]]}
+    return record | {"backbone": change(record["backbone"])}
 
 
 def _class_named(name: str) -> type[Method] | None:

@@ -8,9 +8,10 @@ from typing import Any
 from bayes_llcm.data.items import Items
 from bayes_llcm.inference.novelty import Familiar, Neighbours
 from bayes_llcm.methods.base import Method, Training, fit_of, with_fit
+from bayes_llcm.storage.backbones import found_from, relative_to
 from bayes_llcm.storage.folder import damaged, read_labels, read_model, write_model
 from bayes_llcm.storage.labels import decode_items, encode_items
-from bayes_llcm.storage.methods import GivenModules, decode, encode
+from bayes_llcm.storage.methods import GivenModules, decode, encode, with_backbones
 
 _TYPED = ("patch_sizes", "regions_only", "rare_classes", "budget")
 
@@ -18,6 +19,7 @@ _TYPED = ("patch_sizes", "regions_only", "rare_classes", "budget")
 def save_model(folder: Path, method: Method, prediction: dict[str, Any]) -> None:
     """`prediction` holds the predictive's own settings."""
     (record, tensors), fit = encode(method), fit_of(method)
+    record["members"] = with_backbones(record["members"], partial(relative_to, folder))
     about: dict[str, Any] = {
         "patch_sizes": fit.patch_sizes,
         "regions_only": fit.regions_only,
@@ -37,6 +39,7 @@ def save_model(folder: Path, method: Method, prediction: dict[str, Any]) -> None
 def load_model(folder: Path, backbone: GivenModules) -> tuple[Method, dict[str, Any]]:
     """The method, and the record that holds the predictive's own settings."""
     record, tensors = read_model(folder)
+    record["members"] = with_backbones(record["members"], partial(found_from, folder))
     method, about = decode(record, tensors, backbone), record["about"]
     patch_sizes, budget = tuple(about.get("patch_sizes", ())), about.get("budget") or {}
     training = Training(

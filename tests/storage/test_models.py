@@ -70,6 +70,24 @@ def test_a_backbone_of_ones_own_is_passed_again_and_the_model_saves_again(name, 
     assert all(map(torch.equal, before, backbone.state_dict().values()))
 
 
+@pytest.mark.parametrize("name", ["single", "ensemble"])
+def test_a_project_moves_with_its_backbone_and_holds_no_absolute_path(name, tiny_hub_model, tmp_path):
+    backbone = bl.load_backbone(shutil.copytree(tiny_hub_model, tmp_path / "here/vit"))
+    x, y = torch.randn(12, 3, 16, 16), torch.arange(12) % 3
+    predictive = bl.PosteriorPredictive(METHODS[name](backbone, 2).fit(x, y))
+    predictive.save(tmp_path / "here/model")
+    assert tmp_path.name not in (tmp_path / "here/model/model.json").read_text()
+    (tmp_path / "here").rename(tmp_path / "there")
+    torch.testing.assert_close(bl.load(tmp_path / "there/model")(x).logits, predictive(x).logits)
+
+
+def test_a_stored_model_finds_its_backbone_by_a_relative_path(project):
+    """Its one head gives the first two features."""
+    folder, x = project / "tests/stored/model-2", [project / "tests/stored/model-2/photo.png"]
+    features = bl.extract_features(bl.load_backbone(folder / "backbone"), x)
+    torch.testing.assert_close(bl.load(folder / "relative")(x).logits[0], features[:, :2])
+
+
 def test_the_wrong_backbone_is_refused(pictures, small_cnn, tmp_path):
     backbone = small_cnn()
     bl.PosteriorPredictive(
