@@ -18,11 +18,11 @@ from bayes_llcm._runtime import evaluating, seeded
 from bayes_llcm.data.tensors import cloned, count_items, map_tensors, tensors_of
 from bayes_llcm.errors import InputError
 from bayes_llcm.inference.members import nearly_equal
+from bayes_llcm.inference.pyro_diagnostics import FEWEST_DIAGNOSED, warn_of_poor_chains
 from bayes_llcm.inference.pyro_isolation import private_store, users_code
 from bayes_llcm.inference.pyro_replay import PER_ITEM, Replay, member_logits
 
 Draw = dict[str, torch.Tensor]
-_FEWEST_DIAGNOSED = 4  # With fewer draws in a chain, Pyro's diagnostics fail.
 _CALL_FIX = (
     "It is called with a batch of inputs alone, of any size, so give its other arguments defaults, as in y=None."
 )
@@ -186,9 +186,10 @@ class FromSamples(KeptDraws):
                 raise InputError("This MCMC has no samples. Call its run first.")
             self._given = _as_draws(by_chain, site)
             self._values = self._joined_chains()
-            if samples.num_samples >= _FEWEST_DIAGNOSED and (divergences := samples.diagnostics().get("divergences")):
+            if samples.num_samples >= FEWEST_DIAGNOSED and (divergences := samples.diagnostics().get("divergences")):
                 rows = np.arange(samples.num_samples)
                 self.sample_stats["diverging"] = np.stack([np.isin(rows, each) for each in divergences.values()])
+            warn_of_poor_chains(self._given.values(), int(np.sum(self.sample_stats.get("diverging", 0))))
             return
         self._given = _as_draws(samples, site)
         if (
