@@ -81,7 +81,7 @@ def _of_posterior(members: PosteriorMembers, prior: Prior | None) -> Parameters:
 
     if model is not None:
         constants["feature_centre"] = ("feature",), model.scaling.centre
-        constants["feature_length"] = (), torch.tensor(model.scaling.length)
+        constants["feature_length"] = ("feature",) * model.scaling.length.ndim, model.scaling.length
         if model.prior == "normal":
             constants |= _scales(model, torch.tensor(model.prior_scale, dtype=torch.float32))
     return Parameters(
@@ -96,10 +96,11 @@ def _of_posterior(members: PosteriorMembers, prior: Prior | None) -> Parameters:
 def _scales(model: LastLayerModel, prior_scale: torch.Tensor) -> Variables:
     """The prior's standard deviation in the model's units, and in those of `weight` and of `bias`."""
     # `bias` is for features that are not centred, so it takes in each weight times the centre.
-    offset = float(model.scaling.centre.norm()) / model.scaling.length
+    length = model.scaling.length
+    offset = float((model.scaling.centre / length).norm())
     return {
         "prior_scale": ((), prior_scale),
-        "weight_scale": ((), prior_scale / model.scaling.length),
+        "weight_scale": (("feature",) * length.ndim, torch.tensordot(prior_scale, 1 / length, dims=0)),
         "bias_scale": ((), prior_scale * (1 + offset**2) ** 0.5),
     }
 

@@ -11,7 +11,8 @@ import torch
 
 from bayes_llcm._progress import progress_bar
 from bayes_llcm.inference.examples import FeatureData, Labelled
-from bayes_llcm.inference.heads import Heads, Scaling
+from bayes_llcm.inference.heads import Heads
+from bayes_llcm.inference.scaling import Scaling
 from bayes_llcm.inference.loss import Loss, held_out_nll
 from bayes_llcm.inference.noise import Noise
 from bayes_llcm.inference.schedule import Schedule, check_not_diverged, make_optimizer
@@ -34,10 +35,10 @@ def train_heads(
     progress_name: str | None,
 ) -> tuple[Heads, int]:
     """The trained heads, on the CPU and for unscaled features, and the number of epochs."""
-    scaling = Scaling.of(data.train.features)
+    scaling = Scaling.of(data.train.features, data.train.targets)
     # Entries of about 1, as `nn.Linear`'s initial weights assume.
     scale = scaling.length / math.sqrt(len(scaling.centre))
-    descent = _Descent(start, scaling.centre.to(device), scale, loss, schedule, dropout, progress_name)
+    descent = _Descent(start, scaling.centre.to(device), scale.to(device), loss, schedule, dropout, progress_name)
     train = data.train.to(device)
     if schedule.epochs is not None:
         epochs, heads = schedule.epochs, descent.run(train, schedule.epochs)
@@ -48,14 +49,14 @@ def train_heads(
         best = [descent.until_best(train[~held], train[held])[0] for held in folds]
         epochs = int(np.median(best)) if best else _CHECKS_WITHOUT_DATA * descent.epochs_between_checks(train)
         heads = descent.run(train, epochs)
-    return Heads(heads.weight / scale, heads.bias, scaling.centre, heads.logit_norm).cpu(), epochs
+    return Heads(heads.weight.cpu() / scale, heads.bias, scaling.centre, heads.logit_norm).cpu(), epochs
 
 
 @dataclass(frozen=True)
 class _Descent:
     start: Heads
     centre: torch.Tensor
-    scale: float
+    scale: torch.Tensor
     loss: Loss
     schedule: Schedule
     dropout: Noise | None
@@ -88,8 +89,8 @@ class _Descent:
             for _ in range(epochs):
                 for rows in torch.randperm(len(train)).split(self.schedule.batch_size):
                     batch = train[rows]
-                    features = batch.features if self.dropout is None else self.dropout(batch.features)
-                    loss = self.loss(heads(self._scaled(features)), batch.targets)
+                    features = self._scaled(batch.features)
+                    loss = self.loss(heads(features if self.dropout is None else self.dropout(features)), batch.targets)
                     optimizer.zero_grad()
                     loss.backward()
                     optimizer.step()

@@ -1,7 +1,6 @@
 """Linear heads, all in one matrix product. Every last-layer method ends as these."""
 
 import math
-from dataclasses import dataclass
 from typing import Literal
 
 import torch
@@ -69,24 +68,5 @@ class Heads(nn.Module):
         return self.bias if self.centre is None else self.bias - self.weight @ self.centre
 
     def masked(self, masks: torch.Tensor) -> "Heads":
-        """From one head, a member for each row of `masks`, which multiplies the uncentred features."""
-        weight = self.weight * masks[:, None, :]
-        shift = 0 if self.centre is None else (weight - self.weight) @ self.centre
-        return Heads(weight, self.bias.expand(len(masks), -1) + shift, self.centre, self.logit_norm)
-
-
-@dataclass(frozen=True)
-class Scaling:
-    """Centres features and divides them all by one number, which keeps their geometry."""
-
-    centre: torch.Tensor
-    length: float  # The mean length of the centred features.
-
-    @classmethod
-    def of(cls, features: torch.Tensor) -> "Scaling":
-        chunks = features.split(4096)
-        centre = torch.stack([chunk.double().sum(0) for chunk in chunks]).sum(0) / len(features)
-        length = sum(float((chunk - centre).norm(dim=1).sum()) for chunk in chunks) / len(features)
-        if not length > 1e-12 * float(centre.norm()):
-            raise InputError("Every item has the same features, so nothing can be learnt. Check x.")
-        return cls(centre.float(), length)
+        """From one head, a member for each row of `masks`, which multiplies the centred features."""
+        return Heads(self.weight * masks[:, None, :], self.bias.repeat(len(masks), 1), self.centre, self.logit_norm)

@@ -8,7 +8,8 @@ import torch
 from torch.distributions import Distribution
 
 from bayes_llcm.errors import InputError
-from bayes_llcm.inference.heads import Heads, Scaling
+from bayes_llcm.inference.heads import Heads
+from bayes_llcm.inference.scaling import Scaling
 
 PRIORS = ("normal", "hierarchical")
 GUIDES = ("mean-field", "low-rank")
@@ -69,7 +70,7 @@ class LastLayerModel:
             "prior": NotSaved.of(self.prior).name if is_code(self.prior) else self.prior,
             "own_prior": is_code(self.prior),
             "prior_scale": self.prior_scale,
-            "length": self.scaling.length,
+            "length": self.scaling.length.tolist(),
             "class_weights": self.class_weights.tolist(),
         }
 
@@ -78,6 +79,5 @@ class LastLayerModel:
         assert heads.centre is not None
         prior = NotSaved(record["prior"]) if record["own_prior"] else record["prior"]
         class_weights = torch.tensor(record["class_weights"], dtype=torch.float32)
-        return cls(
-            prior, record["prior_scale"], Scaling(heads.centre, record["length"]), class_weights, heads.logit_norm
-        )
+        scaling = Scaling(heads.centre, torch.tensor(record["length"], dtype=torch.float32))
+        return cls(prior, record["prior_scale"], scaling, class_weights, heads.logit_norm)

@@ -9,13 +9,15 @@ from torch.nn import functional as F
 
 from bayes_llcm._matmul import linear
 from bayes_llcm._progress import progress_bar
+from bayes_llcm.errors import ResultWarning, recorded_warnings
 from bayes_llcm.inference.examples import FeatureData, Labelled
 from bayes_llcm.inference.gaussian import most_likely_scale
 from bayes_llcm.inference.regression import ITEMS_AT_ONCE, Basis, Regression, principal_axes
+from bayes_llcm.inference.scaling import Scaling
 
 _PRIOR_SCALES = [2 ** (step / 2) for step in range(-2, 15)]
 _SCALE_WITHOUT_DATA = 4.0
-_SMALLEST_GAIN = 1e-3
+_SMALLEST_GAIN, _CLEAR_CHANGE = 1e-3, 1e-2  # In the held-out NLL.
 _WIDEST_FOR_COMMITTEE = 2.25  # Times the scale with the highest marginal likelihood.
 _ROUGHLY = 0.03  # A tolerance that is enough to compare priors, or to start a sampler.
 
@@ -40,7 +42,7 @@ class Mode:
     ) -> "Mode":
         """Roughly at the mode: `exact` finishes the descent. By default, the basis spans the training items."""
         class_weights = torch.ones(data.classes) if class_weights is None else class_weights
-        basis = basis or Basis.of(data.train.features)
+        basis = basis or Basis.of(data.train.features, Scaling.of(data.train.features, data.train.targets))
         items = basis.project(data.train)
         regression = Regression(items, data.classes, prior_scale or _SCALE_WITHOUT_DATA, class_weights[items.targets])
         start = None
@@ -82,32 +84,38 @@ def _trials(data: FeatureData, basis: Basis, whole: Regression, seed: int) -> li
 def _best_prior_scale(
     trials: list[tuple[Regression, Labelled]], class_weights: torch.Tensor, for_committee: bool, progress: bool
 ) -> tuple[float, torch.Tensor | None]:
-    """Widens the prior while the held-out NLL of the most probable weights falls.
+    """Widens the prior until the held-out NLL of the most probable weights clearly rises, and returns the best.
 
-    Once the training items are all fitted, a wider prior mainly makes one head surer, as a temperature would. A
-    committee does not get surer: its members spread as fast as their mean grows, and take more steps to do so.
-    So for a committee the search also ends when sureness is most of the gain and the prior far exceeds the weights.
+    It goes on through a plateau, since the labels may depend on a direction of little variance, which only a much
+    wider prior lets in.
+
+    Once the training items are all fitted, a wider prior mainly makes one head more confident, as a temperature would.
+    A committee gains no confidence: its members spread as fast as their mean grows, and take more steps to do so.
+    So for a committee the search also ends when confidence is most of the gain and the prior far exceeds the weights.
     """
     best: tuple[float, torch.Tensor | None] = (_SCALE_WITHOUT_DATA, None)
-    lowest, last_gain, last_logits = math.inf, 0.0, None
+    lowest, last_nll, best_logits, gain_needed = math.inf, math.inf, None, _SMALLEST_GAIN
     targets = torch.cat([held_out.targets for _, held_out in trials])
 
     def nll_of(logits: torch.Tensor) -> float:
         return float(F.cross_entropy(logits, targets, class_weights))
 
-    with progress_bar("Prior", len(_PRIOR_SCALES), "scales", progress) as bar:
+    # Only the fit under the chosen prior may warn that it did not converge.
+    with recorded_warnings(ResultWarning), progress_bar("Prior", len(_PRIOR_SCALES), "scales", progress) as bar:
         for scale, *modes in zip(_PRIOR_SCALES, *(_modes(regression) for regression, _ in trials), strict=True):
             logits = torch.cat([held.features @ mode[0].T for (_, held), mode in zip(trials, modes, strict=True)])
             nll = nll_of(logits)
-            gain = lowest - nll
-            # Small gains that still grow mean a prior too narrow for weak features, not a plateau.
-            if not gain > 0 or gain < min(_SMALLEST_GAIN, last_gain):
+            if nll > last_nll + _CLEAR_CHANGE or lowest < gain_needed:
                 break
-            if for_committee and last_logits is not None:
-                gain_from_sureness = lowest - nll_of(last_logits * logits.norm() / last_logits.norm())
-                if gain_from_sureness > 0.75 * gain and _far_exceeds(scale, trials[0][0], modes[0]):
-                    break
-            lowest, best, last_gain, last_logits = nll, (scale, modes[0]), gain if math.isfinite(gain) else 0.0, logits
+            if lowest - nll >= gain_needed:
+                if for_committee and best_logits is not None:
+                    from_confidence = lowest - nll_of(best_logits * logits.norm() / best_logits.norm())
+                    if from_confidence > 0.75 * (lowest - nll) and _far_exceeds(scale, trials[0][0], modes[0]):
+                        break
+                lowest, best, best_logits, gain_needed = nll, (scale, modes[0]), logits, _SMALLEST_GAIN
+            else:
+                gain_needed = _CLEAR_CHANGE
+            last_nll = nll
             bar.update()
     return best
 

@@ -126,7 +126,7 @@ class PyroModel:
         if y is not None:
             targets = torch.from_numpy(to_columns(as_labels(y), self.classes))
             check_length("y", len(targets), len(features))
-        scaled = F.pad((features - scaling.centre) / scaling.length, (0, 1), value=1.0)
+        scaled = F.pad(scaling(features), (0, 1), value=1.0)
         return last_layer(self._model, scaled, targets, record_logits=True)
 
     def _features(self, x: Any) -> torch.Tensor:

@@ -15,7 +15,8 @@ from torch.nn import functional as F
 from bayes_llcm._matmul import linear
 from bayes_llcm.errors import warn
 from bayes_llcm.inference.examples import Labelled
-from bayes_llcm.inference.heads import Heads, Scaling
+from bayes_llcm.inference.heads import Heads
+from bayes_llcm.inference.scaling import Scaling
 from bayes_llcm.inference.lbfgs import minimise
 
 ITEMS_AT_ONCE = 4096
@@ -31,8 +32,7 @@ class Basis:
     partial: bool = False  # Whether the items also vary in directions outside the basis.
 
     @classmethod
-    def of(cls, features: torch.Tensor) -> "Basis":
-        scaling = Scaling.of(features)
+    def of(cls, features: torch.Tensor, scaling: Scaling) -> "Basis":
         if len(features) > features.shape[1]:
             return cls(scaling, principal_axes(_scaled_chunks(features, scaling)))
         scaled = _with_constant(features, scaling).double()
@@ -41,9 +41,8 @@ class Basis:
         return cls(scaling, (scaled.T @ (mixtures[:, spanned] / variances[spanned].sqrt())).float())
 
     @classmethod
-    def leading(cls, features: torch.Tensor, directions: int) -> "Basis":
+    def leading(cls, features: torch.Tensor, scaling: Scaling, directions: int) -> "Basis":
         """Nearly the leading principal axes, by a step of subspace iteration (Halko et al., arXiv 0909.4061)."""
-        scaling = Scaling.of(features)
         some = _with_constant(features[torch.arange(directions) * len(features) // directions], scaling)
         turned = sum(linear(chunk.T, linear(some, chunk)) for chunk in _scaled_chunks(features, scaling))
         span = torch.linalg.qr(turned)[0]
@@ -99,7 +98,7 @@ def _scaled_chunks(features: torch.Tensor, scaling: Scaling) -> Iterator[torch.T
 
 
 def _with_constant(features: torch.Tensor, scaling: Scaling) -> torch.Tensor:
-    return F.pad((features - scaling.centre).div_(scaling.length), (0, 1), value=1.0)
+    return F.pad(scaling(features), (0, 1), value=1.0)
 
 
 @dataclass(frozen=True)

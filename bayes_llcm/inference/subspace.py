@@ -16,6 +16,7 @@ from bayes_llcm.inference.examples import Labelled
 from bayes_llcm.inference.heads import Heads
 from bayes_llcm.inference.mode import Mode
 from bayes_llcm.inference.regression import ITEMS_AT_ONCE, Basis, Regression, centred_noise
+from bayes_llcm.inference.scaling import Scaling
 
 _FEWEST_DIRECTIONS = 256
 _LITTLE_DATA = 0.3  # The data's precision along a direction, as a share of the prior's.
@@ -23,11 +24,12 @@ _LITTLE_SIGNAL = 1.5
 _EVEN_WEIGHT = 1.2
 
 
-def leading_mode(features: torch.Tensor, mode_in: Callable[[Basis], Mode]) -> Mode:
+def leading_mode(train: Labelled, mode_in: Callable[[Basis], Mode]) -> Mode:
     """`mode_in` the smallest basis that leaves out only directions with little data."""
-    directions = _FEWEST_DIRECTIONS
+    features, directions = train.features, _FEWEST_DIRECTIONS
+    scaling = Scaling.of(features, train.targets)
     while 4 * directions < min(features.shape):
-        mode = mode_in(Basis.leading(features, directions))
+        mode = mode_in(Basis.leading(features, scaling, directions))
         # Outside the basis, `Marginal` takes one linear step, which overshoots for items that are weighted up.
         if mode.regression.importance.max() > _EVEN_WEIGHT or _signal_outside(mode, features) > _LITTLE_SIGNAL:
             break
@@ -37,7 +39,7 @@ def leading_mode(features: torch.Tensor, mode_in: Callable[[Basis], Mode]) -> Mo
         if data > 4 * _LITTLE_DATA:
             break
         directions *= 2
-    return mode_in(Basis.of(features))
+    return mode_in(Basis.of(features, scaling))
 
 
 def _signal_outside(mode: Mode, features: torch.Tensor) -> float:

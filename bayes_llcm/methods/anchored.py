@@ -129,7 +129,7 @@ class AnchoredLLCM(PriorMethod):
                 data, self.prior_scale, self.seed, self.progress, class_weights, basis=basis, for_committee=True
             )
 
-        mode = leading_mode(data.train.features, mode_in)
+        mode = leading_mode(data.train, mode_in)
         moved, draws = self._drawn(mode, data.train, self.max_steps)
         behind_prior = _fingerprints(data.train[: 0 if self.prior_scale else None])
         prior_scale = float(mode.regression.prior_scale)
@@ -150,7 +150,7 @@ class AnchoredLLCM(PriorMethod):
             regression = Regression(items, data.classes, prior_scale, class_weights[items.targets])
             return Mode(basis, regression, basis.weights(last.moved))
 
-        start = leading_mode(data.train.features, members_in)
+        start = leading_mode(data.train, members_in)
         moved, draws = self._drawn(start, data.train, min(last.fresh_steps, self.max_steps))
         return moved if draws.converged else None
 

@@ -10,9 +10,10 @@ from torch.distributions import Distribution
 from torch.nn import functional as F
 
 from bayes_llcm.backbones.base import Backbone
-from bayes_llcm.errors import InputError, check_choice, check_count, check_positive, warn
+from bayes_llcm.errors import InputError, check_choice, check_count, check_positive
 from bayes_llcm.inference.examples import Examples, FeatureData, Labelled
-from bayes_llcm.inference.heads import Heads, Scaling
+from bayes_llcm.inference.heads import Heads
+from bayes_llcm.inference.scaling import Scaling
 from bayes_llcm.inference.last_layer_model import GUIDES, PRIORS, LastLayerModel, NotSaved, is_code, require_saved
 from bayes_llcm.inference.loss import ClassWeights, check_class_weights, class_weight_vector
 from bayes_llcm.inference.members import LastLayerMembers, Members
@@ -78,8 +79,8 @@ class ChainMembers(PosteriorMembers, kind="chains"):
 class LastLayerBNN(PriorMethod):
     """weights ~ prior; label ~ Categorical(softmax(weights · scaled features)). Members are posterior draws.
 
-    The weights are (classes, features + 1). They act on the features after those are centred and divided
-    by their mean length, and the last column is the bias.
+    The weights are (classes, features + 1). They act on the features after those are centred and scaled
+    to a mean length of 1, and the last column is the bias.
 
     Args:
         backbone: Maps a batch to features, and stays frozen. With None, the inputs are the features.
@@ -233,7 +234,8 @@ class LastLayerBNN(PriorMethod):
         # A mean of 1 over the items, so that the weights move evidence between classes and add none.
         weights = torch.ones(data.classes) if weights is None else weights / weights[data.train.targets].mean()
         if is_code(self.prior):
-            model = LastLayerModel(self.prior, None, Scaling.of(data.train.features), weights, self.logit_norm)
+            scaling = Scaling.of(data.train.features, data.train.targets)
+            model = LastLayerModel(self.prior, None, scaling, weights, self.logit_norm)
             return pyro_whitening.under_users_prior(model, data)
         if self.prior == "hierarchical":
             mode = Mode.of(data, None, self.seed, self.progress, weights)
@@ -248,15 +250,11 @@ class LastLayerBNN(PriorMethod):
         return pyro_whitening.under_normal_prior(model, mode)
 
     def _chains(self, backbone: Backbone, whitened: "WhitenedModel", train: Labelled) -> ChainMembers:
-        from bayes_llcm.inference import pyro_inference
+        from bayes_llcm.inference import pyro_diagnostics, pyro_inference
 
         options = self.nuts_options or {}
         white, stats = pyro_inference.by_nuts(whitened, self.chains, self.warmup, self.draws, self.progress, options)
-        if diverged := int(stats["diverging"].sum()):
-            warn(
-                f"{diverged} NUTS draws diverged, so the posterior may be biased. "
-                'Raise warmup, or pass nuts_options={"target_accept_prob": 0.95}.'
-            )
+        pyro_diagnostics.warn_of_poor_chains([white.unflatten(0, (self.chains, -1))], int(stats["diverging"].sum()))
         every_draw, latents = whitened.draws(white)
 
         def some(rows: Any) -> Heads:

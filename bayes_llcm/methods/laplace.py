@@ -87,7 +87,7 @@ class LastLayerLaplace(PriorMethod):
             scale = self.prior_scale or most_likely_scale(regression, probs, weights)
             return Mode(basis, replace(regression, prior_scale=scale), weights)
 
-        mode = leading_mode(train.features, head_in)
+        mode = leading_mode(train, head_in)
         self.fitted_prior_scale = float(mode.regression.prior_scale)
         offsets = draw_offsets(mode.regression, probs, self.members, self.progress)
         drawn, centre = mode.basis.heads(offsets, self.fitted_prior_scale), mode.basis.scaling.centre

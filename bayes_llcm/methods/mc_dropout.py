@@ -16,7 +16,7 @@ from bayes_llcm.inference.dropout_sampling import DropoutMembers
 from bayes_llcm.inference.dropout_sites import Sites, dropping, find_sites
 from bayes_llcm.inference.examples import Examples, FeatureData
 from bayes_llcm.inference.given_head import GivenHead, HeadExamples, as_heads, check_head
-from bayes_llcm.inference.heads import Heads, Scaling
+from bayes_llcm.inference.heads import Heads
 from bayes_llcm.inference.members import LastLayerMembers, Members, all_alike
 from bayes_llcm.inference.network_training import Classifier
 from bayes_llcm.inference.noise import NOISE_KINDS, Noise, NoiseKind
@@ -169,8 +169,6 @@ class MCDropout(DropoutMethod):
         if isinstance(members, LastLayerMembers):
             with torch.no_grad():
                 self._warn_without_spread(members.heads(data.train.features[:64]))
-            if self.head is None:
-                _warn_of_offset(data.train.features)
         elif examples.train.repeatable:
             self._warn_without_spread(self._probe(members, examples, device))
         return members
@@ -200,12 +198,6 @@ class MCDropout(DropoutMethod):
                 "Dropout changes nothing here: the members are all alike. Raise p, or change at.",
                 CollapseWarning,
             )
-
-
-def _warn_of_offset(features: torch.Tensor) -> None:
-    scaling = Scaling.of(features)
-    if (offset := float(scaling.centre.norm()) / scaling.length) > 5:
-        warn(f"The features lie {offset:.0f} times their spread from 0, so zeroing some drowns the rest. Centre them.")
 
 
 class _DroppingClassifier(Classifier):

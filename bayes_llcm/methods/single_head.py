@@ -29,7 +29,7 @@ class PriorMethod(Method):
 
     def _most_probable_head(self, data: FeatureData) -> Heads:
         mode = leading_mode(
-            data.train.features, lambda basis: Mode.of(data, self.prior_scale, self.seed, self.progress, basis=basis)
+            data.train, lambda basis: Mode.of(data, self.prior_scale, self.seed, self.progress, basis=basis)
         )
         self.fitted_prior_scale = mode.regression.prior_scale
         return exact_head(mode, data.train)
