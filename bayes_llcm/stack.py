@@ -15,8 +15,8 @@ import torch
 
 from bayes_llcm._arrays import as_index, copy_as_tensor
 from bayes_llcm._edits import has_content, keep_a_copy
-from bayes_llcm._files import replacing
-from bayes_llcm._labels import Label, as_classes
+from bayes_llcm._files import parse_json, replacing
+from bayes_llcm._labels import Label, as_classes, stored_classes
 from bayes_llcm._runtime import digest
 from bayes_llcm.errors import InputError, check_choice, check_positive, first_line, some, warn
 from bayes_llcm.uncertainty import Uncertainty, std_over_members
@@ -298,7 +298,7 @@ def read_stack(path: str | os.PathLike[str], mapped: bool) -> MemberStack:
     """`mapped` is for a large file of our own: it is neither copied into memory nor checked."""
     try:
         with safetensors.safe_open(path, "pt") as file:
-            header = json.loads(file.metadata()["bayes_llcm.stack"])
+            header = parse_json(file.metadata()["bayes_llcm.stack"])
             if header["version"] > _FORMAT_VERSION:
                 raise InputError("it comes from a newer bayes_llcm; upgrade to read it")
             (kind,) = file.keys()
@@ -306,7 +306,11 @@ def read_stack(path: str | os.PathLike[str], mapped: bool) -> MemberStack:
         check = {"probs": _as_probs, "logits": _as_logits}[kind]
         values = values if mapped else check(values)
         return MemberStack(
-            values, kind, _classes_for(values, header["classes"]), header["average"], header["temperature"]
+            values,
+            kind,
+            _classes_for(values, stored_classes(header["classes"])),
+            header["average"],
+            header["temperature"],
         )
     except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise InputError(

@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from bayes_llcm._files import write_bytes
+from bayes_llcm._files import parse_json, write_bytes
 from bayes_llcm.errors import first_line, warn
 
 
@@ -46,7 +46,7 @@ class Checkpoint:
         parts: dict[str, dict[str, torch.Tensor]] = {"best": {}}
         try:
             with safetensors.safe_open(self._path, "pt") as file:
-                epochs, best_epoch, best_nll = json.loads(file.metadata()["progress"])
+                epochs, best_epoch, best_nll = parse_json(file.metadata()["progress"])
                 for key in file.keys():  # noqa: SIM118
                     part, _, name = key.partition("/")
                     # A copy: the tensor itself maps the file, and Windows refuses to replace a mapped file.

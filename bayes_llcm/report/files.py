@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bayes_llcm._files import write_bytes, write_csv, write_json
+from bayes_llcm._files import parse_json, write_bytes, write_csv, write_json
 from bayes_llcm._runtime import digest
 from bayes_llcm._version import __version__
 from bayes_llcm.data.items import Items, rare_classes
@@ -74,7 +74,7 @@ def _cached_confusion(folder: Path, scores: MethodScores, data: Items) -> bytes:
 def _record(scores: MethodScores) -> dict[str, Any]:
     record = {each.name: getattr(scores, each.name) for each in fields(scores) if each.name != "trials"}
     for part in _RESAMPLED:
-        record[part] = {name: [metric.value, metric.draws.tolist()] for name, metric in record[part].items()}
+        record[part] = {name: vars(metric) | {"draws": metric.draws.tolist()} for name, metric in record[part].items()}
     validation = [scores.validation.value, scores.validation.draws.tolist()]
     return record | {"confusion": scores.confusion.tolist(), "validation": validation}
 
@@ -84,9 +84,11 @@ def _read(folder: Path | None, key: str, trials: list[Trial]) -> MethodScores | 
     if folder is None:
         return None
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-        record = json.loads((folder / "scores" / f"{key}.json").read_bytes())
+        record = parse_json((folder / "scores" / f"{key}.json").read_bytes())
         for part in _RESAMPLED:
-            record[part] = {name: Resampled(value, np.array(draws)) for name, (value, draws) in record[part].items()}
+            record[part] = {
+                name: Resampled(**each | {"draws": np.array(each["draws"])}) for name, each in record[part].items()
+            }
         record["validation"] = Resampled(record["validation"][0], np.array(record["validation"][1]))
         return MethodScores(**record | {"key": key, "trials": trials, "confusion": np.array(record["confusion"])})
     return None

@@ -94,7 +94,10 @@ class Actions:
 
 
 def field(name: str, kind: Any) -> Any:
-    body = flask.request.get_json()
+    try:
+        body = flask.request.get_json()
+    except RecursionError:  # It is nested too deep.
+        body = None
     if not isinstance(body, dict) or not isinstance(value := body.get(name), kind):
         raise InputError(f"The request's {name} is missing or of the wrong kind. Reload the page.")
     return value

@@ -10,7 +10,7 @@ import safetensors
 import safetensors.numpy
 import torch
 
-from bayes_llcm._files import write_bytes
+from bayes_llcm._files import parse_json, write_bytes
 from bayes_llcm._runtime import digest
 from bayes_llcm.backbones.embedding import Embedded, Embedder
 from bayes_llcm.data.images import ImageFile, UnreadableImage
@@ -27,7 +27,7 @@ def embed_or_recall(embedder: Embedder, rows: Items, space: str, kept: Path) -> 
     stamp = digest(space, *layout, *map(_file_stamp, rows.photos))
     with contextlib.suppress(OSError, ValueError, KeyError, safetensors.SafetensorError):
         arrays = safetensors.numpy.load(kept.read_bytes())
-        record = json.loads(arrays["record"].tobytes())
+        record = parse_json(arrays["record"].tobytes())
         problems, digests, keys = (texts(record[name]) for name in _COLUMNS)
         found = Embedded(replace(rows, problems=problems, digests=digests, keys=keys), arrays["features"])
         if record["check"] == _check(stamp, found):

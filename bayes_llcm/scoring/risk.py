@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_llcm._labels import Label, as_labels, check_length, group_numbers
+from bayes_llcm._labels import Label, as_labels, check_length, check_no_empty_text, group_numbers
 from bayes_llcm.errors import InputError, check_seed, warn
 from bayes_llcm.scoring.decision import RANKINGS, Ranking, decide
 from bayes_llcm.scoring.ksigma import Decision
@@ -108,6 +108,7 @@ class _Scored:
     def of(cls, never: Sequence[Label], stack: MemberStack, y: Any, groups: Any = None) -> "_Scored":
         truth = as_labels(y).astype(object)
         check_length("y", len(truth), len(stack))
+        check_no_empty_text(truth, "y")
         if not set(truth) & set(stack.classes):
             raise InputError(f"No label in y is among the stack's classes, such as {stack.classes[0]!r}. Use those.")
         decisions = {ranking: decide(stack, ranking, None, never) for ranking in RANKINGS}

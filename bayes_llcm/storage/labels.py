@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
+from bayes_llcm._files import parse_json
 from bayes_llcm.data.images import ImageFile, TarImage
 from bayes_llcm.data.items import Items, images_of, make_items, texts
 from bayes_llcm.storage.paths import path_from, relative_path
@@ -33,7 +34,7 @@ def encode_items(items: Items, folder: Path) -> bytes:
 def decode_items(content: bytes, folder: Path, patch_sizes: tuple[int, ...]) -> Items:
     """In `extra`, "answered" marks labels from a review, and "probs" and "spread" are cross-validated."""
     arrays = safetensors.numpy.load(content)
-    record = json.loads(arrays["record"].tobytes())
+    record = parse_json(arrays["record"].tobytes())
     table = record["table"]
     return make_items(
         "The data",

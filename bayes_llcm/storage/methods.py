@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from bayes_llcm._labels import as_classes
+from bayes_llcm._labels import stored_classes
 from bayes_llcm._runtime import device_of
 from bayes_llcm.backbones.base import copy_of
 from bayes_llcm.errors import InputError
@@ -68,7 +68,7 @@ def decode(record: dict[str, Any], tensors: Tensors, backbone: GivenModules) -> 
     method = kind(None if kind is GivenMembers else copy_of(members.backbone), **settings)
     vars(method).update({name: value for name, value in results.items() if value is not None})
     columns = None if record["columns"] is None else tuple(record["columns"])
-    return with_fit(method, Fit(members, as_classes(record["classes"]), device_of(members.backbone), columns))
+    return with_fit(method, Fit(members, stored_classes(record["classes"]), device_of(members.backbone), columns))
 
 
 def with_backbones(record: dict[str, Any], change: Callable[[dict[str, Any]], dict[str, Any]]) -> dict[str, Any]:

@@ -58,3 +58,9 @@ def test_multi_label_targets_in_a_file_are_refused_as_such(tmp_path):
 def test_one_hot_rows_are_told_to_take_their_argmax():
     with pytest.raises(bl.InputError, match="argmax"):
         bl.evaluate(STACK, np.eye(2)[np.arange(20) % 2])
+
+
+def test_a_stack_that_was_saved_with_a_nameless_class_opens(tmp_path):
+    STACK.save(path := tmp_path / "stack")
+    path.write_bytes(path.read_bytes().replace(b"sand", b"    "))
+    assert bl.MemberStack.load(path).classes == ("coral", "'    '")

@@ -8,6 +8,7 @@ import zipfile
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 import bayes_llcm as bl
 from bayes_llcm._files import parse_json
@@ -89,3 +90,9 @@ def test_json_that_is_nested_too_deep_is_refused(tmp_path, name, depth):
 def test_json_at_the_limit_is_read():
     text = "[" * 100 + "]" * 100
     assert str(parse_json(text)) == text
+
+
+def test_a_stack_whose_header_is_nested_too_deep_is_refused(tmp_path):
+    save_file({"probs": np.ones((1, 1, 1))}, tmp_path / "stack", {"bayes_llcm.stack": "[" * 200_000 + "]" * 200_000})
+    with pytest.raises(bl.InputError, match="limit of 100 levels"):
+        bl.MemberStack.load(tmp_path / "stack")

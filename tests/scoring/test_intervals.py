@@ -122,3 +122,13 @@ def test_the_interval_of_a_calibration_error_holds_its_value():
     y = (np.tile(np.arange(20), 5) >= np.rint(20 * sure)).astype(int)  # Perfectly calibrated, unlike any resample.
     ece = bl.bootstrap(bl.MemberStack.from_probs(np.c_[sure, 1 - sure]), y, metrics=["ece"])["ece"]
     assert ece.low == ece.value == pytest.approx(0, abs=1e-6)
+
+
+def test_a_comparison_keeps_its_exact_bound_when_it_is_opened_again(tmp_path):
+    y = np.arange(128) % 3
+    x = 20 * np.eye(6)[y] + np.random.default_rng(0).normal(size=(128, 6))
+    np.savez(tmp_path / "data.npz", features=x, labels=y, splits=["train"] * 90 + ["validation"] * 30 + ["test"] * 8)
+    fresh = bl.compare(tmp_path / "data.npz", ["single-head"], out=tmp_path / "out")
+    for comparison in (fresh, bl.Comparison.open(tmp_path / "out")):
+        low = comparison.table(intervals=True)["accuracy_low"].item()
+        assert low == pytest.approx(stats.binomtest(8, 8).proportion_ci().low)
