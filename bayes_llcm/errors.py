@@ -49,13 +49,18 @@ class CollapseWarning(ResultWarning):
     """
 
 
+class ConvergenceWarning(ResultWarning):
+    """A fit keeps these, and gives them again whenever it predicts."""
+
+
+_Kind = type[ResultWarning]
 # The open blocks of `recorded_warnings`, innermost first.
-_RECORDERS: ContextVar[tuple[tuple[list[str], type[ResultWarning] | None], ...]] = ContextVar("recorders", default=())
+_RECORDERS: ContextVar[tuple[tuple[list[str], _Kind, _Kind | None], ...]] = ContextVar("recorders", default=())
 
 
 def warn(message: str, category: type[ResultWarning] = ResultWarning) -> None:
-    for messages, silenced in _RECORDERS.get():
-        if message not in messages:
+    for messages, recorded, silenced in _RECORDERS.get():
+        if issubclass(category, recorded) and message not in messages:
             messages.append(message)
         if silenced is not None and issubclass(category, silenced):
             return
@@ -70,10 +75,10 @@ def warn(message: str, category: type[ResultWarning] = ResultWarning) -> None:
 
 
 @contextmanager
-def recorded_warnings(silence: type[ResultWarning] | None = None) -> Iterator[list[str]]:
-    """Our warnings from the block go into the list. Those of the kind `silence` go no further."""
+def recorded_warnings(silence: _Kind | None = None, *, only: _Kind = ResultWarning) -> Iterator[list[str]]:
+    """Our warnings of the kind `only` go into the list. Those of the kind `silence` go no further."""
     messages: list[str] = []
-    token = _RECORDERS.set(((messages, silence), *_RECORDERS.get()))
+    token = _RECORDERS.set(((messages, only, silence), *_RECORDERS.get()))
     try:
         yield messages
     finally:

@@ -12,6 +12,7 @@ from PIL import Image
 from torch.utils.data import DataLoader, IterableDataset, SequentialSampler, TensorDataset
 
 from bayes_llcm._labels import as_labels, check_length
+from bayes_llcm.data.fingerprints import fingerprints
 from bayes_llcm.data.images import ImageFile
 from bayes_llcm.data.items import Items, numbers, texts
 from bayes_llcm.data.patches import Patch, Patches, as_point
@@ -41,8 +42,10 @@ class Source:
     model.
     """
 
-    def __init__(self, x: Any, y: Any = None, *, labelled: bool = False, name: str = "x") -> None:
+    def __init__(self, x: Any, y: Any = None, *, labelled: bool = False, name: str = "x", hashed: bool = False) -> None:
         self.name, self._labelled = name, labelled
+        self.fingerprints: np.ndarray | None = None  # With `hashed`, the first whole pass sets them.
+        self._hashed = hashed
         self._items = items = x if isinstance(x, Items) else None
         self.is_embedded = items is not None and items.features is not None  # Its inputs are the backbone's features.
         self.point_sizes: tuple[int, ...] = ()  # A picture of this size is taken as the patch of a point.
@@ -134,6 +137,7 @@ class Source:
             return None
         features = as_tensor(self._x).flatten(1).to("cpu", torch.float32)
         check_finite(features, self.name)
+        self.fingerprints = fingerprints(features) if self._hashed else None
         return features
 
     def batches(self, size: int, *, shuffle: bool = False, share: tuple[int, int] = (0, 1)) -> Iterator[Batch]:
@@ -143,7 +147,7 @@ class Source:
                 f"To train on {share[1]} processes, {self.name} must be a tensor, list or Dataset, "
                 f"with two items of a batch for each."
             )
-        done = 0
+        done, hashes = 0, []
         for inputs, labels in self._indexed(size, shuffle, share) if self._by_position else self._streamed(size):
             if not self._is_array and not isinstance(inputs, list):
                 check_finite(inputs, self.name, done)
@@ -157,11 +161,15 @@ class Source:
                 labels = as_labels(labels, f"the labels of {self.name}")
                 check_length(f"A batch of labels of {self.name}", len(labels), len(inputs))
             done += len(inputs)
+            if self._hashed and self.fingerprints is None:
+                hashes.append(fingerprints(inputs))
             yield Batch(inputs, labels)
         if not done:
             raise InputError(f"{self.name} has no items.")
         if self.labels is not None and not self._by_position:
             check_length(self._labels_name, len(self.labels), done)
+        if hashes:
+            self.fingerprints = np.concatenate(hashes)
 
     def _indexed(self, size: int, shuffle: bool, share: tuple[int, int]) -> Iterator[tuple[Inputs, Any]]:
         order = torch.randperm(len(self._x)).numpy() if shuffle else None

@@ -74,7 +74,7 @@ class Examples:
         self, x: Any, y: Any, classes: Any, groups: Any, validation: Any, earlier: tuple[Label, ...] = ()
     ) -> None:
         """For a refit, `earlier` holds the last fit's classes, which keep their columns."""
-        self.train, self.earlier = Source(x, y, labelled=True), earlier
+        self.train, self.earlier = Source(x, y, labelled=True, hashed=True), earlier
         self.validation = None if validation is None else _validation_source(validation)
         if self.validation is not None:
             self.validation.require_columns(self.train.columns)

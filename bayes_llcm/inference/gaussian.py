@@ -14,7 +14,7 @@ from scipy.optimize import brentq
 
 from bayes_llcm._matmul import linear
 from bayes_llcm._progress import progress_bar
-from bayes_llcm.errors import warn
+from bayes_llcm.errors import ConvergenceWarning, warn
 from bayes_llcm.inference.class_curvature import ClassCurvature
 from bayes_llcm.inference.regression import Regression
 
@@ -42,7 +42,10 @@ def draw_offsets(regression: Regression, probs: torch.Tensor, members: int, prog
                 break
             direction.mul_(remaining / before).add_(residual)
         else:
-            warn("The Laplace draws did not converge, so their spread is too small. Pass a smaller prior_scale.")
+            warn(
+                "The Laplace draws did not converge, so their spread is too small. Pass a smaller prior_scale.",
+                ConvergenceWarning,
+            )
     return with_prior_shift(offsets, regression.prior_scale)
 
 

@@ -12,9 +12,9 @@ import torch
 from bayes_llcm._progress import progress_bar
 from bayes_llcm.inference.examples import FeatureData, Labelled
 from bayes_llcm.inference.heads import Heads
-from bayes_llcm.inference.scaling import Scaling
 from bayes_llcm.inference.loss import Loss, held_out_nll
 from bayes_llcm.inference.noise import Noise
+from bayes_llcm.inference.scaling import Scaling
 from bayes_llcm.inference.schedule import Schedule, check_not_diverged, make_optimizer
 
 _STEPS_BETWEEN_CHECKS = 20

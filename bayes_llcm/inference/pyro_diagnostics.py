@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import torch
 from pyro.ops.stats import effective_sample_size, split_gelman_rubin
 
-from bayes_llcm.errors import warn
+from bayes_llcm.errors import ConvergenceWarning, warn
 
 FEWEST_DIAGNOSED = 4  # Draws in a chain. R-hat compares its two halves.
 _HIGHEST_R_HAT = 1.05
@@ -19,7 +19,8 @@ def warn_of_poor_chains(sites: Iterable[torch.Tensor], divergences: int) -> None
     if divergences:
         warn(
             f"{divergences} NUTS draws diverged, so the posterior may be biased. "
-            "Take a longer warm-up, or a target_accept_prob of 0.95."
+            "Take a longer warm-up, or a target_accept_prob of 0.95.",
+            ConvergenceWarning,
         )
     r_hat, effective = 1.0, math.inf
     for site in sites:
@@ -33,10 +34,12 @@ def warn_of_poor_chains(sites: Iterable[torch.Tensor], divergences: int) -> None
     if r_hat > _HIGHEST_R_HAT:
         warn(
             f"The chains of NUTS have not converged: the largest R-hat is {r_hat:.2f}, and should be under "
-            f"{_HIGHEST_R_HAT}. Take a longer warm-up and more draws."
+            f"{_HIGHEST_R_HAT}. Take a longer warm-up and more draws.",
+            ConvergenceWarning,
         )
     if effective < _FEWEST_EFFECTIVE:
         warn(
             f"NUTS has only {effective:.0f} effective draws of some parameter, and needs {_FEWEST_EFFECTIVE} for "
-            "reliable means and intervals. Take more draws."
+            "reliable means and intervals. Take more draws.",
+            ConvergenceWarning,
         )

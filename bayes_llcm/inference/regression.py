@@ -13,11 +13,11 @@ import torch
 from torch.nn import functional as F
 
 from bayes_llcm._matmul import linear
-from bayes_llcm.errors import warn
+from bayes_llcm.errors import ConvergenceWarning, warn
 from bayes_llcm.inference.examples import Labelled
 from bayes_llcm.inference.heads import Heads
-from bayes_llcm.inference.scaling import Scaling
 from bayes_llcm.inference.lbfgs import minimise
+from bayes_llcm.inference.scaling import Scaling
 
 ITEMS_AT_ONCE = 4096
 _LOGITS_AT_ONCE = 1 << 21
@@ -188,7 +188,8 @@ class Regression:
         if not distance <= _CLOSE_ENOUGH:
             warn(
                 f"The search for the most probable weights did not converge under a prior of scale "
-                f"{self.prior_scale:.3g}. Pass a smaller prior_scale, and check the features for extreme values."
+                f"{self.prior_scale:.3g}. Pass a smaller prior_scale, and check the features for extreme values.",
+                ConvergenceWarning,
             )
         return weights
 

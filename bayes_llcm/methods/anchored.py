@@ -7,7 +7,7 @@ import torch
 
 from bayes_llcm._runtime import digest, seeded
 from bayes_llcm.backbones.base import Backbone
-from bayes_llcm.errors import check_count, warn
+from bayes_llcm.errors import ConvergenceWarning, check_count, warn
 from bayes_llcm.inference.examples import Examples, FeatureData, Labelled
 from bayes_llcm.inference.heads import Heads
 from bayes_llcm.inference.langevin import Draws, run_langevin
@@ -115,7 +115,8 @@ class AnchoredLLCM(PriorMethod):
         if not converged:
             warn(
                 f"The committee had not converged after {self.max_steps} steps, and some members may be copies of "
-                "others. Raise max_steps."
+                "others. Raise max_steps.",
+                ConvergenceWarning,
             )
         self.fitted_prior_scale, moved = committee.prior_scale, committee.moved
         heads = Heads(moved.weight[: self.members], moved.bias[: self.members], moved.centre)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any, Self, TypeVar
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -13,7 +14,7 @@ from bayes_llcm._labels import Label
 from bayes_llcm._runtime import Device, choose_device, seeded, standard_torch
 from bayes_llcm.backbones.base import Backbone, as_backbone, copy_of, settled
 from bayes_llcm.data.items import Items
-from bayes_llcm.errors import InputError, check_count, check_seed
+from bayes_llcm.errors import ConvergenceWarning, InputError, check_count, check_seed, recorded_warnings
 from bayes_llcm.inference.examples import Examples
 from bayes_llcm.inference.members import LastLayerMembers, Members
 from bayes_llcm.inference.novelty import Familiar
@@ -39,6 +40,8 @@ class Fit:
     regions_only: bool = False
     rare_classes: tuple[Label, ...] = ()
     familiar: Familiar | None = None  # For novelty. Only heads that were fitted to frozen features have it.
+    trained_on: np.ndarray | None = None  # The training items' fingerprints.
+    convergence_warnings: tuple[str, ...] = ()
     training: Training | None = None
 
 
@@ -105,7 +108,7 @@ class Method:
         self._check()
         backbone = settled(copy_of(self._backbone()))  # Its owner may go on to train the original.
         device = choose_device(self.device, backbone)
-        with seeded(self.seed, device):
+        with seeded(self.seed, device), recorded_warnings(only=ConvergenceWarning) as unconverged:
             members = self._fit_members(backbone, examples, device)
         self._fit = Fit(
             members,
@@ -116,6 +119,8 @@ class Method:
             examples.train.regions_only,
             examples.rare_classes(),
             Familiar.of(examples.embedded) if examples.embedded and isinstance(members, LastLayerMembers) else None,
+            examples.train.fingerprints,
+            tuple(unconverged),
         )
         return self
 

@@ -5,6 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from bayes_llcm.data.items import Items
 from bayes_llcm.inference.novelty import Familiar, Neighbours
 from bayes_llcm.methods.base import Method, Training, fit_of, with_fit
@@ -27,7 +29,9 @@ def save_model(folder: Path, method: Method, prediction: dict[str, Any]) -> None
     }
     if fit.familiar is not None:
         tensors |= {f"novelty/{name}": values for name, values in vars(fit.familiar.neighbours).items()}
-    items = None
+    if fit.trained_on is not None:
+        tensors["trained_on"] = torch.from_numpy(fit.trained_on)
+    record["convergence_warnings"], items = fit.convergence_warnings, None
     if (training := fit.training) is not None:
         budget = training.max_error and {"max_error": training.max_error, "guarantee": training.guarantee}
         about, items = {**training.summary, **about, "budget": budget}, training.items()
@@ -49,6 +53,8 @@ def load_model(folder: Path, backbone: GivenModules) -> tuple[Method, dict[str, 
         {name: value for name, value in about.items() if name not in _TYPED},
     )
     known = {"regions_only": about.get("regions_only", False), "rare_classes": tuple(about.get("rare_classes", ()))}
+    known["trained_on"] = tensors["trained_on"].numpy() if "trained_on" in tensors else None
+    known["convergence_warnings"] = tuple(record.get("convergence_warnings", ()))
     if neighbours := {name.partition("/")[2]: each for name, each in tensors.items() if name.startswith("novelty/")}:
         known["familiar"] = Familiar(Neighbours(**neighbours))
     return with_fit(method, replace(fit_of(method), patch_sizes=patch_sizes, training=training, **known)), record

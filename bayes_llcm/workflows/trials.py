@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from bayes_llcm.data.fingerprints import fingerprints
 from bayes_llcm.data.items import Items, in_chunks
 from bayes_llcm.data.keys import with_keys
 from bayes_llcm.data.reader import PICTURES_A_CHUNK
-from bayes_llcm.errors import InputError, ResultWarning, recorded_warnings, warn
+from bayes_llcm.data.source import Source
+from bayes_llcm.errors import InputError, ResultWarning, recorded_warnings
 from bayes_llcm.methods.base import Fit, Method, fit_of
 from bayes_llcm.predictive import PosteriorPredictive
 from bayes_llcm.scoring.averaging import choose_averaging
@@ -38,8 +40,7 @@ def trial_of_method(method: Method, items: Items, unfamiliar: Items | None) -> T
 def trial_of_predictive(predictive: PosteriorPredictive, items: Items, unfamiliar: Items | None = None) -> Trial:
     if isinstance(items.photos, np.ndarray) and not items.photos.size:
         raise InputError("This comparison's data was in memory, or has moved. Pass stacks as validation= and test=.")
-    fit = fit_of(predictive.method)
-    _check_unseen_by(fit, items)
+    _check_unseen_by(fit_of(predictive.method), items)
     return _trial(predictive, items, unfamiliar, choose_average=False)
 
 
@@ -85,16 +86,24 @@ def _aurocs(predictive: PosteriorPredictive, stack: KeptStack, familiar: Items, 
 
 
 def _check_unseen_by(fit: Fit, items: Items) -> None:
-    """A model from `fit_survey` knows its training items, which must not be those that judge it."""
-    training = fit.training
-    if (known := None if training is None else training.items()) is not None:
-        learnt = set(known.keys[known.splits != "test"])
-        for split in SCORED:
-            keys = [key for chunk in in_chunks(items.part(split), PICTURES_A_CHUNK) for key in with_keys(chunk).keys]
-            if 2 * (seen := sum(key in learnt for key in keys)) > len(keys):
-                raise InputError(
-                    f"The predictive has learnt from {seen:,} of the {len(keys):,} {split} items, which would flatter "
-                    'it. Fit it to the training split alone, as in fit_survey(data.part("train")).'
-                )
-            if seen:
-                warn(f"The predictive has learnt from copies of {seen:,} {split} items, which flatters it.")
+    """A fit of ours knows its training items, which must not be those that judge it."""
+    known = None if fit.training is None else fit.training.items()
+    if known is not None:  # `fit_survey` fitted to features, so only its items' keys can tell.
+        keys = np.concatenate([with_keys(chunk).keys for chunk in in_chunks(items, PICTURES_A_CHUNK)])
+        learnt = known.keys[known.splits != "test"]
+    elif fit.trained_on is not None:
+        keys, learnt = (
+            np.concatenate([fingerprints(batch.inputs) for batch in Source(items).batches(256)]),
+            fit.trained_on,
+        )
+    else:
+        return
+    # An item that the training split holds too, as rounded measurements often are, gives no unfair advantage.
+    unfair = set(learnt.tolist()) - set(keys[items.splits == "train"].tolist())
+    for split in reversed(SCORED):
+        scored = keys[items.splits == split].tolist()
+        if seen := sum(key in unfair for key in scored):
+            raise InputError(
+                f"The predictive has learnt from {seen:,} of the {len(scored):,} {split} items, which would flatter "
+                'it. Fit it to the training split alone: data.part("train").'
+            )
