@@ -91,6 +91,7 @@ nav:
           - results/posterior.md
           - results/fidelity.md
           - results/committee.md
+          - results/accept-rule.md
           - results/nuts.md
           - results/benchmarks.md
       - Surveys:

@@ -19,15 +19,23 @@ from bayes_llcm.backbones.huggingface import class_names
 from bayes_llcm.backbones.layers import layers_of
 from bayes_llcm.data.patches import as_patch_sizes
 from bayes_llcm.data.source import Source
-from bayes_llcm.errors import InputError, check_choice, check_count, check_positive, warn
+from bayes_llcm.errors import (
+    ConvergenceWarning,
+    InputError,
+    check_choice,
+    check_count,
+    check_positive,
+    recorded_warnings,
+    warn,
+)
 from bayes_llcm.inference.given_members import members_of_function, members_of_heads, members_of_modules
 from bayes_llcm.inference.modules import MemberLogits
 from bayes_llcm.inference.pyro_members import pyro_members
 from bayes_llcm.methods.base import Fit, Method, classes_for, fit_of, with_fit
 from bayes_llcm.methods.given import GivenMembers
 from bayes_llcm.scoring.averaging import choose_averaging
-from bayes_llcm.scoring.decision import DEFAULT_K, decide
-from bayes_llcm.scoring.ksigma import Decision, just_above
+from bayes_llcm.scoring.decision import decide_by_default, decide_by_k
+from bayes_llcm.scoring.ksigma import Decision
 from bayes_llcm.scoring.risk import Threshold, decide_by
 from bayes_llcm.stack import AVERAGES, Average, MemberStack, check_stack, concatenate, log_average, uncertainty_of
 from bayes_llcm.storage.folder import damaged
@@ -230,9 +238,11 @@ class PosteriorPredictive:
             >>> predictive(torch.randn(5, 4)).probs.shape
             torch.Size([10, 5, 2])
         """
-        drawn = pyro_members(model, guide, samples, site, members, seed=seed)
+        with recorded_warnings(only=ConvergenceWarning) as unconverged:
+            drawn = pyro_members(model, guide, samples, site, members, seed=seed)
         classes = drawn.classes if classes is None else classes
-        return cls._of(GivenMembers.of(drawn, classes, drawn.posterior.count(members), drawn.columns), settings)
+        method = GivenMembers.of(drawn, classes, drawn.posterior.count(members), drawn.columns)
+        return cls._of(with_fit(method, replace(fit_of(method), convergence_warnings=tuple(unconverged))), settings)
 
     @classmethod
     def _of(cls, method: Method, settings: dict[str, Any]) -> Self:
@@ -346,7 +356,9 @@ class PosteriorPredictive:
 
         Args:
             stack: What this predictive gave for some items.
-            k: Accept where the critical k is above this. By default the `threshold` decides, or without one a k of 2.
+            k: Accept where the critical k is above this. It is refused for members with next to no spread.
+                By default the `threshold` decides. Without one, a label needs a confidence of at least 0.9 and a
+                critical k above 2.
 
         Returns:
             Each item's `label`, whether it is `accepted`, its `critical_k`, and the `score` that the rule judged.
@@ -354,10 +366,10 @@ class PosteriorPredictive:
         check_stack(stack)
         if stack.classes != self.classes:
             raise InputError("The stack's classes are not this predictive's. Pass a stack that it gave.")
-        if k is None and self.threshold is not None:
-            return decide_by(self.threshold, stack, self.rare_classes or ())
-        least = just_above(DEFAULT_K if k is None else k)
-        return decide(stack.using(average=self.average), "critical_k", least, self.rare_classes or ())
+        stack, never = stack.using(average=self.average, temperature=self.temperature), self.rare_classes or ()
+        if k is not None:
+            return decide_by_k(stack, k, never)
+        return decide_by_default(stack, never) if self.threshold is None else decide_by(self.threshold, stack, never)
 
     @standard_torch()
     def novelty(self, x: Any) -> np.ndarray:
@@ -413,6 +425,8 @@ class PosteriorPredictive:
     def _stacks(self, source: Source) -> Iterator[tuple[MemberStack, np.ndarray | None]]:
         fit = fit_of(self.method)
         _prepare(source, fit)
+        for message in fit.convergence_warnings:
+            warn(message, ConvergenceWarning)
         done = 0
         for batch in fit.members.batches(source, self.batch_size, self._device, self.progress):
             logits = batch.logits.contiguous()

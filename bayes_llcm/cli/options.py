@@ -112,7 +112,10 @@ fitting = together(
 )
 labelling = together(
     click.option(
-        "--k", type=click.FloatRange(0), help="A larger k sends more to review.  [default: the model's budget, or 2]"
+        "--k",
+        type=click.FloatRange(0),
+        help="Accept by k-sigma alone. A larger k sends more to review.  [default: the model's budget; "
+        "without one, a label must be confident and pass a k of 2]",
     ),
     click.option(
         "--points",

@@ -11,7 +11,7 @@ import pandas as pd
 
 from bayes_llcm.data.splits import CALIBRATION, CALIBRATION_SHARE, units_of
 from bayes_llcm.methods.registry import METHODS, title_of
-from bayes_llcm.scoring.decision import DEFAULT_K
+from bayes_llcm.scoring.decision import DEFAULT_RULE
 from bayes_llcm.scoring.risk import Threshold, rule_of, shortfall
 
 if TYPE_CHECKING:  # A command loads only its own workflow.
@@ -68,7 +68,7 @@ def fit(fitted: FittedSurvey, wanted_guarantee: bool, out: Path) -> list[str]:
     for name, scores in fitted.scores.items():
         accuracy = "{value:.1%} ({low:.1%} to {high:.1%})".format(**vars(scores.accuracy))
         lines.append(f"Accuracy on {scores.items:,} items, by {name}: {accuracy}")
-        lines += _by_k(scores) if threshold is None and name != "cross-validation across clumps" else []
+        lines += _by_rule(scores) if threshold is None and name != "cross-validation across clumps" else []
     if threshold is not None:
         lines += _budget(fitted, threshold, wanted_guarantee)
     return [*lines, f"Saved the model in {out}"]
@@ -78,9 +78,10 @@ def prediction(counts: pd.DataFrame, predictive: PosteriorPredictive, k: float |
     totals = counts.groupby(counts["problem"].where(counts["problem"] != "", counts["decision"]), sort=False)["items"]
     count_of = totals.sum().to_dict()
     accepted, reviewed = count_of.pop("accept", 0), count_of.pop("review", 0)
-    by_k = k is not None or predictive.threshold is None
-    rule = f", at k = {DEFAULT_K if k is None else k:g}." if by_k else "."
+    rule = "." if k is None else f", at k = {k:g}."
     lines = [f"Wrote {out}: {accepted:,} accepted and {reviewed:,} for review{rule}"]
+    if k is None and predictive.threshold is None:
+        lines.append(f"A label was accepted if it had {DEFAULT_RULE}.")
     if k is None and (threshold := predictive.threshold) is not None:
         lines.append(rule_of(threshold))
         if threshold.value is not None:
@@ -96,11 +97,13 @@ def _audit(threshold: Threshold | None) -> str:
     return f"To certify a survey by auditing a random sample of it:\n  {command}"
 
 
-def _by_k(scores: HeldOutScores) -> list[str]:
+def _by_rule(scores: HeldOutScores) -> list[str]:
+    default = {"accepted": scores.accepted / scores.items, "accuracy": 1 - scores.wrong / max(scores.accepted, 1)}
+    rules = {"The default rule": default} | {f"--k {k}": each for k, each in scores.at_k.items()}
     return [
-        f"  --k {k} accepts {each['accepted']:.0%}"
+        f"  {rule} accepts {each['accepted']:.0%}"
         + (f", of which {each['accuracy']:.1%} are right" if each["accepted"] else "")
-        for k, each in scores.at_k.items()
+        for rule, each in rules.items()
     ]
 
 

@@ -13,11 +13,11 @@ from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.errors import InputError, check_choice, check_count, check_positive
 from bayes_llcm.inference.examples import Examples, FeatureData, Labelled
 from bayes_llcm.inference.heads import Heads
-from bayes_llcm.inference.scaling import Scaling
 from bayes_llcm.inference.last_layer_model import GUIDES, PRIORS, LastLayerModel, NotSaved, is_code, require_saved
 from bayes_llcm.inference.loss import ClassWeights, check_class_weights, class_weight_vector
 from bayes_llcm.inference.members import LastLayerMembers, Members
 from bayes_llcm.inference.mode import Mode
+from bayes_llcm.inference.scaling import Scaling
 from bayes_llcm.methods.single_head import PriorMethod
 
 if TYPE_CHECKING:  # Importing Pyro changes global settings, so it waits until it is needed.

@@ -119,7 +119,7 @@ class LLCM(TrainedMethod):
             fix = "" if self.init == "independent" else ' Use init="independent".'
             warn(
                 f"The committee has collapsed: its spread is {spread:.1%} of the most that its predictions "
-                f"allow, so k-sigma accepts nearly everything at any usual k.{fix} AnchoredLLCM keeps its spread.",
+                f"allow, so k-sigma alone refers almost nothing.{fix} AnchoredLLCM keeps its spread.",
                 CollapseWarning,
             )
 

@@ -13,7 +13,7 @@ from bayes_llcm.inference.members import LastLayerMembers
 from bayes_llcm.methods.base import fit_of
 from bayes_llcm.predictive import PosteriorPredictive
 from bayes_llcm.review.catalogue import Catalogue
-from bayes_llcm.scoring.decision import DEFAULT_K
+from bayes_llcm.scoring.decision import DEFAULT_RULE
 from bayes_llcm.scoring.priority import doubt_of, spread_out, sureness
 from bayes_llcm.scoring.risk import Threshold
 from bayes_llcm.stack import uncertainty_of
@@ -68,8 +68,8 @@ class Version:
 
     @property
     def rule(self) -> str:
-        k = DEFAULT_K if self.k is None else self.k
-        return str(self.threshold or f"Accepts a critical k above {k:g}, with no error budget.")
+        rule = DEFAULT_RULE if self.k is None else f"a critical k above {self.k:g}"
+        return str(self.threshold or f"Accepts {rule}, with no error budget.")
 
     @classmethod
     def of(

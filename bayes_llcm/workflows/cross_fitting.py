@@ -16,6 +16,7 @@ from bayes_llcm.methods.laplace import LastLayerLaplace
 from bayes_llcm.methods.single_head import PriorMethod
 from bayes_llcm.predictive import PosteriorPredictive
 from bayes_llcm.scoring.averaging import choose_averaging
+from bayes_llcm.scoring.decision import has_spread_for_k
 from bayes_llcm.scoring.intervals import Interval, bootstrap
 from bayes_llcm.scoring.risk import Threshold, accepting_nothing, fit_threshold
 from bayes_llcm.scoring.truth import true_columns
@@ -35,7 +36,8 @@ class HeldOutScores:
         accuracy: Over all of them, with a 95% interval.
         accepted: How many the model's own rule accepts.
         wrong: How many of those are wrong.
-        at_k: For k of 1, 2 and 3, the share "accepted" by k-sigma and the "accuracy" among those.
+        at_k: For k of 1, 2 and 3, the share "accepted" by k-sigma and the "accuracy" among those. It is empty if
+            the members have next to no spread.
 
     Examples:
         >>> import bayes_llcm as bl
@@ -234,7 +236,7 @@ def _scores(predictive: PosteriorPredictive, held_out: HeldOut) -> HeldOutScores
     stack, items = _as_calibrated(held_out.stack, predictive), held_out.items
     own = predictive.decide(stack)
     right, at_k = own.label == items.labels, {}
-    for k in _KS:
+    for k in _KS if has_spread_for_k(stack) else ():
         accepted = predictive.decide(stack, k).accepted
         accuracy = float(right[accepted].mean()) if accepted.any() else None
         at_k[k] = {"accepted": float(accepted.mean()), "accuracy": accuracy}

@@ -182,8 +182,6 @@ def fit_survey(
                 warn(CLUMPED)
         else:
             result = _fit_network(method, replace(items, features=None), budget)
-        if method.members == 1 and budget is None:
-            warn("A model of one member has no spread, so k-sigma accepts every label. Add --max-error, or max_error=.")
     summary = {"warnings": list(map(shorten, warnings)), "left_out": dict(items.left_out)}
     predictive = result.recorded(summary | labelset_record(listed))
     if out is not None:

@@ -59,7 +59,7 @@ def predict_survey(
     Args:
         predictive: The model, or the folder that it was saved in.
         data: A folder of photos, an .npz, one or more tables, what `load_dataset` returns, or `x` in memory.
-        k: Accept by k-sigma at this k. By default the model's threshold decides, or without one a k of 2.
+        k: Accept by k-sigma at this k. By default the rule of `PosteriorPredictive.decide` applies.
         points: For a model of points and photos that have none: how many to place at random in each; by default 50.
         grid: Place this many by this many instead.
         sample: Use only this many photos, at random.
@@ -157,8 +157,6 @@ def reader_for(
         )
     if reader.are_whole_photos and fit.regions_only:
         warn("The model was fitted to outlined regions, and these are whole photos. Pass crops, or a table of regions.")
-    if predictive.method.members == 1 and (predictive.threshold is None or k is not None):
-        warn("A model of one member has no spread, so every label is accepted. Judge by the confidence column.")
     reader.use_patches(sizes)
     return reader
 
