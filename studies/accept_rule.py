@@ -8,6 +8,7 @@ from common import study
 from common.features import DINO, Backbone, Features, Members
 from common.records import Result
 from common.tables import number, provenance, table
+from matplotlib.figure import Figure
 
 import bayes_llcm as bl
 
@@ -41,7 +42,7 @@ def measure(run: study.Run[Settings]) -> Result:
     found: Result = {"validation": {}, "test": {}}
     for name, method in METHODS.items():
         members = {} if method is bl.SingleHead else {"members": run.settings.members}
-        known = np.isin(validation[1], train[1])
+        known = np.flatnonzero(np.isin(validation[1], train[1])).tolist()
         held_out = validation[0][known], validation[1][known]
         fitted = method(**members, **run.fitting).fit(*train, validation=held_out)
         predictive = bl.PosteriorPredictive(fitted).calibrate(*held_out, average="auto")
@@ -69,5 +70,17 @@ def tables(record: Result) -> dict[str, str]:
     return {"Settings": provenance(record), "By confidence, on validation items": of("validation"), "Test": of("test")}
 
 
+def figures(record: Result) -> dict[str, Figure]:
+    figure = Figure(figsize=(6, 3.5), layout="constrained")
+    axes = figure.subplots()
+    for name, rules in record["test"].items():
+        accepted, right = ([each[key] for each in rules.values()] for key in ("accepted", "right"))
+        (line,) = axes.plot(accepted, right, marker="o", markerfacecolor="white", label=name)
+        axes.plot(accepted[:1], right[:1], "o", color=line.get_color())
+    axes.set(xlabel="Share accepted", ylabel="Right among those", title="Filled: the default rule. Open: k-sigma alone")
+    axes.legend()
+    return {"rules": figure}
+
+
 if __name__ == "__main__":
-    study.main(measure, BUDGETS, tables, lambda _: {}, seeds={"paper": 10, "laptop": 3})
+    study.main(measure, BUDGETS, tables, figures, seeds={"paper": 10, "laptop": 3})

@@ -138,8 +138,11 @@ def flags():
 
 
 def takes_as_before(flag, old, new):
-    # Left open, these are the method's own number and the released 300, or fewer in a small survey.
-    if flag.endswith((" --members", "review --audit")) and "default" not in new:
+    # Left open, these take the method's own setting, and the released 300 or fewer in a small survey.
+    if (
+        flag.endswith((" --members", " --inference", " --dropout-at", " --dropout-p", "review --audit"))
+        and "default" not in new
+    ):
         new = new | {"default": old.get("default")}
     return (
         all(old.get(key) == new.get(key) for key in ("default", "nargs", "is_flag"))

@@ -26,7 +26,7 @@ _MOST_COMPARED = 10_000  # More rows are cut in halves, which are searched apart
 _WIDTH = 256  # Wider features are projected at random, which keeps distances to about 5%.
 _SIDE, _WINDOW = 48, 32  # Of a thumbnail, and of the central part that is sought in another.
 _ZOOMS = 1.06 ** np.arange(-4, 5)
-_SAME_SCENE = 0.6  # The least correlation of two thumbnails' detail.
+_SAME_SCENE, _SAME_SMOOTH_SCENE = 0.6, 0.8  # The least correlation of two thumbnails' detail.
 _LEAST_DETAIL = 0.3 * _WINDOW**2  # Below this energy the correlation shrinks, since plain pictures agree too easily.
 _MISSES = 3  # A picture is compared with its neighbours until so many are of another scene.
 _CLOSE, _GAP, _CLUMPED = 0.5, 1.5, 0.2
@@ -38,6 +38,7 @@ class _Thumbnail:
     colours: np.ndarray  # What the search goes by.
     grey: Image.Image
     is_scene: bool  # If not, only an exact copy counts as the same.
+    is_smooth: bool  # An enlarged or blurred picture has few details, which agree with others' more easily by chance.
 
 
 def scenes_of(pictures: Sequence[ImageFile | Image.Image], progress: bool = False) -> np.ndarray:
@@ -55,9 +56,10 @@ def scenes_of(pictures: Sequence[ImageFile | Image.Image], progress: bool = Fals
         # A video's frames are usually listed in order, so the picture before is tried too.
         for row, candidates in zip(rows.tolist(), np.c_[np.roll(rows, 1), nearest].tolist(), strict=True):
             views, misses = _views(thumbnails[row].grey), 0
+            needed = _SAME_SMOOTH_SCENE if thumbnails[row].is_smooth else _SAME_SCENE
             for other in dict.fromkeys(candidates):
                 if misses < _MISSES and not scenes.connected(row, other):
-                    if _agreement(views, thumbnails[other].grey) >= _SAME_SCENE:
+                    if _agreement(views, thumbnails[other].grey) >= needed:
                         scenes.merge(row, other)
                     else:
                         misses += 1
@@ -114,10 +116,13 @@ def _thumbnail(picture: ImageFile | Image.Image) -> _Thumbnail | None:
         layout = np.asarray(small.resize((3, 3), Image.Resampling.BILINEAR), dtype=np.float32)
         levels = np.sort(np.asarray(small, dtype=np.float32).reshape(-1, 3), 0).reshape(9, -1, 3).mean(1)
         grey = small.convert("L")
+        detail = np.asarray(grey, dtype=np.float32) - ndimage.uniform_filter(np.asarray(grey, dtype=np.float32), 5)
+        with_next = (detail[1:] * detail[:-1]).mean() + (detail[:, 1:] * detail[:, :-1]).mean()
+        is_smooth = bool(with_next / 2 > 0.85 * np.square(detail).mean())
         # Two tiny pictures, or two drawings of a 1 on a blank ground, can agree without being one scene.
-        is_scene = min(image.size) >= _WINDOW and max(grey.histogram()) < _SIDE**2 / 4
+        is_scene = min(image.size) >= _WINDOW and max(grey.histogram()) < _SIDE**2 / (10 if is_smooth else 4)
         digest = hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest()
-        return _Thumbnail(digest, np.r_[layout.ravel(), levels.ravel()], grey, is_scene)
+        return _Thumbnail(digest, np.r_[layout.ravel(), levels.ravel()], grey, is_scene, is_smooth)
     return None
 
 

@@ -273,7 +273,7 @@ def test_a_missing_photo_never_takes_another_dives(tmp_path):
         assert (data.labels.tolist(), list(data.left_out)) == (["x"], ["Its image is absent"])
 
 
-def test_singletons_pin_no_dive_and_two_dives_fall_back_to_photos(load):
+def test_singletons_pin_no_dive_and_two_dives_are_too_few(load):
     rows = [
         f"{key}.jpg,1,{x},{label},d{n // 2}"
         for n, key in enumerate("abcdefgh")
@@ -282,8 +282,8 @@ def test_singletons_pin_no_dive_and_two_dives_fall_back_to_photos(load):
     data = load(f"{CLEAN[0]},Dive", *rows).with_splits()
     assert len(set(zip(data.groups, data.splits, strict=True))) == 4
     assert len(data.left_out) == 4
-    with pytest.warns(bl.ResultWarning, match="split by photo"):
-        assert len(set(load(f"{CLEAN[0]},Dive", *rows[:12]).with_splits().splits)) == 3
+    with pytest.raises(bl.InputError, match="too few dives"):
+        load(f"{CLEAN[0]},Dive", *rows[:12]).with_splits()
 
 
 def test_a_title_is_not_the_header_and_a_column_can_be_turned_off(load):

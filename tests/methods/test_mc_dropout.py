@@ -24,11 +24,11 @@ def test_noise_has_its_stated_moments(kind, variance, zeros):
 
 
 @pytest.mark.filterwarnings("ignore:Dropout changes nothing")
-def test_last_layer_dropout_masks_the_raw_features(blobs):
+def test_last_layer_dropout_gives_a_dropped_feature_its_mean(blobs):
     x, y = blobs
     plain, halved = (bl.MCDropout(members=4, p=p, train_p=0.0, epochs=3).fit(x, y) for p in (1e-12, 0.5))
     for member, logits in enumerate(bl.PosteriorPredictive(halved)(x).logits):
-        masked = x * Noise(0.5, "bernoulli").mask((6,), 0, member, 0)
+        masked = x.mean(0) + (x - x.mean(0)) * Noise(0.5, "bernoulli").mask((6,), 0, member, 0)
         torch.testing.assert_close(logits, bl.PosteriorPredictive(plain)(masked).logits[0], atol=1e-5, rtol=1e-5)
 
 
@@ -149,8 +149,3 @@ def test_the_head_learns_from_features_that_dropout_has_moved():
     fits = (bl.MCDropout(network, 10, at="relu", p=0.5, train_p=rate, epochs=200).fit(x, y) for rate in (None, 0.0))
     default, clean = (bl.evaluate(bl.PosteriorPredictive(fit)(x), y)["accuracy"] for fit in fits)
     assert (default, clean) == (1, 0.5)
-
-
-def test_features_far_from_zero_warn(blobs):
-    with pytest.warns(bl.ResultWarning, match="Centre them"):
-        bl.MCDropout(epochs=1).fit(blobs[0] + 100, blobs[1])

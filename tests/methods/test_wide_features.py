@@ -16,6 +16,7 @@ def features(decay):
     """The signal lies in every direction, and the directions' lengths fall as a power of their rank."""
     y = torch.arange(400) % 6
     x = (0.3 * torch.randn(6, 200)[y] + torch.randn(400, 200)) * torch.arange(1, 201) ** -decay
+    x = x @ torch.linalg.qr(torch.randn(200, 200))[0]  # So that the columns are of like scale, as a network's are.
     return x[:300] + 1, y[:300], x[300:] + 1
 
 
@@ -24,7 +25,7 @@ def fitted_as_wide(method, x, y, fit="fit"):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(subspace, "_FEWEST_DIRECTIONS", 32)
         patch.setattr(subspace, "_LITTLE_SIGNAL", float("inf"))  # The hard case for the Gaussian: signal is left to it.
-        patch.setattr(Basis, "of", lambda _: pytest.fail("Every direction was kept."))
+        patch.setattr(Basis, "of", lambda *_: pytest.fail("Every direction was kept."))
         return getattr(method, fit)(x, y)
 
 

@@ -40,11 +40,11 @@ def test_with_an_error_budget_the_order_ignores_what_the_models_own_rule_accepts
     assert (accepted[opened.plan.waiting("review")] == accepted[order]).all()
 
 
-def test_an_order_that_a_single_member_cannot_give_is_warned_of(cli, survey, tmp_path):
+def test_an_order_that_a_single_member_cannot_give_is_refused(cli, survey, tmp_path):
     cli("fit", survey.root / "labelled.npz", "--method", "single-head", "--out", tmp_path / "one")
-    for model, is_warned in ((tmp_path / "one", True), (survey.root / "model", False)):
-        flags = ("--order", "information", "--export", "csv", "--out", tmp_path / "review")
-        assert ("cannot rank" in cli("review", model, survey.root / "new.npz", *flags).output) == is_warned
+    flags = ("--order", "information", "--export", "csv", "--out", tmp_path / "review")
+    assert "never disagree" in cli("review", tmp_path / "one", survey.root / "new.npz", *flags, status=2).output
+    cli("review", survey.root / "model", survey.root / "new.npz", *flags)
 
 
 def test_a_stale_answer_or_undo_saves_nothing_even_from_another_process(review):

@@ -166,4 +166,5 @@ def test_a_table_is_read_in_the_given_encoding_and_an_idle_flag_is_named(cli, se
     (tmp_path / "t.csv").write_text(f"url,kind,image\n{server[0]}/a.png,x,риф.png", "cp1251")
     flags = ["--images", tmp_path / "images", "--encoding", "cp1251", "--label-column", "kind"]
     assert "--label-column changes nothing" in cli("download", tmp_path / "t.csv", *flags, status=2).stderr
+    cli("download", tmp_path / "t.csv", *flags[:-2])
     assert (tmp_path / "images/риф.png").is_file()

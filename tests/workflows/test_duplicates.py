@@ -138,3 +138,9 @@ def test_a_group_in_two_splits_is_refused(kind, class_folders, tiny_hub_model, t
 def test_two_groups_are_not_parted_to_fill_three_splits(blobs):
     with pytest.raises(bl.InputError, match="too few dives"):
         bl.compare((*blobs, np.arange(150) % 2), ["single-head"])
+
+
+def test_enlarged_pictures_are_not_one_scene_by_chance():
+    small = [*(15 * load_digits().images[:400]), *np.random.default_rng(0).integers(255, size=(200, 8, 8, 3))]
+    pictures = [Image.fromarray(each.astype(np.uint8)).resize((64, 64), Image.BICUBIC) for each in small]
+    assert len(set(scenes_of(pictures))) == len(pictures)
