@@ -13,7 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bayes_llcm.inference.loss import ClassWeights
-from bayes_llcm.inference.members import LastLayerMembers
+from bayes_llcm.members.base import LastLayerMembers
 from bayes_llcm.methods.anchored import AnchoredLLCM
 from bayes_llcm.methods.base import fit_of
 from bayes_llcm.stack import MemberStack, concatenate

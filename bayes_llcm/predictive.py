@@ -10,15 +10,16 @@ import numpy as np
 import torch
 from torch import nn
 
-from bayes_llcm._labels import Label, as_labels, to_columns
-from bayes_llcm._runtime import Device, choose_device, standard_steps, standard_torch
+from bayes_llcm._common.labels import Label, as_labels, to_columns
+from bayes_llcm._common.runtime import Device, choose_device, standard_steps, standard_torch
 from bayes_llcm.backbones.base import Preprocess
 from bayes_llcm.backbones.copies import private_copy
 from bayes_llcm.backbones.extraction import feature_batches
 from bayes_llcm.backbones.huggingface import class_names
 from bayes_llcm.backbones.layers import layers_of
-from bayes_llcm.data.patches import as_patch_sizes
-from bayes_llcm.data.source import Source
+from bayes_llcm.decisions.ksigma import Decision
+from bayes_llcm.decisions.rule import decide_by_default, decide_by_k
+from bayes_llcm.decisions.threshold import Threshold, decide_by
 from bayes_llcm.errors import (
     ConvergenceWarning,
     InputError,
@@ -28,15 +29,14 @@ from bayes_llcm.errors import (
     recorded_warnings,
     warn,
 )
-from bayes_llcm.inference.given_members import members_of_function, members_of_heads, members_of_modules
-from bayes_llcm.inference.modules import MemberLogits
-from bayes_llcm.inference.pyro_members import pyro_members
+from bayes_llcm.inputs.patches import as_patch_sizes
+from bayes_llcm.inputs.source import Source
+from bayes_llcm.members.given import members_of_function, members_of_heads, members_of_modules
+from bayes_llcm.members.modules import MemberLogits
+from bayes_llcm.members.pyro_members import pyro_members
 from bayes_llcm.methods.base import Fit, Method, classes_for, fit_of, with_fit
 from bayes_llcm.methods.given import GivenMembers
-from bayes_llcm.scoring.averaging import choose_averaging
-from bayes_llcm.scoring.decision import decide_by_default, decide_by_k
-from bayes_llcm.scoring.ksigma import Decision
-from bayes_llcm.scoring.risk import Threshold, decide_by
+from bayes_llcm.metrics.averaging import choose_averaging
 from bayes_llcm.stack import AVERAGES, Average, MemberStack, check_stack, concatenate, log_average, uncertainty_of
 from bayes_llcm.storage.folder import damaged
 from bayes_llcm.storage.methods import GivenModules

@@ -13,11 +13,11 @@ import safetensors
 import safetensors.torch
 import torch
 
-from bayes_llcm._arrays import as_index, copy_as_tensor
-from bayes_llcm._edits import has_content, keep_a_copy
-from bayes_llcm._files import parse_json, replacing
-from bayes_llcm._labels import Label, as_classes, stored_classes
-from bayes_llcm._runtime import digest
+from bayes_llcm._common.arrays import as_index, copy_as_tensor
+from bayes_llcm._common.edits import has_content, keep_a_copy
+from bayes_llcm._common.files import parse_json, replacing
+from bayes_llcm._common.labels import Label, as_classes, stored_classes
+from bayes_llcm._common.runtime import digest
 from bayes_llcm.errors import InputError, check_choice, check_positive, first_line, some, warn
 from bayes_llcm.uncertainty import Uncertainty, std_over_members
 

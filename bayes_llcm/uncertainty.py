@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from bayes_llcm._labels import Label, as_labels
+from bayes_llcm._common.labels import Label, as_labels
 
 # The scores that rank items, with the sign that makes a larger value mean less sure.
 DOUBT_SIGNS = {

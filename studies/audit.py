@@ -15,7 +15,7 @@ from matplotlib.ticker import MultipleLocator, PercentFormatter
 from scipy import stats
 
 import bayes_llcm as bl
-from bayes_llcm.scoring.audit_design import Among
+from bayes_llcm.decisions.audit_design import Among
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 import bayes_llcm as bl
-from bayes_llcm.scoring.risk_search import CONFIDENCE
+from bayes_llcm.decisions.threshold_search import CONFIDENCE
 
 OURS, TOGETHER = "`fit_threshold`", "Validation and test together"
 _MAPIE = ("bonferroni_holm", "fixed_sequence", "split_fixed_sequence")

@@ -20,7 +20,7 @@ from sklearn.kernel_approximation import Nystroem
 import bayes_llcm as bl
 from bayes_llcm.backbones.inputs import preprocess_item
 from bayes_llcm.backbones.layers import layers_of
-from bayes_llcm.data.patches import Photos
+from bayes_llcm.inputs.patches import Photos
 
 LAYERS = "`layers`"
 Kind = Literal["final", "variants", "flips", "last-block"]

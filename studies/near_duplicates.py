@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import bayes_llcm as bl
-from bayes_llcm.data.duplicates import scenes_of
+from bayes_llcm.datasets.duplicates import scenes_of
 
 Labelled = tuple[np.ndarray, np.ndarray]
 # Each frame's side and its shifts across and down, as shares of the image's side, and its noise in grey levels.

@@ -23,7 +23,7 @@ from common import plots, records
 from common.tables import side_by_side
 from matplotlib.figure import Figure
 
-from bayes_llcm._files import write_bytes
+from bayes_llcm._common.files import write_bytes
 
 PROJECT = Path(__file__).resolve().parents[1]
 RESULTS = PROJECT / "studies/results"

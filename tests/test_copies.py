@@ -10,7 +10,7 @@ from PIL import Image
 from torch import nn
 
 import bayes_llcm as bl
-from bayes_llcm import _runtime
+from bayes_llcm._common import runtime as _runtime
 from bayes_llcm.backbones import base, extraction
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 import bayes_llcm as bl
-from bayes_llcm.data.patches import patch_at
+from bayes_llcm.inputs.patches import patch_at
 
 
 def test_a_stack_of_version_1(project):

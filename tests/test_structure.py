@@ -38,7 +38,7 @@ def foreign_uses(project):
     """
     root, owners, uses = project / "bayes_llcm", defaultdict(set), []
     paths = [path.relative_to(root) for path in sorted(root.rglob("*.py"))]
-    allowed = OF_NAMED_TUPLES | {path.stem for path in paths if len(path.parts) == 1}  # The shared modules.
+    allowed = OF_NAMED_TUPLES
     for path in paths:
         tree = ast.parse((root / path).read_bytes())
         for name in defined(tree):
@@ -56,4 +56,6 @@ def test_no_package_reads_anothers_underscore_attributes(foreign_uses):
 
 
 def test_other_libraries_private_names_are_used_in_one_file(foreign_uses):
-    assert {use.partition(":")[0] for use, owners in foreign_uses.items() if not owners} == {"_torch_internals.py"}
+    assert {use.partition(":")[0] for use, owners in foreign_uses.items() if not owners} == {
+        "_common/torch_internals.py"
+    }

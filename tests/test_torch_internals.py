@@ -6,8 +6,9 @@ import pytest
 import torch
 from torch import nn
 
-from bayes_llcm import _matmul, _torch_internals
-from bayes_llcm._matmul import linear
+from bayes_llcm._common import matmul as _matmul
+from bayes_llcm._common import torch_internals as _torch_internals
+from bayes_llcm._common.matmul import linear
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import bayes_llcm as bl
-from bayes_llcm._runtime import standard_torch
+from bayes_llcm._common.runtime import standard_torch
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
 

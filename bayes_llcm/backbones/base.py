@@ -10,12 +10,12 @@ from torch import nn
 from torch.nn import functional as F
 from torch.nn.parameter import is_lazy
 
-from bayes_llcm._runtime import DIGESTING, digest, is_device_fault, module_digest
-from bayes_llcm._torch_internals import uncompiled
+from bayes_llcm._common.runtime import DIGESTING, digest, is_device_fault, module_digest
+from bayes_llcm._common.torch_internals import uncompiled
 from bayes_llcm.backbones.copies import private_copy
 from bayes_llcm.backbones.preprocessing import Preprocess, Preprocessing
-from bayes_llcm.data.tensors import ModelInputs, Rows, as_model_inputs, count_items, map_tensors, shapes_of
 from bayes_llcm.errors import InputError, first_line
+from bayes_llcm.inputs.tensors import ModelInputs, Rows, as_model_inputs, count_items, map_tensors, shapes_of
 
 
 class OutputError(InputError):

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from bayes_llcm._files import cache_folder
+from bayes_llcm._common.files import cache_folder
 from bayes_llcm.errors import warn
 
 

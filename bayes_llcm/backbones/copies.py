@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
-from bayes_llcm._runtime import device_of, is_device_fault
-from bayes_llcm._torch_internals import uncompiled
+from bayes_llcm._common.runtime import device_of, is_device_fault
+from bayes_llcm._common.torch_internals import uncompiled
 from bayes_llcm.errors import InputError, first_line
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)

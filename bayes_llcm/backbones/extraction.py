@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from bayes_llcm._progress import progress_bar
-from bayes_llcm._runtime import (
+from bayes_llcm._common.progress import progress_bar
+from bayes_llcm._common.runtime import (
     Device,
     choose_device,
     digest,
@@ -29,11 +29,11 @@ from bayes_llcm.backbones.inputs import point_side, preprocess_for, preprocess_i
 from bayes_llcm.backbones.layers import layers_of
 from bayes_llcm.backbones.preprocessing import Preprocessing
 from bayes_llcm.backbones.speed import accelerated
-from bayes_llcm.data.images import ImageFile, UnreadableImage
-from bayes_llcm.data.patches import Patch, Photos
-from bayes_llcm.data.source import Batch, Source
-from bayes_llcm.data.tensors import Rows, check_finite, digest_parts, map_tensors
 from bayes_llcm.errors import InputError, check_count
+from bayes_llcm.inputs.images import ImageFile, UnreadableImage
+from bayes_llcm.inputs.patches import Patch, Photos
+from bayes_llcm.inputs.source import Batch, Source
+from bayes_llcm.inputs.tensors import Rows, check_finite, digest_parts, map_tensors
 
 # Part of every cache key. Raise it when decoding or preprocessing changes what a network sees.
 _PIPELINE_VERSION = "1"

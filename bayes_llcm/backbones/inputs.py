@@ -9,11 +9,11 @@ import torch
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.layers import layers_of
 from bayes_llcm.backbones.preprocessing import Preprocess, Preprocessing
-from bayes_llcm.data.images import ImageFile, to_rgb
-from bayes_llcm.data.patches import Patch, PatchImage, Photos
-from bayes_llcm.data.source import Inputs, Picture
-from bayes_llcm.data.tensors import DictRows, Rows, join_rows
 from bayes_llcm.errors import InputError
+from bayes_llcm.inputs.images import ImageFile, to_rgb
+from bayes_llcm.inputs.patches import Patch, PatchImage, Photos
+from bayes_llcm.inputs.source import Inputs, Picture
+from bayes_llcm.inputs.tensors import DictRows, Rows, join_rows
 
 
 def preprocess_batch(backbone: Backbone, inputs: Inputs) -> Rows:

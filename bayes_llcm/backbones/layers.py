@@ -17,7 +17,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from bayes_llcm._runtime import evaluating
+from bayes_llcm._common.runtime import evaluating
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.blocks import find_blocks
 from bayes_llcm.backbones.preprocessing import without_crop

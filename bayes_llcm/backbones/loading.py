@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Literal, get_args
 
-from bayes_llcm._runtime import seeded, standard_torch
+from bayes_llcm._common.runtime import seeded, standard_torch
 from bayes_llcm.backbones import pretrained
 from bayes_llcm.backbones.base import Backbone, Origin
 from bayes_llcm.backbones.benthicnet import from_benthicnet

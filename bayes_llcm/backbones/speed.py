@@ -8,8 +8,8 @@ import torch
 from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from bayes_llcm._matmul import linear
-from bayes_llcm._torch_internals import has_forward_hooks
+from bayes_llcm._common.matmul import linear
+from bayes_llcm._common.torch_internals import has_forward_hooks
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.copies import copy_module
 from bayes_llcm.backbones.networks import channels_last

@@ -11,8 +11,8 @@ import torch
 from torch import nn
 
 from bayes_llcm.backbones.networks import channels_last
-from bayes_llcm.data.tassi import Regularisation, strengths_of
 from bayes_llcm.errors import check_choice, check_count
+from bayes_llcm.inputs.tassi import Regularisation, strengths_of
 
 
 def tassi_network(

@@ -53,7 +53,7 @@ def main() -> None:
 
 
 def _is_main_process() -> bool:
-    from bayes_llcm._distributed import is_main_process
+    from bayes_llcm._common.distributed import is_main_process
 
     return is_main_process()
 
@@ -61,7 +61,7 @@ def _is_main_process() -> bool:
 @contextmanager
 def _running(flags: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """Yields a workflow's keywords. Under torchrun, only the first process gets past the workflow."""
-    from bayes_llcm._distributed import command_processes
+    from bayes_llcm._common.distributed import command_processes
 
     reading = take_reading(flags)
     with command_processes(flags["device"]) as device:
@@ -181,7 +181,7 @@ def predict(model: Path, data: tuple[Path, ...], backbone: str | None, **flags: 
     DATA is a folder of photos, an .npz of features, or tables of images, points or boxes. The classes are the model's:
     --merge, --level and --drop-label are given to fit.
     """
-    from bayes_llcm._files import is_standard_output
+    from bayes_llcm._common.files import is_standard_output
     from bayes_llcm.cli import wording
 
     with _running(flags) as keywords:
@@ -199,8 +199,8 @@ main.add_command(review)
 @options.table_contents
 def download(tables: tuple[Path, ...], images: Path | None, **flags: Any) -> None:
     """Fetch the images that TABLES give as URLs, as Squidle+ does, into --images. Run it again to resume."""
-    from bayes_llcm.data.reader import as_paths
-    from bayes_llcm.workflows.download import download
+    from bayes_llcm.datasets.download import download
+    from bayes_llcm.datasets.reader import as_paths
 
     if images is None:
         raise InputError("Name the folder for the images with --images.")
@@ -218,8 +218,8 @@ def download(tables: tuple[Path, ...], images: Path | None, **flags: Any) -> Non
 @click.option("--clear", is_flag=True, help="Delete it. That costs only time.")
 def cache(clear: bool) -> None:
     """Show the cache of features and training checkpoints."""
-    from bayes_llcm._files import cache_folder
-    from bayes_llcm.workflows.cache import cached_files
+    from bayes_llcm._common.files import cache_folder
+    from bayes_llcm.datasets.cache import cached_files
 
     kinds = cached_files()
     lines = [f"{cache_folder()} (set BAYES_LLCM_CACHE to move it)"]

@@ -54,10 +54,10 @@ def review(model: Path, data: tuple[Path, ...], export: str | None, port: int, n
 
     DATA is as for predict. With --max-error, the page leads you to a certificate for DATA.
     """
-    from bayes_llcm.data.points import Sampling
-    from bayes_llcm.review import command
-    from bayes_llcm.review.session import ReviewOptions
-    from bayes_llcm.workflows.outputs import LOCAL_FILES
+    from bayes_llcm.datasets.points import Sampling
+    from bayes_llcm.survey.export.outputs import LOCAL_FILES
+    from bayes_llcm.survey.review import command
+    from bayes_llcm.survey.review.session import ReviewOptions
 
     if export is not None:
         is_idle = {

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from bayes_llcm.data.splits import CALIBRATION, CALIBRATION_SHARE, units_of
+from bayes_llcm.datasets.splits import CALIBRATION, CALIBRATION_SHARE, units_of
+from bayes_llcm.decisions.rule import DEFAULT_RULE
+from bayes_llcm.decisions.threshold import Threshold, rule_of, shortfall
 from bayes_llcm.methods.registry import METHODS, title_of
-from bayes_llcm.scoring.decision import DEFAULT_RULE
-from bayes_llcm.scoring.risk import Threshold, rule_of, shortfall
 
 if TYPE_CHECKING:  # A command loads only its own workflow.
+    from bayes_llcm.comparison.comparison import Comparison
+    from bayes_llcm.datasets.inspect import Inspection
     from bayes_llcm.predictive import PosteriorPredictive
-    from bayes_llcm.workflows.comparison import Comparison
-    from bayes_llcm.workflows.cross_fitting import HeldOutScores
-    from bayes_llcm.workflows.fit import FittedSurvey
-    from bayes_llcm.workflows.inspect import Inspection
+    from bayes_llcm.survey.cross_fitting import HeldOutScores
+    from bayes_llcm.survey.fit import FittedSurvey
 
 
 def inspection(found: Inspection) -> list[str]:

@@ -8,17 +8,17 @@ import numpy as np
 import torch
 from torch import nn
 
-from bayes_llcm._labels import Label, as_classes, as_labels, group_numbers, to_columns
-from bayes_llcm._runtime import digest
+from bayes_llcm._common.labels import Label, as_classes, as_labels, group_numbers, to_columns
+from bayes_llcm._common.runtime import digest
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.extraction import feature_batches
 from bayes_llcm.backbones.inputs import preprocess_batch
 from bayes_llcm.backbones.splitting import warn_of_logits
-from bayes_llcm.data.items import rare_classes
-from bayes_llcm.data.source import Source
-from bayes_llcm.data.splits import held_out_folds
-from bayes_llcm.data.tensors import digest_parts
+from bayes_llcm.datasets.items import rare_classes
+from bayes_llcm.datasets.splits import held_out_folds
 from bayes_llcm.errors import InputError, warn
+from bayes_llcm.inputs.source import Source
+from bayes_llcm.inputs.tensors import digest_parts
 
 _ENOUGH_HELD_OUT = 1500
 

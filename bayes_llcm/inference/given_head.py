@@ -8,14 +8,14 @@ from scipy.optimize import linear_sum_assignment
 from torch import nn
 from torch.nn.parameter import is_lazy
 
-from bayes_llcm._labels import Label, as_classes, as_labels
+from bayes_llcm._common.labels import Label, as_classes, as_labels
 from bayes_llcm.backbones.base import Backbone, with_two_classes
 from bayes_llcm.backbones.huggingface import class_names
 from bayes_llcm.backbones.splitting import plain_head
 from bayes_llcm.errors import InputError
 from bayes_llcm.inference.examples import Examples, FeatureData
-from bayes_llcm.inference.heads import Heads
-from bayes_llcm.inference.last_layer_model import NotSaved, require_saved
+from bayes_llcm.inference.pyro.specification import NotSaved, require_saved
+from bayes_llcm.members.heads import Heads
 
 GivenHead = nn.Linear | NotSaved
 _FEWEST_JUDGED = 20  # Items. On fewer, a good head may be wrong by bad luck.

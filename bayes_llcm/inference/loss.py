@@ -7,7 +7,7 @@ from typing import Any, Literal
 import torch
 from torch.nn import functional as F
 
-from bayes_llcm._labels import Label
+from bayes_llcm._common.labels import Label
 from bayes_llcm.errors import InputError, check_positive
 
 ClassWeights = Literal["balanced"] | Mapping[Any, float] | None

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from bayes_llcm._matmul import linear
+from bayes_llcm._common.matmul import linear
 from bayes_llcm.inference.examples import Labelled
 
 _MOST_ITEMS = 5000

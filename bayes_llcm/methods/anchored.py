@@ -5,18 +5,18 @@ from typing import Any, Self
 
 import torch
 
-from bayes_llcm._runtime import digest, seeded
+from bayes_llcm._common.runtime import digest, seeded
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.errors import ConvergenceWarning, check_count, warn
 from bayes_llcm.inference.examples import Examples, FeatureData, Labelled
-from bayes_llcm.inference.heads import Heads
-from bayes_llcm.inference.langevin import Draws, run_langevin
+from bayes_llcm.inference.linear.langevin import Draws, run_langevin
+from bayes_llcm.inference.linear.mode import Mode
+from bayes_llcm.inference.linear.regression import Basis, Regression
+from bayes_llcm.inference.linear.subspace import Marginal, leading_mode
 from bayes_llcm.inference.loss import ClassWeights, check_class_weights, class_weight_vector
-from bayes_llcm.inference.members import LastLayerMembers, Members
-from bayes_llcm.inference.mode import Mode
-from bayes_llcm.inference.network_training import child_seed
-from bayes_llcm.inference.regression import Basis, Regression
-from bayes_llcm.inference.subspace import Marginal, leading_mode
+from bayes_llcm.inference.sgd.network_training import child_seed
+from bayes_llcm.members.base import LastLayerMembers, Members
+from bayes_llcm.members.heads import Heads
 from bayes_llcm.methods.single_head import PriorMethod
 
 _FEWEST_MOVED = 32  # Fewer members could not tell when they had converged.

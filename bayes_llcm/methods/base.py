@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from torch import nn
 
-from bayes_llcm._labels import Label
-from bayes_llcm._runtime import Device, choose_device, seeded, standard_torch
+from bayes_llcm._common.labels import Label
+from bayes_llcm._common.runtime import Device, choose_device, seeded, standard_torch
 from bayes_llcm.backbones.base import Backbone, as_backbone, copy_of, settled
-from bayes_llcm.data.items import Items
+from bayes_llcm.datasets.items import Items
 from bayes_llcm.errors import ConvergenceWarning, InputError, check_count, check_seed, recorded_warnings
 from bayes_llcm.inference.examples import Examples
-from bayes_llcm.inference.members import LastLayerMembers, Members
 from bayes_llcm.inference.novelty import Familiar
+from bayes_llcm.members.base import LastLayerMembers, Members
 
 
 @dataclass(frozen=True)

@@ -12,18 +12,18 @@ from torch.nn import functional as F
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.errors import InputError, check_choice, check_count, check_positive
 from bayes_llcm.inference.examples import Examples, FeatureData, Labelled
-from bayes_llcm.inference.heads import Heads
-from bayes_llcm.inference.last_layer_model import GUIDES, PRIORS, LastLayerModel, NotSaved, is_code, require_saved
+from bayes_llcm.inference.linear.mode import Mode
 from bayes_llcm.inference.loss import ClassWeights, check_class_weights, class_weight_vector
-from bayes_llcm.inference.members import LastLayerMembers, Members
-from bayes_llcm.inference.mode import Mode
+from bayes_llcm.inference.pyro.specification import GUIDES, PRIORS, LastLayerModel, NotSaved, is_code, require_saved
 from bayes_llcm.inference.scaling import Scaling
+from bayes_llcm.members.base import LastLayerMembers, Members
+from bayes_llcm.members.heads import Heads
 from bayes_llcm.methods.single_head import PriorMethod
 
 if TYPE_CHECKING:  # Importing Pyro changes global settings, so it waits until it is needed.
-    from bayes_llcm.inference.pyro_guides import PyroGuide
-    from bayes_llcm.inference.pyro_model import PyroModel
-    from bayes_llcm.inference.pyro_whitening import WhitenedModel
+    from bayes_llcm.inference.pyro.guides import PyroGuide
+    from bayes_llcm.inference.pyro.model import PyroModel
+    from bayes_llcm.inference.pyro.whitening import WhitenedModel
 
 INFERENCES = ("svi", "nuts")
 _MEDIAN_SCALE = 4.0  # Of the hierarchical prior. Two deviations of its log reach from 0.5 to 30.
@@ -134,7 +134,7 @@ class LastLayerBNN(PriorMethod):
     @property
     def pyro_model(self) -> "PyroModel":
         """The fitted model as `model(x, y=None)`, for Pyro's `Predictive`, `SVI`, `MCMC` and `render_model`."""
-        from bayes_llcm.inference.pyro_model import PyroModel
+        from bayes_llcm.inference.pyro.model import PyroModel
 
         fit, (_, model) = self._fitted, self._posterior()
         require_saved("prior", model.prior)
@@ -209,7 +209,8 @@ class LastLayerBNN(PriorMethod):
                 raise InputError(f"target_accept_prob must be below 1, not {value!r}.")
 
     def _fit_members(self, backbone: Backbone, examples: Examples, device: torch.device) -> Members:
-        from bayes_llcm.inference import pyro_guides, pyro_inference
+        from bayes_llcm.inference.pyro import fitting as pyro_inference
+        from bayes_llcm.inference.pyro import guides as pyro_guides
 
         require_saved("prior", self.prior)
         require_saved("guide", self.guide)
@@ -229,7 +230,7 @@ class LastLayerBNN(PriorMethod):
         return members
 
     def _whitened(self, data: FeatureData, weights: torch.Tensor | None) -> "WhitenedModel":
-        from bayes_llcm.inference import pyro_whitening
+        from bayes_llcm.inference.pyro import whitening as pyro_whitening
 
         # A mean of 1 over the items, so that the weights move evidence between classes and add none.
         weights = torch.ones(data.classes) if weights is None else weights / weights[data.train.targets].mean()
@@ -250,7 +251,8 @@ class LastLayerBNN(PriorMethod):
         return pyro_whitening.under_normal_prior(model, mode)
 
     def _chains(self, backbone: Backbone, whitened: "WhitenedModel", train: Labelled) -> ChainMembers:
-        from bayes_llcm.inference import pyro_diagnostics, pyro_inference
+        from bayes_llcm.inference.pyro import fitting as pyro_inference
+        from bayes_llcm.members import pyro_diagnostics
 
         options = self.nuts_options or {}
         white, stats = pyro_inference.by_nuts(whitened, self.chains, self.warmup, self.draws, self.progress, options)

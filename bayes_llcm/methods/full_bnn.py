@@ -6,14 +6,14 @@ from typing import Any, Self
 import torch
 from torch import nn
 
-from bayes_llcm._torch_internals import uncompiled_name
+from bayes_llcm._common.torch_internals import uncompiled_name
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.copies import copy_module, on_device
 from bayes_llcm.errors import InputError, check_count, check_positive
 from bayes_llcm.inference.examples import Examples
-from bayes_llcm.inference.members import Members
-from bayes_llcm.inference.modules import Joined, Network
-from bayes_llcm.inference.network_training import Classifier, child_seed, train_network
+from bayes_llcm.inference.sgd.network_training import Classifier, child_seed, train_network
+from bayes_llcm.members.base import Members
+from bayes_llcm.members.modules import Joined, Network
 from bayes_llcm.methods.trained import TrainedMethod
 
 _MOST_VALUES = 1 << 30
@@ -107,7 +107,7 @@ class FullBNN(TrainedMethod):
             )
 
     def _fit_members(self, backbone: Backbone, examples: Examples, device: torch.device) -> Members:
-        from bayes_llcm.inference.pyro_network import MeanField  # Importing Pyro changes global settings.
+        from bayes_llcm.inference.pyro.network import MeanField  # Importing Pyro changes global settings.
 
         network = self._classifier(backbone, examples, device)
         self._train_network(network, examples, self.seed)

@@ -5,12 +5,12 @@ from typing import Any, Self
 
 import torch
 
-from bayes_llcm._labels import Label, as_classes
-from bayes_llcm._runtime import device_of
+from bayes_llcm._common.labels import Label, as_classes
+from bayes_llcm._common.runtime import device_of
 from bayes_llcm.errors import CollapseWarning, InputError, warn
 from bayes_llcm.inference.examples import Examples
-from bayes_llcm.inference.given_members import FunctionMembers
-from bayes_llcm.inference.members import LastLayerMembers, Members, all_alike
+from bayes_llcm.members.base import LastLayerMembers, Members, all_alike
+from bayes_llcm.members.given import FunctionMembers
 from bayes_llcm.methods.base import Fit, Method, with_fit
 from bayes_llcm.stack import check_not_probs
 

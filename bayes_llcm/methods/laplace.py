@@ -7,13 +7,13 @@ import torch
 
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.inference.examples import Examples, Labelled
-from bayes_llcm.inference.gaussian import draw_offsets, most_likely_scale
 from bayes_llcm.inference.given_head import GivenHead, HeadExamples, as_heads, check_head
-from bayes_llcm.inference.heads import Heads
-from bayes_llcm.inference.members import LastLayerMembers, Members
-from bayes_llcm.inference.mode import Mode
-from bayes_llcm.inference.regression import ITEMS_AT_ONCE, Basis, Regression
-from bayes_llcm.inference.subspace import leading_mode
+from bayes_llcm.inference.linear.laplace import draw_offsets, most_likely_scale
+from bayes_llcm.inference.linear.mode import Mode
+from bayes_llcm.inference.linear.regression import ITEMS_AT_ONCE, Basis, Regression
+from bayes_llcm.inference.linear.subspace import leading_mode
+from bayes_llcm.members.base import LastLayerMembers, Members
+from bayes_llcm.members.heads import Heads
 from bayes_llcm.methods.single_head import PriorMethod
 
 

@@ -5,14 +5,14 @@ from typing import Literal
 
 import torch
 
-from bayes_llcm._runtime import evaluating
+from bayes_llcm._common.runtime import evaluating
 from bayes_llcm.backbones.base import Backbone, copy_of
 from bayes_llcm.backbones.extraction import to_device
 from bayes_llcm.errors import CollapseWarning, check_choice, warn
 from bayes_llcm.inference.examples import Examples
-from bayes_llcm.inference.heads import INITS, Init
 from bayes_llcm.inference.loss import Loss
-from bayes_llcm.inference.members import LastLayerMembers, Members
+from bayes_llcm.members.base import LastLayerMembers, Members
+from bayes_llcm.members.heads import INITS, Init
 from bayes_llcm.methods.trained import TrainedMethod
 
 _LOSSES = ("mean-of-losses", "loss-of-mean")

@@ -10,16 +10,16 @@ from bayes_llcm.backbones.copies import on_device
 from bayes_llcm.backbones.extraction import to_device
 from bayes_llcm.backbones.inputs import preprocess_batch
 from bayes_llcm.backbones.speed import twin
-from bayes_llcm.data.tensors import as_model_inputs
 from bayes_llcm.errors import CollapseWarning, InputError, check_choice, check_rate, warn
-from bayes_llcm.inference.dropout_sampling import DropoutMembers
-from bayes_llcm.inference.dropout_sites import Sites, dropping, find_sites
 from bayes_llcm.inference.examples import Examples, FeatureData
 from bayes_llcm.inference.given_head import GivenHead, HeadExamples, as_heads, check_head
-from bayes_llcm.inference.heads import Heads
-from bayes_llcm.inference.members import LastLayerMembers, Members, all_alike
-from bayes_llcm.inference.network_training import Classifier
-from bayes_llcm.inference.noise import NOISE_KINDS, Noise, NoiseKind
+from bayes_llcm.inference.sgd.network_training import Classifier
+from bayes_llcm.inputs.tensors import as_model_inputs
+from bayes_llcm.members.base import LastLayerMembers, Members, all_alike
+from bayes_llcm.members.dropout import DropoutMembers
+from bayes_llcm.members.dropout_sites import Sites, dropping, find_sites
+from bayes_llcm.members.heads import Heads
+from bayes_llcm.members.noise import NOISE_KINDS, Noise, NoiseKind
 from bayes_llcm.methods.trained import TrainedMethod
 
 _NOISY_PASSES = 3

@@ -7,10 +7,10 @@ import torch
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.errors import check_positive
 from bayes_llcm.inference.examples import Examples, FeatureData
-from bayes_llcm.inference.heads import Heads
-from bayes_llcm.inference.members import LastLayerMembers, Members
-from bayes_llcm.inference.mode import Mode
-from bayes_llcm.inference.subspace import exact_head, leading_mode
+from bayes_llcm.inference.linear.mode import Mode
+from bayes_llcm.inference.linear.subspace import exact_head, leading_mode
+from bayes_llcm.members.base import LastLayerMembers, Members
+from bayes_llcm.members.heads import Heads
 from bayes_llcm.methods.base import Method
 
 

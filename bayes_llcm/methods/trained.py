@@ -7,12 +7,12 @@ import torch
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.errors import InputError, check_choice, check_count, check_positive, check_rate
 from bayes_llcm.inference.examples import Examples, FeatureData
-from bayes_llcm.inference.head_training import train_heads
-from bayes_llcm.inference.heads import Heads, Init
 from bayes_llcm.inference.loss import ClassWeights, Loss, check_class_weights, class_weight_vector
-from bayes_llcm.inference.network_training import Classifier, train_network
-from bayes_llcm.inference.noise import Noise
-from bayes_llcm.inference.schedule import OPTIMIZERS, Schedule
+from bayes_llcm.inference.sgd.head_training import train_heads
+from bayes_llcm.inference.sgd.network_training import Classifier, train_network
+from bayes_llcm.inference.sgd.schedule import OPTIMIZERS, Schedule
+from bayes_llcm.members.heads import Heads, Init
+from bayes_llcm.members.noise import Noise
 from bayes_llcm.methods.base import Method
 
 _FOR_NETWORKS = ("backbone_learning_rate", "augment", "half_precision", "distributed", "checkpoint")

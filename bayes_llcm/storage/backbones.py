@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import nn
 
-from bayes_llcm._runtime import digest
-from bayes_llcm._torch_internals import uncompiled_name
+from bayes_llcm._common.runtime import digest
+from bayes_llcm._common.torch_internals import uncompiled_name
 from bayes_llcm.backbones.base import Backbone, as_backbone, copy_of, settled, weights_digest
 from bayes_llcm.backbones.huggingface import HuggingFaceBackbone
 from bayes_llcm.backbones.layers import Layers, PretrainedBackbone, layers_of

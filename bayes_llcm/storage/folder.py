@@ -13,8 +13,15 @@ import safetensors
 import safetensors.torch
 import torch
 
-from bayes_llcm._edits import has_content, keep_a_copy
-from bayes_llcm._files import check_writable_folder, claim_folder, locked, parse_json, read_by_manifest, write_bytes
+from bayes_llcm._common.edits import has_content, keep_a_copy
+from bayes_llcm._common.files import (
+    check_writable_folder,
+    claim_folder,
+    locked,
+    parse_json,
+    read_by_manifest,
+    write_bytes,
+)
 from bayes_llcm._version import __version__
 from bayes_llcm.errors import InputError, first_line
 

@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import nn
 
-from bayes_llcm._labels import stored_classes
-from bayes_llcm._runtime import device_of
+from bayes_llcm._common.labels import stored_classes
+from bayes_llcm._common.runtime import device_of
 from bayes_llcm.backbones.base import copy_of
 from bayes_llcm.errors import InputError
-from bayes_llcm.inference.given_members import WholeClassifier
-from bayes_llcm.inference.heads import Heads
-from bayes_llcm.inference.last_layer_model import NotSaved, is_code
-from bayes_llcm.inference.members import KINDS, JoinedMembers, Members
+from bayes_llcm.inference.pyro.specification import NotSaved, is_code
+from bayes_llcm.members.base import KINDS, JoinedMembers, Members
+from bayes_llcm.members.given import WholeClassifier
+from bayes_llcm.members.heads import Heads
 from bayes_llcm.methods.base import Fit, Method, fit_of, with_fit
 from bayes_llcm.methods.given import GivenMembers
 from bayes_llcm.methods.registry import entry_for_class

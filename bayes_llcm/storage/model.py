@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 
-from bayes_llcm.data.items import Items
+from bayes_llcm.datasets.items import Items
 from bayes_llcm.inference.novelty import Familiar, Neighbours
 from bayes_llcm.methods.base import Method, Training, fit_of, with_fit
 from bayes_llcm.storage.backbones import found_from, relative_to
 from bayes_llcm.storage.folder import damaged, read_labels, read_model, write_model
-from bayes_llcm.storage.labels import decode_items, encode_items
 from bayes_llcm.storage.methods import GivenModules, decode, encode, with_backbones
+from bayes_llcm.survey.labels import decode_items, encode_items
 
 _TYPED = ("patch_sizes", "regions_only", "rare_classes", "budget")
 

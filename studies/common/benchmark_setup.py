@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 import bayes_llcm as bl
-from bayes_llcm.data.items import are_files
+from bayes_llcm.datasets.items import are_files
 from common import measure, study
 from common.features import DINO
 

@@ -11,7 +11,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 import bayes_llcm as bl
-from bayes_llcm._files import write_bytes
+from bayes_llcm._common.files import write_bytes
 from common import latex, plots
 from common.seeds import merged
 

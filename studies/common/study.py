@@ -18,7 +18,7 @@ import torch
 from matplotlib.figure import Figure
 
 import bayes_llcm as bl
-from bayes_llcm._files import write_bytes
+from bayes_llcm._common.files import write_bytes
 from bayes_llcm.backbones.preprocessing import Preprocessing
 from common import digits, flags, records
 from common.harness import hardware, say

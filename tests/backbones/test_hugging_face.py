@@ -9,7 +9,7 @@ from huggingface_hub.errors import GatedRepoError
 from safetensors.torch import load_file, save_file
 
 import bayes_llcm as bl
-from bayes_llcm._runtime import digest, seeded
+from bayes_llcm._common.runtime import digest, seeded
 from bayes_llcm.storage.folder import read_model, write_model
 
 SIZES = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}

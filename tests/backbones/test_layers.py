@@ -13,8 +13,8 @@ from PIL import Image
 import bayes_llcm as bl
 from bayes_llcm.backbones import layers
 from bayes_llcm.backbones.preprocessing import without_crop
-from bayes_llcm.data.patches import WHOLE, patch_at
-from bayes_llcm.inference import dropout_sampling
+from bayes_llcm.inputs.patches import WHOLE, patch_at
+from bayes_llcm.members import dropout as dropout_sampling
 
 HALF = {"rtol": 1e-3, "atol": 1e-4}  # A pass rounds these features to 16 bits.
 

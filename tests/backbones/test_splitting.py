@@ -7,7 +7,7 @@ from PIL import Image
 from torch import nn
 
 import bayes_llcm as bl
-from bayes_llcm._runtime import module_digest
+from bayes_llcm._common.runtime import module_digest
 
 
 def torchvision_net():

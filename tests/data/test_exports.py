@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import bayes_llcm as bl
-from bayes_llcm.data.classes import class_ids, classified
-from bayes_llcm.data.items import count_toward_cover, make_items, texts
-from bayes_llcm.data.reader import Reader
-from bayes_llcm.data.votes import vote
+from bayes_llcm.datasets.classes import class_ids, classified
+from bayes_llcm.datasets.items import count_toward_cover, make_items, texts
+from bayes_llcm.datasets.reader import Reader
+from bayes_llcm.datasets.votes import vote
 from bayes_llcm.errors import recorded_warnings
 
 BIIGLE = "label_id,label_name,label_hierarchy,filename,shape_name,points,attributes"

@@ -11,8 +11,8 @@ import pytest
 from safetensors.numpy import save_file
 
 import bayes_llcm as bl
-from bayes_llcm._files import parse_json
-from bayes_llcm.data.tables import sheets
+from bayes_llcm._common.files import parse_json
+from bayes_llcm.datasets.tables import sheets
 
 HUGE = 65 << 20
 

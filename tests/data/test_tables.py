@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import bayes_llcm as bl
-from bayes_llcm.data.tables import sheets
+from bayes_llcm.datasets.tables import sheets
 
 pytestmark = pytest.mark.filterwarnings("ignore:'NA' is taken|The hidden sheet|.* has no Annotator|.* rows become")
 CLEAN = ["Name,Row,Column,Label", "a.jpg,2,3,éponge", "b.jpg,9,19,NA", "b.jpg,0,0,007"]

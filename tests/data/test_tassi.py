@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import bayes_llcm as bl
-from bayes_llcm.data.tassi import Strengths
+from bayes_llcm.inputs.tassi import Strengths
 
 
 def test_the_evaluation_sets():

@@ -16,7 +16,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import bayes_llcm as bl
-from bayes_llcm.export.arviz import export_groups, write_netcdf
+from bayes_llcm.arviz.export import export_groups, write_netcdf
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
 

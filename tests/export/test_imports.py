@@ -6,9 +6,9 @@ from collections import defaultdict
 import pytest
 
 import bayes_llcm as bl
-from bayes_llcm.data.reader import Reader
-from bayes_llcm.export.predictions import input_columns
-from bayes_llcm.workflows.outputs import LOCAL_FILES, Output, formats_for
+from bayes_llcm.datasets.reader import Reader
+from bayes_llcm.survey.export.outputs import LOCAL_FILES, Output, formats_for
+from bayes_llcm.survey.export.predictions import input_columns
 
 CODES = {"Sponge": "11", "+Sand": "22", "Rubble": "33"}  # The source's labelset, with each label's id.
 HEADER = "Name,Row,Column,Label,Annotator"

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from torch.utils.data import DataLoader, TensorDataset
 
 import bayes_llcm as bl
-from bayes_llcm.inference import pyro_inference
+from bayes_llcm.inference.pyro import fitting as pyro_inference
 
 
 def scaled(x, like):

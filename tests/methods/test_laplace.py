@@ -9,7 +9,8 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
 
 import bayes_llcm as bl
-from bayes_llcm.inference import class_curvature, gaussian, regression
+from bayes_llcm.inference.linear import class_curvature, regression
+from bayes_llcm.inference.linear import laplace as gaussian
 
 # Most heads here are untrained.
 pytestmark = pytest.mark.filterwarnings("error::bayes_llcm.ResultWarning")

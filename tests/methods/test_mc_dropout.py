@@ -5,8 +5,8 @@ from torchvision.models.resnet import BasicBlock
 
 import bayes_llcm as bl
 from bayes_llcm.backbones.base import as_backbone
-from bayes_llcm.inference.dropout_sites import find_sites
-from bayes_llcm.inference.noise import Noise
+from bayes_llcm.members.dropout_sites import find_sites
+from bayes_llcm.members.noise import Noise
 
 
 def resnet():

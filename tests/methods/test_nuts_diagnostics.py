@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import bayes_llcm as bl
-from bayes_llcm.inference.pyro_diagnostics import warn_of_poor_chains
+from bayes_llcm.members.pyro_diagnostics import warn_of_poor_chains
 
 
 def said_of(draws, divergences=0):

@@ -17,7 +17,7 @@ from scipy.special import expit, log_expit
 from torch import nn
 
 import bayes_llcm as bl
-from bayes_llcm.inference import pyro_inference
+from bayes_llcm.inference.pyro import fitting as pyro_inference
 
 QUICK = {"members": 5, "steps": 5}
 

@@ -6,8 +6,8 @@ import torch
 from sklearn.linear_model import LogisticRegression
 
 import bayes_llcm as bl
-from bayes_llcm.inference import subspace
-from bayes_llcm.inference.regression import Basis
+from bayes_llcm.inference.linear import subspace
+from bayes_llcm.inference.linear.regression import Basis
 
 pytestmark = pytest.mark.filterwarnings("error::bayes_llcm.ResultWarning")
 

@@ -10,12 +10,12 @@ from playwright.sync_api import Error, sync_playwright
 from pypdf import PdfReader
 
 import bayes_llcm as bl
-from bayes_llcm.data.memory import digits
-from bayes_llcm.report.analysis import score_method
-from bayes_llcm.report.choice import choose
-from bayes_llcm.scoring.intervals import Resampled
-from bayes_llcm.storage.comparison import Trial
-from bayes_llcm.storage.stacks import KeptStack
+from bayes_llcm.comparison.folder import Trial
+from bayes_llcm.comparison.report.analysis import score_method
+from bayes_llcm.comparison.report.choice import choose
+from bayes_llcm.comparison.stacks import KeptStack
+from bayes_llcm.datasets.memory import digits
+from bayes_llcm.metrics.intervals import Resampled
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
 LONG_NAME = "A_method_whose_owner_gave_it_a_very_long_name_indeed"

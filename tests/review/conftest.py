@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from bayes_llcm.review import command
-from bayes_llcm.review.app import create_app
+from bayes_llcm.survey.review import command
+from bayes_llcm.survey.review.app import create_app
 
 
 def rows_of(path):

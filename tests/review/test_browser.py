@@ -16,9 +16,9 @@ from playwright.sync_api import Error, expect, sync_playwright
 from werkzeug.serving import make_server
 
 from bayes_llcm import Audit
-from bayes_llcm.review import refitting
-from bayes_llcm.review.store import Store
-from bayes_llcm.review.version import Version
+from bayes_llcm.survey.review import refitting
+from bayes_llcm.survey.review.store import Store
+from bayes_llcm.survey.review.version import Version
 
 expect.set_options(timeout=60_000)
 ALL_TO_REVIEW = ("--k", 1e9)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import bayes_llcm as bl
-from bayes_llcm.review.audits import confidence_of
+from bayes_llcm.survey.review.audits import confidence_of
 
 BUDGET = ("--max-error", 0.05)
 

@@ -12,7 +12,7 @@ from PIL import Image
 from scipy.stats import beta
 
 import bayes_llcm as bl
-from bayes_llcm.review.version import labelled_items
+from bayes_llcm.survey.review.version import labelled_items
 
 
 def test_the_queue_is_the_librarys_order_with_a_blind_item_after_every_four(review, survey):

@@ -6,8 +6,8 @@ import pytest
 from scipy import stats
 
 import bayes_llcm as bl
-from bayes_llcm.scoring import audit as audit_module
-from bayes_llcm.scoring.audit_design import Design, p_value, shuffled
+from bayes_llcm.decisions import audit as audit_module
+from bayes_llcm.decisions.audit_design import Design, p_value, shuffled
 
 
 def ranked(items, classes=None):

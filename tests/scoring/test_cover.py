@@ -4,7 +4,7 @@ from common.simulated_photos import photos
 from scipy import stats
 
 import bayes_llcm as bl
-from bayes_llcm.scoring.cover import error_rate
+from bayes_llcm.decisions.cover import error_rate
 
 
 def test_a_model_that_says_nothing_leaves_the_audits_own_shares():

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import bayes_llcm as bl
-from bayes_llcm.scoring.shift import measure_shift
+from bayes_llcm.survey.shift_tests import measure_shift
 
 
 def test_each_order_by_hand():

@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import binom
 
 import bayes_llcm as bl
-from bayes_llcm.scoring.risk_search import Search, Tally
+from bayes_llcm.decisions.threshold_search import Search, Tally
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 import bayes_llcm as bl
 from bayes_llcm.backbones import benthicnet as benthicnet_loader
-from bayes_llcm.inference.network_training import Classifier
+from bayes_llcm.inference.sgd.network_training import Classifier
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -6,8 +6,8 @@ import update_docs
 from common import measure, peers
 from common.tables import side_by_side, table, verdict
 
-from bayes_llcm.inference import pyro_inference
-from bayes_llcm.inference.network_training import Classifier
+from bayes_llcm.inference.pyro import fitting as pyro_inference
+from bayes_llcm.inference.sgd.network_training import Classifier
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 STUDIES = sorted(

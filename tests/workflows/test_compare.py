@@ -14,9 +14,9 @@ from sklearn import metrics
 
 import bayes_llcm as bl
 from bayes_llcm.cli import main
-from bayes_llcm.inference import pyro_inference
-from bayes_llcm.report import analysis, files
-from bayes_llcm.storage import stacks
+from bayes_llcm.comparison import stacks
+from bayes_llcm.comparison.report import analysis, files
+from bayes_llcm.inference.pyro import fitting as pyro_inference
 
 METHODS = ["llcm", "llcm-anchored", "bnn", "laplace", "mc-dropout", "single-head"]
 MARKUP, FORMULA = "<script>alert(1)<", "=1+1"

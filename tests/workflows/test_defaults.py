@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import bayes_llcm as bl
-from bayes_llcm.review.version import labelled_items
+from bayes_llcm.survey.review.version import labelled_items
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
 

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import bayes_llcm as bl
-from bayes_llcm.workflows import fetching
+from bayes_llcm.datasets import fetching
 
 
 @contextmanager

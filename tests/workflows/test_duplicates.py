@@ -5,8 +5,8 @@ from scipy.ndimage import gaussian_filter
 from sklearn.datasets import load_digits, make_moons
 
 import bayes_llcm as bl
-from bayes_llcm.data import duplicates
-from bayes_llcm.data.duplicates import clumps_of, scenes_of
+from bayes_llcm.datasets import duplicates
+from bayes_llcm.datasets.duplicates import clumps_of, scenes_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
 

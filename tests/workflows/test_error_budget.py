@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bayes_llcm as bl
-from bayes_llcm.review.version import labelled_items
+from bayes_llcm.survey.review.version import labelled_items
 
 
 def clusters(count, seed):

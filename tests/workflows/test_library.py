@@ -15,9 +15,9 @@ from sklearn.metrics import accuracy_score
 
 import bayes_llcm as bl
 from bayes_llcm.backbones import layers
+from bayes_llcm.datasets.preparing import method_named
 from bayes_llcm.methods.registry import METHODS, Entry
-from bayes_llcm.workflows import cross_fitting, fit
-from bayes_llcm.workflows.preparing import method_named
+from bayes_llcm.survey import cross_fitting, fit
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
 

@@ -14,11 +14,11 @@ import pytest
 import torch
 
 import bayes_llcm as bl
-from bayes_llcm.inference.checkpoint import Checkpoint, TrainingState
-from bayes_llcm.storage import stacks
-from bayes_llcm.workflows import predict as predicting
-from bayes_llcm.workflows.download import download
-from bayes_llcm.workflows.fetching import Fetcher
+from bayes_llcm.comparison import stacks
+from bayes_llcm.datasets.download import download
+from bayes_llcm.datasets.fetching import Fetcher
+from bayes_llcm.inference.sgd.checkpoint import Checkpoint, TrainingState
+from bayes_llcm.survey import predict as predicting
 
 posix = pytest.mark.skipif(os.name != "posix", reason="It needs pipes, symlinks and owners.")
 FORMATS = [["csv"], ["label-studio"], ["coralnet", "--machine-labels", "all"]]

@@ -5,8 +5,8 @@ import torch
 import bayes_llcm as bl
 from bayes_llcm.errors import recorded_warnings
 from bayes_llcm.methods.base import fit_of
-from bayes_llcm.scoring.shift import SAMPLED, measure_class_shift, measure_shift
-from bayes_llcm.workflows.shift import ShiftWatch
+from bayes_llcm.survey.shift import ShiftWatch
+from bayes_llcm.survey.shift_tests import SAMPLED, measure_class_shift, measure_shift
 
 
 def survey(count, seed, shares=None):

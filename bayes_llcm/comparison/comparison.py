@@ -1,0 +1,294 @@
+"""`Comparison`: several methods' predictions for the same items, and their scores."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_llcm._common.edits import keeping_edits
+from bayes_llcm._common.files import check_writable_folder, claim_folder, locked, write_bytes
+from bayes_llcm._common.labels import Label
+from bayes_llcm._common.runtime import standard_torch
+from bayes_llcm.arviz.export import write_netcdf
+from bayes_llcm.comparison.folder import MANIFEST, SCORED, Results, read_results, write_results
+from bayes_llcm.comparison.report.analysis import MethodScores, as_table
+from bayes_llcm.comparison.report.choice import choose
+from bayes_llcm.comparison.report.files import scores_of, write_report
+from bayes_llcm.comparison.report.page import notes_of
+from bayes_llcm.comparison.trials import trial_of_predictive, trials_of_stacks
+from bayes_llcm.datasets.items import Items
+from bayes_llcm.errors import InputError, check_choice, check_positive, warn
+from bayes_llcm.methods.registry import METHODS, title_of
+from bayes_llcm.predictive import PosteriorPredictive
+from bayes_llcm.stack import MemberStack
+
+# `add` has always refused these. Names that the registry gains later stay free for users' programs.
+_RESERVED = ("llcm", "llcm-anchored", "bnn", "mc-dropout", "single-head")
+_POSTERIOR = "posterior.nc"
+_FOR_PEOPLE = ("report.html", "metrics.json", "splits.csv", _POSTERIOR)  # The files that someone might edit.
+
+
+@dataclass(eq=False, repr=False)
+class Comparison:
+    """What `compare` returns. `Comparison.open(folder)` reads one that was written.
+
+    Attributes:
+        folder: Where it is kept, or None if only in memory. A change rewrites the folder's report.
+        data: The items. `data.part("test")` has a split's `items` and `labels`, in the order of the stacks.
+
+    Examples:
+        >>> import bayes_llcm as bl
+        >>> from sklearn.datasets import make_blobs
+        >>> data = make_blobs(90, cluster_std=1.5, random_state=0)
+        >>> comparison = bl.compare(data, {"mine": bl.SingleHead(prior_scale=1)})
+        >>> comparison.add("copy", validation=comparison.stacks("mine", "validation"), test=comparison.stacks("mine"))
+        >>> comparison.advice
+        'Both methods tie. Use mine: it scores best of those that tie and have no warning.'
+        >>> comparison.remove("copy")
+        >>> comparison.table().index.tolist()
+        ['mine']
+        >>> comparison.save("results")
+        >>> comparison = bl.Comparison.open("results")
+    """
+
+    folder: Path | None
+    data: Items
+    _results: Results
+    _known: dict[str, MethodScores] = field(default_factory=dict)  # Scores by their `key`.
+
+    @classmethod
+    def open(cls, folder: str | os.PathLike[str], *, images: str | os.PathLike[str] | None = None) -> "Comparison":
+        """Reads a comparison that was written.
+
+        Args:
+            folder: The `out` of `compare`.
+            images: The data's folder, if it has moved.
+
+        Returns:
+            The comparison, which keeps its changes in that folder.
+        """
+        results = read_results(Path(folder), images)
+        return cls(Path(folder), results.data, results)
+
+    def __repr__(self) -> str:
+        return f"Comparison(methods={self.methods}, data={self.data})"
+
+    @property
+    def classes(self) -> tuple[Label, ...]:
+        """In the order of the stacks' columns."""
+        return self._results.classes
+
+    @property
+    def methods(self) -> tuple[str, ...]:
+        """Their names."""
+        return tuple(self._results.trials)
+
+    @property
+    def recommended(self) -> str:
+        """A method that ties for the lowest validation AURC and whose fit gave no warning, if there is one."""
+        return choose(self._scores()).method
+
+    @property
+    def advice(self) -> str:
+        """Which methods tie, and the grounds for `recommended`, in a few sentences."""
+        return str(choose(self._scores()))
+
+    def stacks(self, method: str, split: str = "test") -> list[MemberStack]:
+        """A method's predictions, before temperature.
+
+        Args:
+            method: Its name.
+            split: "validation" or "test".
+
+        Returns:
+            A stack for each seed.
+        """
+        check_choice("method", method, self.methods)
+        check_choice("split", split, SCORED)
+        return [getattr(trial, split).load(to_keep=True) for trial in self._results.trials[method]]
+
+    def table(self, intervals: bool = False) -> pd.DataFrame:
+        """A row for each method: its metrics on the test split after temperature, as means over the seeds.
+
+        `kept` and `kept_accuracy` are of a threshold set for 95% accuracy on the validation split.
+
+        Args:
+            intervals: Add each metric's 95% bounds, as in `nll_low` and `nll_high`.
+
+        Returns:
+            A data frame, indexed by the methods' names.
+        """
+        return as_table(self._scores(), intervals)
+
+    def add(
+        self,
+        name: str,
+        predictive: PosteriorPredictive | None = None,
+        *,
+        validation: MemberStack | Sequence[MemberStack] | None = None,
+        test: MemberStack | Sequence[MemberStack] | None = None,
+        seconds: float | None = None,
+    ) -> None:
+        """Scores one more method beside the others. As for every method, the temperature is fitted here.
+
+        Args:
+            name: Its name. An earlier method of that name is replaced.
+            predictive: A model fitted to `data.part("train")`, which is called on the other two splits. It keeps
+                its own `average`.
+            validation: Instead of `predictive`, its stack for that split, or a list with one for each seed.
+            test: The same for the test split.
+            seconds: How long it took, for the report's table of costs.
+        """
+        check_name(name)
+        if name in {each for own in _RESERVED if own in self.methods for each in (own, title_of(own))}:
+            raise InputError(f"name must not be that of a built-in method, as {name!r} is. Choose another.")
+        if seconds is not None:
+            check_positive("seconds", seconds)
+        if isinstance(predictive, PosteriorPredictive) and validation is None and test is None:
+            trials = [trial_of_predictive(predictive, self.data)]
+        elif predictive is None and validation is not None and test is not None:
+            trials = trials_of_stacks(validation, test, self.data)
+        else:
+            raise InputError("Pass a PosteriorPredictive, or else the stacks validation= and test=.")
+        cost = {} if seconds is None else {"seconds": float(seconds), "fit_seconds": float(seconds)}
+        trials = [replace(trial, details=trial.details | cost) for trial in trials]
+        self._change(lambda results: results.with_trials({**results.trials, name: trials}))
+
+    def remove(self, name: str) -> None:
+        """Drops a method. At least one must remain.
+
+        Args:
+            name: Its name.
+        """
+
+        def without(results: Results) -> Results:
+            check_choice("name", name, results.trials)
+            if len(results.trials) == 1:
+                raise InputError(f"{name!r} is the comparison's only method. Add another first.")
+            return results.with_trials({each: trials for each, trials in results.trials.items() if each != name})
+
+        self._change(without)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes the report and the stacks, as `compare(out=folder)` does, and keeps them there.
+
+        Args:
+            folder: A new or empty one, or one that holds a comparison of the same data.
+        """
+        earlier = self.folder
+        self._write_to(Path(folder), None)
+        if earlier is not None and (earlier / _POSTERIOR).is_file():
+            with keeping_edits([Path(folder) / _POSTERIOR]):
+                write_bytes(Path(folder) / _POSTERIOR, (earlier / _POSTERIOR).read_bytes())
+
+    @standard_torch()
+    def _scores(self) -> dict[str, MethodScores]:
+        return scores_of(self._results, self._known, self.folder)
+
+    def _change(self, change: Callable[[Results], Results]) -> None:
+        if self.folder is None:
+            self._results = change(self._results)
+            return
+        with locked(self.folder):
+            # From the disk, so that what another process has added since `open` is kept.
+            stored = read_results(self.folder, self._results.about["root"])
+            if not _same_items(stored.data, self.data):
+                raise InputError(f"{self.folder} now holds a comparison of other items. Open it again.")
+            self._write(self.folder, change(replace(stored, data=self.data)), None)
+
+    def _write_to(self, folder: Path, posterior: Any) -> None:
+        ours = self._results
+        claim_comparison(folder, self.data)
+        with locked(folder):
+            check_nothing_is_lost(folder, ours.data, ours.about, self.methods)
+            kept = _methods_to_keep(read_results(folder), ours, folder) if (folder / MANIFEST).is_file() else None
+            if kept is not None:
+                about = ours.about | {name: ours.about[name] or kept.about[name] for name in ("posterior", "features")}
+                ours = Results(ours.data, about, {**ours.trials, **kept.trials})
+            self._write(folder, ours, posterior)
+
+    @standard_torch()
+    def _write(self, folder: Path, results: Results, posterior: Any) -> None:
+        scores = scores_of(results, self._known, folder)
+        write_results(folder, results)
+        with keeping_edits(folder / name for name in _FOR_PEOPLE):
+            write_report(folder, results, scores)
+            if posterior is not None:
+                write_netcdf(folder / _POSTERIOR, posterior)
+            elif results.about["posterior"] is None:
+                (folder / _POSTERIOR).unlink(missing_ok=True)
+        self.folder, self._results = folder, results
+
+
+def new_comparison(results: Results, folder: Path | None, posterior: Any) -> Comparison:
+    """Scores the results, and passes on the methods' warnings."""
+    comparison = Comparison(None, results.data, results)
+    if folder is not None:
+        comparison._write_to(folder, posterior)
+    for note in notes_of(comparison._scores(), {"notes": []}):
+        warn(note)
+    return comparison
+
+
+def claim_comparison(folder: Path, listed: Items) -> None:
+    """Refuses, before the work starts, a folder that holds anything but a comparison of these items."""
+    check_writable_folder(folder)
+    if not (folder / MANIFEST).is_file():
+        claim_folder(folder, "comparison")
+        return
+    try:
+        earlier = read_results(folder)
+    except InputError as error:
+        raise InputError(
+            f"--out {folder} holds results that cannot be read, so name another folder. {error}"
+        ) from error
+    # Images that were unreadable last time are still in `listed`, since none has been decoded yet.
+    dropped = {name for names in earlier.data.left_out.values() for name in names}
+    if not _same_items(earlier.data, listed[np.array([name not in dropped for name in listed.names])]):
+        raise _would_be_lost(folder, "other items or another split")
+
+
+def check_nothing_is_lost(folder: Path, items: Items, about: dict[str, Any], methods: Sequence[str]) -> None:
+    """Once the features are known: the `methods` may replace only their own results for the same data."""
+    if not (folder / MANIFEST).is_file():
+        return
+    earlier = read_results(folder)
+    if not _same_items(earlier.data, items):
+        raise _would_be_lost(folder, "other items or another split")
+    for name in ("content", "features"):
+        if earlier.about[name] and about[name] and earlier.about[name] != about[name]:
+            raise _would_be_lost(folder, "other images or features")
+    if earlier.about["seeds"] != about["seeds"] and earlier.trials.keys() - {*methods, *_users_methods(earlier)}:
+        raise _would_be_lost(folder, "other methods with other seeds")
+
+
+def _would_be_lost(folder: Path, what: str) -> InputError:
+    return InputError(f"--out {folder} holds results for {what}. Name another folder, or delete that one.")
+
+
+def check_name(name: object) -> None:
+    if not isinstance(name, str) or not name.strip():
+        raise InputError(f"A method's name must be text, not {name!r}.")
+
+
+def _users_methods(results: Results) -> list[str]:
+    """Those that the command could not fit again."""
+    return [name for name, trials in results.trials.items() if name not in METHODS or "seed" not in trials[0].details]
+
+
+def _methods_to_keep(earlier: Results, new: Results, folder: Path) -> Results | None:
+    """The earlier methods that were not fitted again, and any of the user's own under a built-in name."""
+    namesakes = [name for name in _users_methods(earlier) if name in METHODS and name in new.trials]
+    for name in namesakes:
+        warn(f"{folder} holds a {name!r} that you added, which stays. Remove it to see the built-in one.")
+    kept = {name: trials for name, trials in earlier.trials.items() if name not in new.trials or name in namesakes}
+    return earlier.with_trials(kept) if kept else None
+
+
+def _same_items(first: Items, second: Items) -> bool:
+    columns = ("names", "labels", "splits")
+    return all(getattr(first, name).tolist() == getattr(second, name).tolist() for name in columns)

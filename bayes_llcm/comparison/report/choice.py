@@ -1,0 +1,86 @@
+"""Which method to recommend, and why. Only the validation items have a say."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from bayes_llcm.comparison.report.analysis import MethodScores
+from bayes_llcm.methods.registry import BASELINE, RECOMMENDED, title_of
+from bayes_llcm.metrics.intervals import Interval
+
+# Among methods that tie, the first of these wins.
+_PREFERRED = {
+    RECOMMENDED: "it is the default, and the disagreement of its heads is a second measure of doubt",
+    BASELINE: "it is the simplest",
+}
+
+
+@dataclass(frozen=True)
+class Choice:
+    """`gaps` holds each method's validation AURC minus the lowest, and `tied` those whose gap is within the noise."""
+
+    method: str
+    gaps: Mapping[str, Interval]
+    tied: tuple[str, ...]
+    warned: tuple[str, ...]  # Those whose fit gave a warning.
+
+    @property
+    def verdict(self) -> str:
+        """Who ties with whom."""
+        if len(self.gaps) == 1:
+            return f"Only {title_of(self.method)} was tried."
+        if len(self.tied) == len(self.gaps):
+            return "Both methods tie." if len(self.tied) == 2 else f"All {len(self.tied)} methods tie."
+        if len(self.tied) == 1:
+            return f"{title_of(self.tied[0])} does best."
+        behind = [name for name in self.gaps if name not in self.tied]
+        if len(behind) < len(self.tied):
+            return f"{len(self.tied)} of the {len(self.gaps)} methods tie for best: all but {_listed(behind)}."
+        return f"{_listed(self.tied)} tie for best."
+
+    @property
+    def advice(self) -> str:
+        """What to use, and on what grounds."""
+        title = title_of(self.method)
+        if self.method in self.warned:
+            return f"No method is recommended as it stands, since every fit gave a warning. Start with that of {title}."
+        if self.method not in self.tied:
+            grounds = ": it does best of the methods without a warning"
+        elif sum(name not in self.warned for name in self.tied) > 1:
+            grounds = f": {_PREFERRED.get(self.method, 'it scores best of those that tie and have no warning')}"
+        else:
+            grounds = ": of those that tie, it alone has no warning" if len(self.tied) > 1 else ""
+        return f"Use {title}{grounds}."
+
+    @property
+    def passed_over(self) -> str:
+        """Which of the best lost their place by a warning, if any did."""
+        passed = [name for name in self.tied if name in self.warned]
+        if not passed or self.method in self.warned:
+            return ""
+        reason = "is passed over, since its fit" if len(passed) == 1 else "are passed over, since their fits"
+        return f"{_listed(passed)} {reason} gave a warning."
+
+    def __str__(self) -> str:
+        return f"{self.verdict} {self.advice} {self.passed_over}".strip()
+
+
+def choose(scores: Mapping[str, MethodScores]) -> Choice:
+    """Of the methods without a warning, a preferred one if it ties with their best, or else that best."""
+
+    def ranked(names: list[str]) -> tuple[dict[str, Interval], list[str]]:
+        names = sorted(names, key=lambda name: scores[name].validation_aurc)
+        # The best of many is also the luckiest, so the 5% is shared among a method's rivals (Bonferroni).
+        level = 1 - 0.05 / max(1, len(scores) - 1)
+        gaps = {name: (scores[name].validation - scores[names[0]].validation).interval(level) for name in names}
+        return gaps, [name for name, gap in gaps.items() if not gap.low > 0]
+
+    warned = tuple(name for name, found in scores.items() if found.fit_warnings())
+    gaps, tied = ranked(list(scores))
+    candidates = ranked([name for name in scores if name not in warned] or list(scores))[1]
+    method = next((name for name in _PREFERRED if name in candidates and name in tied), candidates[0])
+    return Choice(method, {name: gaps[name] for name in scores}, tuple(name for name in scores if name in tied), warned)
+
+
+def _listed(names: list[str] | tuple[str, ...]) -> str:
+    *first, last = map(title_of, names)
+    return f"{', '.join(first)} and {last}" if first else last

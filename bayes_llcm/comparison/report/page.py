@@ -1,0 +1,172 @@
+"""The report: one HTML file, with every picture inside it."""
+
+import base64
+import io
+import math
+import shlex
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jinja2
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image, ImageOps
+
+from bayes_llcm._version import __version__
+from bayes_llcm.comparison.folder import classes_of
+from bayes_llcm.comparison.report.analysis import TARGET_ACCURACY, MethodScores
+from bayes_llcm.comparison.report.choice import Choice, choose
+from bayes_llcm.datasets.items import Items
+from bayes_llcm.datasets.splits import SPLITS, UNKNOWN_CLASS
+from bayes_llcm.errors import warn
+from bayes_llcm.inputs.images import ImageFile, UnreadableImage
+from bayes_llcm.inputs.source import Picture
+from bayes_llcm.methods.registry import METHODS, flags_to_fit, title_of
+from bayes_llcm.metrics.evaluation import ItemScores
+from bayes_llcm.plots import plot_intervals, plot_reliability, plot_sigma
+from bayes_llcm.stack import MemberStack
+
+_LEAST_CERTAIN = 24
+_THUMBNAIL = 176
+_SVG = "image/svg+xml"
+
+
+@dataclass(frozen=True)
+class _Card:
+    name: str
+    picture: str | None
+    truth: object
+    top_two: list[tuple[object, float]]
+
+
+@dataclass(frozen=True)
+class _OnDemand(Mapping[str, MemberStack]):
+    """Stacks that are loaded as a plot comes to them, since all may not fit in memory."""
+
+    loaders: Mapping[str, Callable[[], MemberStack]]
+
+    def __getitem__(self, name: str) -> MemberStack:
+        return self.loaders[name]()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.loaders)
+
+    def __len__(self) -> int:
+        return len(self.loaders)
+
+
+def render(
+    scores: Mapping[str, MethodScores], confusion: Mapping[str, bytes], data: Items, about: Mapping[str, Any]
+) -> str:
+    test, choice = data.part("test"), choose(scores)
+    best = choice.method
+    titles = {name: title_of(name) for name in scores}
+    raw = _OnDemand({titles[name]: found.trials[0].test.load for name, found in scores.items()})
+    tempered = _OnDemand({titles[name]: found.tempered_test for name, found in scores.items()})
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("bayes_llcm.comparison.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["number"] = lambda value, form: (
+        "–" if value is None or math.isnan(value) else format(value, form)
+    )
+    return environment.get_template("report.html").render(
+        about=about,
+        version=__version__,
+        target=TARGET_ACCURACY,
+        titles=titles,
+        scores=scores,
+        best=best,
+        choice=choice,
+        fit_command=_fit_command(best, about),
+        overview=_data_url(_SVG, as_svg(_overview(scores, choice))),
+        gaps={name: scores[best].minus(found) for name, found in scores.items() if name != best},
+        sizes={split: len(data.part(split)) for split in SPLITS},
+        classes=classes_of(data),
+        left_out=data.left_out,
+        unknown_class=sum(len(names) for reason, names in data.left_out.items() if reason.endswith(UNKNOWN_CLASS)),
+        sigma=_data_url(_SVG, as_svg(plot_sigma(raw, test.labels))),
+        reliability_raw=_data_url(_SVG, as_svg(plot_reliability(raw, test.labels))),
+        reliability_tempered=_data_url(_SVG, as_svg(plot_reliability(tempered, test.labels))),
+        confusion={name: _data_url(_SVG, picture) for name, picture in confusion.items()},
+        cards=_least_certain(scores[best], test),
+    )
+
+
+def notes_of(scores: Mapping[str, MethodScores], about: Mapping[str, Any]) -> list[str]:
+    notes = list(about["notes"])
+    for name, found in scores.items():
+        notes += [f"{title_of(name)}: {note}" for note in found.fit_warnings() + found.notes]
+    return list(dict.fromkeys(notes))
+
+
+def _fit_command(method: str, about: Mapping[str, Any]) -> str | None:
+    """With the data's name alone, since its path should not travel with the report. None where it takes Python."""
+    if method not in METHODS:
+        return None
+    in_memory = about["root"] is None or about["data"] == "The data"
+    data = "YOUR_DATA" if in_memory else shlex.join(about["data"].split(", "))
+    return f"bayes-llcm fit {data} {' '.join(flags_to_fit(method, about['backbone']))} --max-error 0.05 --out model"
+
+
+def _overview(scores: Mapping[str, MethodScores], choice: Choice) -> Figure:
+    titled = {title_of(name): found for name, found in scores.items()}
+    tests = {
+        "Test images\nlabelled": ({name: found.decision["kept"].interval() for name, found in titled.items()}, None),
+        "Right\namong them": ({name: found.kept_accuracy() for name, found in titled.items()}, TARGET_ACCURACY),
+    }
+    gaps = {"Validation AURC\nabove the best": ({title_of(name): gap for name, gap in choice.gaps.items()}, 0.0)}
+    return plot_intervals({**gaps, **tests} if len(scores) > 1 else tests, percent=list(tests))
+
+
+def _least_certain(found: MethodScores, test: Items) -> list[_Card]:
+    stack = found.tempered_test()
+    rows = np.argsort(getattr(ItemScores.of(stack, test.labels), found.ranking), kind="stable")[:_LEAST_CERTAIN]
+    cards = []
+    for row, prediction in zip(rows, stack[rows].mean(), strict=True):
+        probs, columns = prediction.topk(2)
+        top_two = [(stack.classes[column], prob) for column, prob in zip(columns, probs.tolist(), strict=True)]
+        cards.append(_Card(test.names[row], _thumbnail(test.items[row]), test.labels[row], top_two))
+    if lost := [card.name for card in cards if card.picture is None]:
+        warn(
+            f"The report lacks {len(lost)} thumbnails, since images such as {lost[0]} cannot be read. "
+            "If they have moved, use Comparison.open(folder, images=NEW_FOLDER) and add again."
+        )
+    return cards
+
+
+def _thumbnail(item: Picture | np.ndarray) -> str | None:
+    if not isinstance(item, Picture):  # Features have no picture.
+        return ""
+    try:
+        image = item.decode() if isinstance(item, ImageFile) else item
+    except UnreadableImage:
+        return None
+    resampling = Image.Resampling.NEAREST if max(image.size) < 64 else Image.Resampling.LANCZOS
+    small = ImageOps.contain(image, (_THUMBNAIL, _THUMBNAIL), resampling)
+    small.info.clear()  # A photo's comments should not travel with the report.
+    content = io.BytesIO()
+    small.save(content, "JPEG", quality=85)
+    return _data_url("image/jpeg", content.getvalue())
+
+
+def as_svg(figure: Figure) -> bytes:
+    """Text stays text, so that the browser's fonts draw the scripts that matplotlib's lack."""
+    content = io.BytesIO()
+    with (
+        matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "bayes_llcm"}),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        figure.savefig(content, format="svg", metadata={"Date": None})
+    return content.getvalue()
+
+
+def _data_url(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"

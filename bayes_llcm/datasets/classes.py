@@ -1,0 +1,139 @@
+"""From labels to classes: hierarchies, and what the user merges or drops."""
+
+import os
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from bayes_llcm.datasets.blanks import is_placeholder, is_spreadsheet_error
+from bayes_llcm.datasets.items import PERSON, Items, texts
+from bayes_llcm.datasets.tables.cells import LEVELS
+from bayes_llcm.datasets.tables.sheets import read_sheets
+from bayes_llcm.errors import InputError, check_count, warn
+
+Merge = Mapping[str, str] | str | os.PathLike[str] | None
+Lineage = tuple[str, ...]  # A label's path from the root.
+_MERGE_HEADERS = (("label", "class"), ("from", "to"))
+
+
+def classified(
+    rows: Items, merge: Mapping[str, str], level: int | None, drop_labels: Sequence[str]
+) -> tuple[Items, np.ndarray]:
+    """The rows with classes for their labels, and a mask of those whose label was dropped.
+
+    A class is its full path, cut at `level`, and is shown by its shortest unique ending. `merge` and `drop_labels`
+    name a path or an ending of one, and cover its descendants too.
+    """
+    codes, distinct = pd.factorize(rows.labels)
+    distinct = texts(map(str, distinct))
+    classes = _class_paths(_paths(distinct[np.unique(codes[rows.authority >= PERSON])]), merge, level)
+    unwanted = _dropped(_paths(distinct), classes, drop_labels)
+    classes = {label: path for label, path in classes.items() if label not in unwanted}
+    shown = _shown(set(classes.values()))
+    _warn_of_odd_names(sorted(shown.values()))
+    parents = {
+        name: shown[path[:end]] for path, name in shown.items() for end in range(len(path)) if path[:end] in shown
+    }
+    names = {label: shown[path] for label, path in classes.items()} | dict.fromkeys(unwanted, "")
+    dropped = np.array([label in unwanted for label in distinct], dtype=bool)[codes]
+    labels = texts(names.get(label, label) for label in distinct)[codes]
+    return replace(rows, labels=labels, provenance=replace(rows.provenance, parents=parents)), dropped
+
+
+def _paths(labels: Iterable[str]) -> dict[str, Lineage]:
+    return {label: tuple(label.split(LEVELS)) for label in labels if label}
+
+
+def _class_paths(paths: dict[str, Lineage], merge: Mapping[str, str], level: int | None) -> dict[str, Lineage]:
+    merged = _merged(paths, merge)
+    if merged and all(paths[label] == path for label, path in merged.items()) and level is None:
+        warn("--merge changes nothing: it gives each label its own name.")
+    if level is not None:
+        check_count("level", level)
+        if all(len(path) <= level for label, path in paths.items() if label not in merged):
+            warn(f"--level {level} changes nothing: no label is deeper. Levels are joined by {LEVELS!r}.")
+    return {label: merged.get(label, path[:level]) for label, path in paths.items()}
+
+
+def _dropped(paths: dict[str, Lineage], classes: dict[str, Lineage], drop_labels: Sequence[str]) -> set[str]:
+    """The labels that are named, by their own paths or by their classes'."""
+    dropped: set[str] = set()
+    for name in drop_labels:
+        named = _covered(paths, name, "--drop-label") or _covered(classes, name, "--drop-label")
+        if not named:
+            warn(f"--drop-label {name!r} changes nothing: it is not among the labels.")
+        dropped |= named.keys()
+    return dropped
+
+
+def _shown(paths: set[Lineage]) -> dict[Lineage, str]:
+    endings = Counter(path[start:] for path in paths for start in range(len(path)))
+
+    def shortest(path: Lineage) -> Lineage:
+        return next((path[start:] for start in reversed(range(len(path))) if endings[path[start:]] == 1), path)
+
+    return {path: LEVELS.join(shortest(path)) for path in paths}
+
+
+def _warn_of_odd_names(names: list[str]) -> None:
+    spellings: dict[str, str] = {}
+    for name in names:
+        letters = filter(str.isprintable, unicodedata.normalize("NFKC", name).casefold())
+        spelling = "".join(letters).replace(" ", "").rstrip(".")
+        if (other := spellings.setdefault(spelling, name)) != name:
+            warn(f"{other!r} and {name!r} are taken as two classes. If they are one, join them with --merge.")
+        if is_placeholder(name):
+            warn(f"{name!r} is taken as a class. If it means no label, leave it out with --drop-label.")
+
+
+def class_ids(items: Items) -> dict[str, str]:
+    """The id that the annotation tool gives each class. A class that a merge or a level made up has none."""
+    if (numbers := items.extra.get("class id")) is None:
+        return {}
+    ids = defaultdict(set)
+    for name, given, number in set(zip(items.labels, items.extra["given label"], numbers, strict=True)):
+        if name and number and (LEVELS + given).endswith(LEVELS + name):
+            ids[name].add(number)
+    return {name: min(ids[name]) for name in sorted(ids) if len(ids[name]) == 1}
+
+
+def _covered(paths: dict[str, Lineage], name: str, flag: str) -> dict[str, int]:
+    """The labels at or below the one that `name` stands for, each with that one's depth."""
+    ending = tuple(str(name).split(LEVELS))
+    nodes = {path[:depth] for path in paths.values() for depth in range(1, len(path) + 1)}
+    matches = [ending] if ending in nodes else sorted(node for node in nodes if node[-len(ending) :] == ending)
+    if len(matches) > 1:
+        first, second = (LEVELS.join(match) for match in matches[:2])
+        raise InputError(f"In {flag}, {name!r} could mean {first!r} or {second!r}. Write more of its path.")
+    return {label: len(node) for node in matches for label, path in paths.items() if path[: len(node)] == node}
+
+
+def _merged(paths: dict[str, Lineage], merge: Mapping[str, str]) -> dict[str, Lineage]:
+    found = []
+    for name, target in merge.items():
+        if not (covered := _covered(paths, name, "--merge")):
+            warn(f"The merge names {name!r}, which is not among the labels.")
+        found += [(depth, label, tuple(str(target).split(LEVELS))) for label, depth in covered.items()]
+    # From the root down, so that the nearest merged ancestor wins.
+    return {label: target for _, label, target in sorted(found, key=lambda each: each[0])}
+
+
+def read_merge(path: Path, encoding: str | None) -> dict[str, str]:
+    def wanted(header: list[str]) -> tuple[str, ...]:
+        return next((pair for pair in _MERGE_HEADERS if set(pair) <= set(header)), ())
+
+    sheet, *_ = read_sheets(path, wanted, encoding)
+    if not sheet.columns:
+        raise InputError(f"{path} needs the header label,class, and then a line for each label to merge.")
+    if not len(sheet.lines):
+        warn(f"--merge changes nothing: {path} has no line below its header.")
+    merge: dict[str, str] = {}
+    for line, label, target in zip(sheet.lines, *sheet.columns.values(), strict=True):
+        if not label or not target or is_spreadsheet_error(target) or merge.setdefault(label, target) != target:
+            raise InputError(f"Line {line} of {path} must give {label or 'a label'} one class, and only one.")
+    return merge

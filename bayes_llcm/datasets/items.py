@@ -1,0 +1,264 @@
+"""`Items`: the one table of items, from the reader to the features."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from bayes_llcm.datasets.splits import CALIBRATION, SPLITS, assign_splits, drop_untrainable
+from bayes_llcm.errors import InputError, check_choice
+from bayes_llcm.inputs.images import ImageFile
+from bayes_llcm.inputs.patches import WHOLE, Patches
+
+FEWEST_PHOTOS = 3  # A class that is seen in fewer is never accepted.
+SCENE = "scene"  # A column of `Items.extra`, where some pictures were found to show the same scene.
+# Who gave a label. In a vote, only the highest that an item has counts.
+NOBODY, MACHINE, PERSON, PRIMARY = range(4)
+# What an item has where its source says nothing.
+_DEFAULTS: dict[str, np.ndarray] = {
+    **dict.fromkeys(("labels", "splits", "problems", "digests", "keys"), np.array("", dtype=object)),
+    "shapes": np.array("image", dtype=object),
+    "places": np.array(WHOLE),
+    "authority": np.array(PERSON, dtype=np.int8),
+    "doubted": np.array(False),
+}
+_COLUMNS = ("photo_of", "images", "groups", "features", *_DEFAULTS)
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Where items were read from. `root` is the folder that their images' names start from, or the .npz file."""
+
+    kind: Literal["folder", "tables", "features", "memory"] = "memory"
+    paths: tuple[Path, ...] = ()
+    root: Path | None = None
+    layouts: tuple[str, ...] = ()  # Each distinct layout of the tables, with the columns that it used.
+    feature_names: tuple[str, ...] | None = None  # The columns of a data frame.
+    codes: frozenset[str] = frozenset()  # Every label in the tables, a machine's too, before any merge.
+    codes_are_ids: bool = False  # The labels came from CoralNet's Label ID.
+    maybe_machine: str = ""  # Why labels that count as people's may be a machine's, as a sentence; or "".
+    tools: frozenset[str] = frozenset()  # The `tool` of each layout.
+    decomposed: Mapping[str, str] = field(default_factory=dict)  # The tables' own form of text that was not NFC.
+    parents: Mapping[str, str] = field(default_factory=dict)  # Each class's nearest ancestor that is a class too.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Items:
+    """What `load_dataset` returns: images, points or rows of features, with their labels and splits.
+
+    Every method and predictive takes one in place of `x` and `y`.
+
+    Attributes:
+        items: The images, patches or rows of features.
+        names: Each item's image, and for a point or region "@ROW,COLUMN".
+        labels: Each item's class.
+        splits: "train", "validation", "test", or "" where there is none.
+        groups: Each item's dive or site, or failing that its photo. None where all the items are independent.
+        left_out: From each reason to the names that it applies to.
+        patch_sizes: The sides of a point's patches in pixels; empty where there are no points.
+        source: What they were read from, for messages.
+        photos: A list of the pictures, or an array in which each row of features counts as a photo.
+        photo_of: Each item's position in `photos`.
+        images: The name of each item's photo, as the folder or table has it.
+        shapes: "image", "point" or "region".
+        places: Over (items, 4): the x and y of the centre, the width and the height, in pixels. x and y are NaN
+            for a whole image.
+        authority: Who gave each label: 0 nobody, 1 a machine, 2 a person, 3 a person who marked it as primary.
+        doubted: Whether the item is marked for review. Such items train, and never calibrate or test.
+        problems: Why each item cannot be used, or "".
+        digests: A hash of each photo's bytes; empty until the items are embedded.
+        keys: The digest with the place, by which a review knows an item.
+        features: Over (items, features), once the items are embedded.
+        extra: More columns that are carried along, such as a table's own ids.
+        provenance: The files and layouts that they were read from.
+
+    Examples:
+        >>> import numpy as np
+        >>> import bayes_llcm as bl
+        >>> np.savez("survey.npz", features=np.eye(20), labels=["kelp", "sand"] * 10)
+        >>> data = bl.load_dataset("survey.npz").with_splits(seed=0)
+        >>> [len(data.part(split)) for split in ("train", "validation", "test")]
+        [12, 4, 4]
+        >>> data.without(data.names == "7", "Blurred").left_out
+        {'Blurred': ['7']}
+    """
+
+    source: str
+    photos: Any
+    # An entry for each item.
+    photo_of: np.ndarray
+    images: np.ndarray
+    labels: np.ndarray
+    splits: np.ndarray
+    shapes: np.ndarray
+    places: np.ndarray
+    authority: np.ndarray
+    doubted: np.ndarray
+    problems: np.ndarray
+    digests: np.ndarray
+    keys: np.ndarray
+    groups: np.ndarray | None = None
+    features: np.ndarray | None = None
+    extra: Mapping[str, np.ndarray] = field(default_factory=dict)
+    # One value for all the items.
+    patch_sizes: tuple[int, ...] = ()
+    left_out: Mapping[str, list[str]] = field(default_factory=dict)
+    provenance: Provenance = Provenance()
+
+    def __len__(self) -> int:
+        return len(self.photo_of)
+
+    def __repr__(self) -> str:
+        return f"Items({self.source!r}, items={len(self)}, classes={len(set(self.labels) - {''})})"
+
+    def __getitem__(self, chosen: Any) -> "Items":
+        """The items of a slice, positions or a mask."""
+        if np.ndim(chosen) == 0 and not isinstance(chosen, slice):
+            raise InputError("Items takes a slice, positions or a mask. For one item, index its .items or .labels.")
+        columns = {name: values[chosen] for name in _COLUMNS if (values := getattr(self, name)) is not None}
+        return replace(self, **columns, extra={name: values[chosen] for name, values in self.extra.items()})
+
+    @property
+    def has_pictures(self) -> bool:
+        """Whether the items are images, and not rows of features."""
+        return isinstance(self.photos, list)
+
+    @cached_property
+    def items(self) -> Any:
+        if not self.has_pictures:
+            in_order = np.array_equal(self.photo_of, np.arange(len(self.photos)))
+            return self.photos if in_order else self.photos[self.photo_of]
+        patches = Patches(self.photos, self.photo_of, self.places, self.patch_sizes)
+        # A table may hold millions of points, so its patches are made on demand.
+        return patches if self.provenance.kind == "tables" else list(patches)
+
+    @cached_property
+    def names(self) -> np.ndarray:
+        if np.isnan(self.places[:, 0]).all():
+            return self.images
+        places = zip(self.images, self.places[:, :2].tolist(), strict=True)
+        return texts(name if x != x else f"{name}@{int(y)},{int(x)}" for name, (x, y) in places)
+
+    @cached_property
+    def photo_numbers(self) -> np.ndarray:
+        """From 0. Photos share a number once they are known to be identical or of one scene. Equal rows do not."""
+        if SCENE in self.extra:
+            return numbers(self.extra[SCENE])
+        are_photos = self.has_pictures and any(photo is not None for photo in self.photos)
+        return numbers(self.digests if are_photos and self.digests.all() else self.photo_of)
+
+    def part(self, split: str) -> "Items":
+        """Selects one split.
+
+        Args:
+            split: "train", "validation" or "test"; or after `fit_survey`, "calibration".
+
+        Returns:
+            Its items.
+        """
+        check_choice("split", split, (*SPLITS, CALIBRATION))
+        return self[self.splits == split]
+
+    def with_splits(self, seed: int = 0) -> "Items":
+        """Makes the splits that are missing. Each takes a fifth of the groups, or of each training class.
+
+        Args:
+            seed: For the choice.
+
+        Returns:
+            The items with all three splits. Those of a class that training lacks move to `left_out`.
+
+        Raises:
+            InputError: If a group is in two of the given splits, or there are too few groups to split by.
+        """
+        return drop_untrainable(assign_splits(self, SPLITS[1:], seed), SPLITS[1:])
+
+    def without(self, dropped: np.ndarray, reason: str, names: Sequence[str] | None = None) -> "Items":
+        """Leaves some items out, and records why.
+
+        Args:
+            dropped: A mask of the items to leave out.
+            reason: Their key in `left_out`.
+            names: How to list them there; by default, by their own names.
+
+        Returns:
+            The other items.
+        """
+        if not dropped.any():
+            return self
+        listed = [*self.left_out.get(reason, ()), *(self[dropped].names.tolist() if names is None else names)]
+        return replace(self[~dropped], left_out={**self.left_out, reason: listed})
+
+
+def make_items(source: str, photos: Any, images: np.ndarray, **given: Any) -> Items:
+    """By default, an item for each photo. A column that is not given takes no memory."""
+    count = len(images)
+    columns: dict[str, Any] = {name: np.broadcast_to(value, (count, *value.shape)) for name, value in _DEFAULTS.items()}
+    columns |= {"photo_of": np.arange(count), **given}
+    return Items(source, photos, images=images, **columns)
+
+
+def concatenate(parts: Sequence[Items]) -> Items:
+    """One after another, with the columns that all have. Rows of an array become photos that cannot be shown."""
+    photos = [part.photos if part.has_pictures else [None] * len(part.photos) for part in parts]
+    starts = np.cumsum([0, *map(len, photos)])
+    parts = [replace(part, photo_of=part.photo_of + start) for part, start in zip(parts, starts, strict=False)]
+    columns: dict[str, Any] = {}
+    for name in _COLUMNS:
+        values = [getattr(part, name) for part in parts]
+        columns[name] = None if any(each is None for each in values) else np.concatenate(values)
+    shared = [name for name in parts[0].extra if all(name in part.extra for part in parts)]
+    extra = {name: np.concatenate([part.extra[name] for part in parts]) for name in shared}
+    if any("targeted" in part.extra for part in parts):
+        extra["targeted"] = np.concatenate([_targeted(part) for part in parts])
+    return replace(parts[0], photos=[photo for each in photos for photo in each], extra=extra, **columns)
+
+
+def in_chunks(items: Items, size: int) -> Iterator[Items]:
+    """Runs of about `size` items, cut between photos. Each holds only its own photos, so it is cheap to send."""
+    photo_starts = np.flatnonzero(np.diff(items.photo_of, prepend=-1))
+    starts = photo_starts[np.unique(photo_starts // size, return_index=True)[1]].tolist()
+    for start, stop in zip(starts, [*starts[1:], len(items)], strict=False):
+        chunk = items[start:stop]
+        photo_of, own = pd.factorize(chunk.photo_of)
+        photos = [items.photos[number] for number in own] if items.has_pictures else items.photos[own]
+        yield replace(chunk, photos=photos, photo_of=photo_of)
+
+
+def count_toward_cover(items: Items) -> np.ndarray:
+    """A mask. Regions, and points that someone aimed, are not a random sample of the photo."""
+    return ~(items.places[:, 2:] > 0).any(1) & ~_targeted(items)
+
+
+def _targeted(items: Items) -> np.ndarray:
+    return items.extra.get("targeted", np.zeros(len(items), dtype=bool))
+
+
+def are_files(items: Items) -> bool:
+    return items.has_pictures and all(isinstance(photo, ImageFile) for photo in items.photos)
+
+
+def rare_classes(labels: np.ndarray, photos: np.ndarray) -> tuple[Any, ...]:
+    """Those seen in too few photos to trust, however many points they have."""
+    codes, classes = pd.factorize(labels, sort=True)
+    pairs = np.sort(photos * len(classes) + codes)
+    pairs = pairs[np.diff(pairs, prepend=-1) > 0]
+    return tuple(classes[np.bincount(pairs % len(classes), minlength=len(classes)) < FEWEST_PHOTOS].tolist())
+
+
+def images_of(names: Iterable[str], places: np.ndarray) -> np.ndarray:
+    """The inverse of `Items.names`."""
+    return texts(name if x != x else name.rpartition("@")[0] for name, x in zip(names, places[:, 0], strict=True))
+
+
+def texts(values: Any) -> np.ndarray:
+    return np.array(list(values), dtype=object)
+
+
+def numbers(values: np.ndarray) -> np.ndarray:
+    """From 0, in order of first appearance."""
+    return pd.factorize(values)[0]

@@ -1,0 +1,123 @@
+"""Label tables as `Items`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from bayes_llcm.datasets.folders import UNKNOWN_SPLIT
+from bayes_llcm.datasets.groups import with_several
+from bayes_llcm.datasets.items import MACHINE, PERSON, Items, Provenance, make_items, numbers, texts
+from bayes_llcm.datasets.tables.placing import place
+from bayes_llcm.datasets.tables.reading import Table
+from bayes_llcm.errors import InputError, warn
+
+_CARRIED = ("url", "line", "targeted", "tied", "class id")
+
+
+def from_tables(table: Table, paths: Sequence[Path], images: Path) -> Items:
+    """An entry for each row. In `extra`, rows at one place of one photo share an "item"."""
+    rows, placed = table.rows, place(table.rows, images)
+    carried = [name for name in rows if name.startswith("id ") or name in _CARRIED]
+    extra, labels = {name: rows[name].to_numpy() for name in carried}, rows["label"].to_numpy(object)
+    extra["sheet"] = _picked(texts(Path(name).name for name in table.sheets), rows["sheet"].to_numpy())
+    is_region = (rows["width"] > 0) | (rows["height"] > 0)
+    shapes = np.where(rows["x"].isna(), 0, is_region.to_numpy(np.int8) + 1)
+    return make_items(
+        ", ".join(map(str, paths)),
+        placed.photos,
+        rows["image"].to_numpy(object),
+        photo_of=placed.photo_of,
+        labels=labels,
+        splits=rows["split"].to_numpy(object),
+        groups=rows["group"].to_numpy(object),
+        shapes=_picked(texts(["image", "point", "region"]), shapes),
+        places=placed.places,
+        authority=np.where(rows["machine"], MACHINE, PERSON + rows["primary"]).astype(np.int8),
+        doubted=rows["doubted"].to_numpy(),
+        problems=placed.problems,
+        extra=extra | {"item": _item_numbers(rows, placed.photo_of), "given label": labels},
+        provenance=Provenance(
+            "tables",
+            tuple(paths),
+            images,
+            tuple(table.understood),
+            tools=frozenset(table.tools),
+            codes=frozenset(labels) - {""},
+            codes_are_ids=table.codes_are_ids,
+            maybe_machine=table.maybe_machine,
+            decomposed=table.decomposed,
+        ),
+    )
+
+
+def _picked(values: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """`values[positions]`, which takes no memory where all are the same."""
+    if positions.min() < positions.max():
+        return values[positions]
+    return np.broadcast_to(values[positions[:1]], len(positions))
+
+
+def _item_numbers(rows: pd.DataFrame, photo_of: np.ndarray) -> np.ndarray:
+    """By the table's own coordinates, since a place given in fractions is unknown while its photo is absent."""
+    item_of = photo_of
+    for name in ("x", "y", "width", "height"):
+        codes, distinct = pd.factorize(rows[name].to_numpy(), use_na_sentinel=False)
+        item_of = numbers(item_of * len(distinct) + codes) if len(distinct) > 1 else item_of
+    return item_of
+
+
+def by_photo(items: Items) -> Items:
+    """For training: photo by photo, so that each is decoded once, and with one split and group for each."""
+    items = items[np.argsort(items.photo_of, kind="stable")]
+
+    def of_photo(values: np.ndarray | None, how: str) -> np.ndarray:
+        return pd.Series(values, dtype=object).groupby(items.photo_of).transform(how).to_numpy(object)
+
+    photos, groups, count = of_photo(items.images, "first"), of_photo(items.groups, "max"), len(set(items.photo_of))
+    if len(set(photos)) < count:  # One name in two dives.
+        photos = texts(f"{name} #{number}" for name, number in zip(photos, items.photo_of, strict=True))
+    filled = np.where(groups == "", photos, groups) if count < len(items) or groups.any() else None
+    return replace(items, splits=of_photo(items.splits, "max"), groups=filled)
+
+
+def check_table(rows: Items, items: Items) -> None:
+    """What would mislead a fit. `items` are the `rows` after the vote."""
+    _check_splits(rows[(rows.splits != "") & (rows.splits != UNKNOWN_SPLIT)])
+    assert items.groups is not None
+    grouped = items.groups != ""
+    if grouped.any() and not grouped.all():
+        warn(f"Items with no dive or site, whose photos are split alone: {(~grouped).sum():,}. Fill that column.")
+    if parted := with_several(items.groups, items.splits):
+        warn(f"Dives or sites that are in two splits: {len(parted):,}, such as {parted[0]!r}. Results may flatter.")
+    if "id image id" in rows.extra and (shared := with_several(rows.images, rows.extra["id image id"])):
+        warn(f"File names with several image ids, which count as one photo: {len(shared):,}, such as {shared[0]}.")
+    if len(rows) > len(items):
+        _warn_of_joined_rows(rows)
+
+
+def _warn_of_joined_rows(rows: Items) -> None:
+    item_of, from_table = rows.extra["item"], rows.extra["line"] > 0  # A class folder's photo has no line.
+    joined = rows[from_table & (np.bincount(item_of, from_table)[item_of] > 1)]
+    if not len(joined):
+        return
+    are_whole, count = (joined.shapes == "image").all(), len(set(joined.extra["item"]))
+    warn(
+        f"{len(joined):,} rows become {count:,} item{'s' * (count > 1)} by a vote, since they share "
+        f"{'an image' if are_whole else 'an image and a place'}. The first is {joined[:1].names[0]}, on line "
+        f"{joined.extra['line'][0]} of {joined.extra['sheet'][0]}."
+        + " If they are points or boxes, name their columns with --x-column and --y-column."
+        * bool(are_whole)
+    )
+
+
+def _check_splits(rows: Items) -> None:
+    first = pd.Series(rows.splits, dtype=object).groupby(rows.photo_of).transform("first").to_numpy(object)
+    for row in np.flatnonzero(rows.splits != first)[:1]:
+        raise InputError(
+            f"The image {rows.images[row]!r} is in two splits (line {rows.extra['line'][row]} of "
+            f"{rows.extra['sheet'][row]}), which would flatter the results. Keep each photo in one split, or remove "
+            "the column."
+        )

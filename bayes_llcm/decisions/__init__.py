@@ -1,0 +1,1 @@
+"""Which labels to accept: k-sigma, thresholds, prediction sets and the audit."""

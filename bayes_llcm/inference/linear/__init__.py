@@ -1,0 +1,1 @@
+"""The softmax regression: its mode, Laplace's approximation and Langevin dynamics."""

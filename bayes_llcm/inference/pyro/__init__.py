@@ -1,0 +1,1 @@
+"""The Pyro models, their guides, SVI and NUTS."""

@@ -1,0 +1,1 @@
+"""Gradient descent: training loops, schedules and checkpoints."""

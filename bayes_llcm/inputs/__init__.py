@@ -1,0 +1,1 @@
+"""From arrays, data sets, loaders and images to batches."""

@@ -1,0 +1,1 @@
+"""Numbers from a stack and its labels."""

@@ -1,1 +1,0 @@
-"""Scores and decisions from a `MemberStack`. Nothing here knows a method or a backbone."""

@@ -1,0 +1,1 @@
+"""The survey tool: fit, predict, export and review."""

@@ -1,1 +1,0 @@
-"""What the commands do, as functions that take paths or arrays and return data."""
