@@ -21,14 +21,16 @@ theme:
   palette:
     primary: teal
 extra_css: [site.css]
+extra_javascript: [search_flags.js]
 
 markdown_extensions:
+  - pymdownx.arithmatex: { generic: true } # Marks the equations, for docs/site_hooks.py.
   - pymdownx.highlight: { pygments_lang_class: true }
   - pymdownx.superfences
   - toc: { permalink: true, toc_depth: 3 }
 
 plugins:
-  - search
+  - search: { pipeline: [trimmer] } # No stop words, since some flags are such words: --among.
   - mkdocstrings:
       handlers:
         python:
@@ -50,39 +52,34 @@ plugins:
 
 nav:
   - Home: index.md
-  - Tutorials:
-      - tutorials/bma-and-committee.md
-      - tutorials/your-own-model.md
-      - tutorials/certified-labels.md
-  - Guides:
-      - In your own code:
+  - Library:
+      - Tutorials:
+          - tutorials/bma-and-committee.md
+          - tutorials/your-own-model.md
+      - Methods:
           - guides/methods.md
+          - guides/llcm.md
+          - guides/bnn.md
+          - guides/anchored.md
+          - guides/laplace.md
+          - guides/dropout.md
+          - guides/whole-networks.md
+      - Guides:
           - guides/scoring.md
           - guides/own-models.md
           - guides/pyro.md
           - guides/arviz.md
           - guides/backbones.md
-          - guides/workflows.md
-      - Research:
-          - guides/compare.md
-          - guides/studies.md
-      - Surveys:
-          - guides/data.md
-          - guides/survey.md
-          - guides/review.md
-          - guides/audit.md
-          - guides/error-budget.md
-          - guides/exports.md
-      - guides/development.md
-  - Reference:
-      - reference/methods.md
-      - reference/predicting.md
-      - reference/scoring.md
-      - reference/guarantees.md
-      - reference/workflows.md
-      - reference/data.md
-      - reference/commands.md
-  - Results:
+      - Reference:
+          - reference/methods.md
+          - reference/predicting.md
+          - reference/scoring.md
+          - reference/guarantees.md
+          - reference/backbones.md
+          - reference/details.md
+  - Experiments:
+      - guides/compare.md
+      - guides/studies.md
       - All the findings: results/index.md
       - The papers:
           - results/llcm-paper.md
@@ -94,7 +91,21 @@ nav:
           - results/accept-rule.md
           - results/nuts.md
           - results/benchmarks.md
-      - Surveys:
+  - Survey tool:
+      - tutorials/certified-labels.md
+      - Guides:
+          - guides/data.md
+          - guides/survey.md
+          - guides/review.md
+          - guides/audit.md
+          - guides/error-budget.md
+          - guides/exports.md
+          - guides/workflows.md
+      - Reference:
+          - reference/commands.md
+          - reference/workflows.md
+          - reference/survey-details.md
+      - Results:
           - results/survey.md
           - results/features.md
           - results/error-budget.md
@@ -103,3 +114,4 @@ nav:
           - results/audit.md
           - results/cover.md
   - glossary.md
+  - guides/development.md

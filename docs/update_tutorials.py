@@ -1,4 +1,4 @@
-"""Runs the tutorials, or those named, and rewrites what they show: the output under each block, and the figures.
+"""Runs the tutorials and GUIDES, or the pages named, and rewrites the output under each block, and the figures.
 
 A `python` or `sh` block runs, and the `text` block after it is what it prints. A `console` block is only shown.
 """
@@ -22,6 +22,7 @@ import bayes_llcm as bl
 from bayes_llcm.cli import main
 
 TUTORIALS = Path(__file__).resolve().parent / "tutorials"
+GUIDES = [TUTORIALS.parent / "guides" / name for name in ("llcm.md", "bnn.md")]
 FIGURE = re.compile(r"\]\(figures/(\S+)\)")
 _BLOCK = re.compile(r"(```(python|sh)\n(.*?)```\n)(?:\n```text\n.*?```\n)?", re.DOTALL)
 
@@ -56,7 +57,7 @@ def _print_ours(message: Warning | str, category: type[Warning], *_: Any, **__: 
 
 
 if __name__ == "__main__":
-    for path in map(Path, sys.argv[1:]) if sys.argv[1:] else sorted(TUTORIALS.glob("*.md")):
+    for path in map(Path, sys.argv[1:]) if sys.argv[1:] else [*sorted(TUTORIALS.glob("*.md")), *GUIDES]:
         with tempfile.TemporaryDirectory() as scratch:
             page, _ = run(path.read_text("utf-8"), Path(scratch))
             for name in FIGURE.findall(page):

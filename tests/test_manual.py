@@ -2,13 +2,18 @@
 
 import inspect
 import re
+import shutil
 import subprocess
 import sys
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
 
 import pandas as pd
 import pytest
 import site_hooks
 import update_tutorials
+from playwright.sync_api import Error, expect, sync_playwright
 
 import bayes_llcm as bl
 from bayes_llcm.cli import main
@@ -17,15 +22,68 @@ NUMBER = re.compile(r"-?\d+(?:,\d{3})*(?:\.\d+)?%?")
 
 
 @pytest.fixture(scope="module")
-def site(project, tmp_path_factory):
-    """The text of each page."""
+def site_folder(project, tmp_path_factory):
     folder = tmp_path_factory.mktemp("site")
     command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", folder]
     built = subprocess.run(command, cwd=project, capture_output=True, text=True)
     assert built.returncode == 0, built.stderr
-    return {path.relative_to(folder).as_posix(): path.read_text("utf-8") for path in folder.rglob("*.html")}
+    return folder
 
 
+@pytest.fixture(scope="module")
+def site(site_folder):
+    """The text of each page."""
+    return {path.relative_to(site_folder).as_posix(): path.read_text("utf-8") for path in site_folder.rglob("*.html")}
+
+
+@pytest.fixture
+def tab(site_folder):
+    """The front page in a browser. The search needs a server."""
+    found = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    handler = partial(SimpleHTTPRequestHandler, directory=site_folder)
+    with sync_playwright() as playwright, ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        try:
+            page = playwright.chromium.launch(executable_path=found).new_page()
+        except Error:
+            if found:
+                raise
+            pytest.skip("No browser. Install Chromium, or run: playwright install chromium")
+        Thread(target=server.serve_forever, daemon=True).start()
+        page.goto(f"http://127.0.0.1:{server.server_port}/")
+        yield page
+        server.shutdown()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flag", ["--max-error", "--among", "--no-browser"])
+def test_the_search_has_a_flags_entry_among_its_first_three_pages(tab, flag):
+    tab.get_by_role("textbox", name="Search").press_sequentially(flag)
+    first_pages = tab.locator(".md-search-result__item:nth-child(-n + 3)")
+    hits = first_pages.locator('a[href*="reference/commands.html#"] h2', has_text=flag)
+    expect(hits.first).to_be_visible(timeout=60_000)
+
+
+@pytest.mark.slow
+def test_each_methods_guide_opens_with_an_equation_in_mathml(site):
+    for name in ("methods", "llcm", "bnn", "anchored", "laplace", "dropout", "whole-networks"):
+        assert 'display="block"' in site[f"guides/{name}.html"].partition("<h2")[0], name
+    assert [name for name, page in site.items() if "arithmatex" in page] == []
+    equations = re.findall(r"<math.*?</math>", "".join(site.values()), re.DOTALL)
+    assert [each for each in equations if "\\" in each] == []  # A command that the converter does not know.
+
+
+def test_the_librarys_pages_come_first_and_use_no_survey_words(project):
+    navigation = (project / "mkdocs.yml").read_text("utf-8").partition("\nnav:")[2]
+    library = re.match(r"\n  - Home: .*\n  - Library:\n((?:    .*\n)+)", navigation)[1]
+    survey_word = re.compile(r"\b(?:survey|photo|dive|point)s?\b|(?<![\w-])--[a-z][\w-]*", re.IGNORECASE)
+    found = {}
+    for name in re.findall(r"\S+\.md", library):
+        without_targets = re.sub(r"\]\(.*?\)", "", (project / "docs" / name).read_text("utf-8"))
+        found[name] = survey_word.findall(without_targets)
+    assert found and {name: words for name, words in found.items() if words} == {}
+
+
+@pytest.mark.slow
 def test_the_site_has_every_name_and_flag_and_loads_nothing_from_other_hosts(site):
     reference = "".join(page for name, page in site.items() if name.startswith("reference/"))
     assert [name for name in bl.__all__ if reference.count(f' id="bayes_llcm.{name}"') != 1] == []
@@ -42,6 +100,7 @@ def test_the_plain_reference_links_each_public_name_to_its_source(project):
     assert [name for name in main.commands if f"| [`{name}`]" not in pages] == []
 
 
+@pytest.mark.slow
 def test_the_readmes_links_lead_somewhere(project, site):
     """MkDocs checks the manual's own."""
     links = re.findall(r"\]\(([^)#]+)(?:#([^)]+))?\)", (project / "README.md").read_text("utf-8"))
@@ -75,8 +134,8 @@ def test_what_counts_as_stale_output():
 
 
 def follow(name, folder):
-    """Runs a tutorial from its Markdown, checks what it shows, and returns its variables."""
-    page = (update_tutorials.TUTORIALS / f"{name}.md").read_text("utf-8")
+    """Runs a page from its Markdown, checks what it shows, and returns its variables."""
+    page = (update_tutorials.TUTORIALS.parent / f"{name}.md").read_text("utf-8")
     fresh, variables = update_tutorials.run(page, folder)
     shown, printed = (re.findall(r"```text\n(.*?)```", each, re.DOTALL) for each in (page, fresh))
     stale = [(old, new) for old, new in zip(shown, printed, strict=True) if not agrees(old, new)]
@@ -85,8 +144,9 @@ def follow(name, folder):
     return variables
 
 
+@pytest.mark.slow
 def test_bma_and_the_anchored_committee_doubt_alike_and_the_llcm_does_not(tmp_path):
-    ran = follow("bma-and-committee", tmp_path)
+    ran = follow("tutorials/bma-and-committee", tmp_path)
     stacks = ran["stacks"]
     aurc = {name: bl.evaluate(stack, ran["y_test"])["aurc"] for name, stack in stacks.items()}
     assert aurc["LLCM"] == pytest.approx(aurc["BMA"], abs=0.005)
@@ -96,13 +156,22 @@ def test_bma_and_the_anchored_committee_doubt_alike_and_the_llcm_does_not(tmp_pa
 
 
 def test_your_own_model_keeps_its_labels_and_its_error_budget(tmp_path):
-    ran = follow("your-own-model", tmp_path)
+    ran = follow("tutorials/your-own-model", tmp_path)
     assert (ran["decision"].label == ran["plain"].mean().argmax(1).numpy()).all()
     assert ran["wrong"][ran["decision"].accepted].mean() < 0.05 < ran["wrong"].mean()
 
 
+@pytest.mark.slow
 def test_a_survey_ends_with_a_label_for_every_photo_and_a_certificate_that_holds(tmp_path):
-    ran = follow("certified-labels", tmp_path)
+    ran = follow("tutorials/certified-labels", tmp_path)
     final = pd.read_csv(tmp_path / "final-labels.csv")
     assert sorted(final["item"]) == sorted(ran["truth"])
     assert (final["label"] != final["item"].map(ran["truth"])).mean() <= 0.05 < ran["wrong"].mean()
+
+
+def test_logit_norm_caps_the_confidence_where_the_guide_says(tmp_path):
+    assert 0.8 < follow("guides/llcm", tmp_path)["stack"].mean().max() < 0.885
+
+
+def test_the_guides_example_of_prior_scale_prints_what_it_shows(tmp_path):
+    assert follow("guides/bnn", tmp_path)["items"]["spread"].mean() > 0.25
