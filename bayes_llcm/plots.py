@@ -9,12 +9,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from bayes_llcm.decisions.ksigma import TopTwo, evaluate_at_k
+from bayes_llcm.decisions.ksigma import TopTwo
+from bayes_llcm.decisions.sigma_scores import evaluate_at_k
 from bayes_llcm.errors import InputError, check_count
 from bayes_llcm.metrics.calibration import reliability
 from bayes_llcm.metrics.confusion import confusion_matrix
-from bayes_llcm.metrics.evaluation import ItemScores, metric_table
-from bayes_llcm.metrics.intervals import Interval
+from bayes_llcm.metrics.evaluation import ItemScores, named_metrics
+from bayes_llcm.metrics.interval import Interval
 from bayes_llcm.metrics.selection import Selection
 from bayes_llcm.metrics.truth import true_columns
 from bayes_llcm.stack import MemberStack, check_classes, check_stack, in_class_order
@@ -168,7 +169,7 @@ def _draw_reliability(axes: Axes, seeds: list[ItemScores], bins: int, colour: st
     for items in seeds if len(seeds) > 1 else ():
         curve = reliability(items.confidence, items.right, bins)
         axes.plot(curve.confidence, curve.accuracy, color=colour, **_ONE_OF_SEEDS)
-    return float(np.mean([metric_table(bins)["ece"](items) for items in seeds]))
+    return float(np.mean([named_metrics(bins)["ece"](items) for items in seeds]))
 
 
 def plot_confusion(stack: Seeds, y: Any, k: float | None = None, *, ax: Axes | None = None) -> Figure:

@@ -1,10 +1,13 @@
-"""`PosteriorPredictive`: a fitted method in, a `MemberStack` out."""
+"""`PosteriorPredictive`: a fitted method in, a `MemberStack` out.
+
+Each method imports what it alone needs, so that predicting loads little.
+"""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import KW_ONLY, asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import torch
@@ -13,13 +16,7 @@ from torch import nn
 from bayes_llcm._common.labels import Label, as_labels, to_columns
 from bayes_llcm._common.runtime import Device, choose_device, standard_steps, standard_torch
 from bayes_llcm.backbones.base import Preprocess
-from bayes_llcm.backbones.copies import private_copy
 from bayes_llcm.backbones.extraction import feature_batches
-from bayes_llcm.backbones.huggingface import class_names
-from bayes_llcm.backbones.layers import layers_of
-from bayes_llcm.decisions.ksigma import Decision
-from bayes_llcm.decisions.rule import decide_by_default, decide_by_k
-from bayes_llcm.decisions.threshold import Threshold, decide_by
 from bayes_llcm.errors import (
     ConvergenceWarning,
     InputError,
@@ -29,18 +26,14 @@ from bayes_llcm.errors import (
     recorded_warnings,
     warn,
 )
-from bayes_llcm.inputs.patches import as_patch_sizes
 from bayes_llcm.inputs.source import Source
-from bayes_llcm.members.given import members_of_function, members_of_heads, members_of_modules
-from bayes_llcm.members.modules import MemberLogits
-from bayes_llcm.members.pyro_members import pyro_members
+from bayes_llcm.members.base import Members
 from bayes_llcm.methods.base import Fit, Method, classes_for, fit_of, with_fit
-from bayes_llcm.methods.given import GivenMembers
-from bayes_llcm.metrics.averaging import choose_averaging
 from bayes_llcm.stack import AVERAGES, Average, MemberStack, check_stack, concatenate, log_average, uncertainty_of
-from bayes_llcm.storage.folder import damaged
-from bayes_llcm.storage.methods import GivenModules
-from bayes_llcm.storage.model import load_model, save_model
+
+if TYPE_CHECKING:
+    from bayes_llcm.decisions.ksigma import Decision
+    from bayes_llcm.decisions.threshold import Threshold
 
 
 class _FromFit(tuple[Any, ...]):
@@ -61,10 +54,9 @@ class PosteriorPredictive:
         device: "cpu", "cuda", "mps" or "auto". With None it runs where the method was fitted.
         progress: Show a progress bar on standard error.
         threshold: From `fit_threshold`. It is saved with the model, and `decide` goes by it.
-        patch_sizes: The sides of a point's patches in pixels, which `predict_survey` cuts from new photos.
-            By default those of the points that were fitted.
-        rare_classes: The classes that `decide` never accepts. By default those that training saw in fewer than
-            three photos.
+        patch_sizes: For a model of image patches, their sides in pixels. By default those that were fitted.
+        rare_classes: The classes that `decide` never accepts. By default those with fewer than three training
+            examples.
 
     Examples:
         >>> import bayes_llcm as bl
@@ -86,7 +78,7 @@ class PosteriorPredictive:
     batch_size: int | None = None
     device: Device = None
     progress: bool = False
-    threshold: Threshold | None = None
+    threshold: "Threshold | None" = None
     patch_sizes: tuple[int, ...] | None = None
     rare_classes: tuple[Label, ...] | None = None
 
@@ -96,10 +88,12 @@ class PosteriorPredictive:
         check_positive("temperature", self.temperature)
         if self.batch_size is not None:
             check_count("batch_size", self.batch_size)
-        if not isinstance(self.threshold, Threshold | None):
+        if self.threshold is not None and not hasattr(self.threshold, "accepts"):
             raise InputError(f"threshold must be what fit_threshold returns, not {self.threshold!r}.")
         choose_device(self.device)
         if not isinstance(self.patch_sizes, _FromFit | None):
+            from bayes_llcm.inputs.patches import as_patch_sizes
+
             fit = replace(fit, patch_sizes=as_patch_sizes(self.patch_sizes) if self.patch_sizes else ())
         if not isinstance(self.rare_classes, _FromFit | None):
             rare = as_labels(self.rare_classes, "rare_classes")
@@ -115,7 +109,14 @@ class PosteriorPredictive:
     @classmethod
     @standard_torch()
     def from_heads(
-        cls, weight: Any, bias: Any, backbone: nn.Module | None = None, classes: Any = None, **settings: Any
+        cls,
+        weight: Any,
+        bias: Any,
+        backbone: nn.Module | None = None,
+        classes: Any = None,
+        *,
+        logit_norm: float | None = None,
+        **settings: Any,
     ) -> Self:
         """Members that are linear heads on shared features: logits = weight · features + bias.
 
@@ -124,6 +125,7 @@ class PosteriorPredictive:
             bias: (members, classes), or None for zeros.
             backbone: Maps a batch to the features. It is copied. With None, the inputs are the features.
             classes: The label of each row of a head; by default 0, 1, 2 and so on.
+            logit_norm: The τ with which `committee_loss` trained them, if any. Their logits z become z / (τ‖z‖).
             **settings: Those of `PosteriorPredictive`, such as `average`, `device` and `batch_size`.
 
         Returns:
@@ -137,7 +139,9 @@ class PosteriorPredictive:
             >>> predictive(torch.randn(5, 4)).probs.shape
             torch.Size([10, 5, 2])
         """
-        return cls._of(GivenMembers.of(members_of_heads(weight, bias, backbone), classes), settings)
+        from bayes_llcm.members.given import members_of_heads
+
+        return cls._of(settings, members_of_heads(weight, bias, backbone, logit_norm), classes)
 
     @classmethod
     @standard_torch()
@@ -164,9 +168,12 @@ class PosteriorPredictive:
             >>> bl.PosteriorPredictive.from_modules(nets)(torch.randn(5, 4)).probs.shape
             torch.Size([3, 5, 2])
         """
+        from bayes_llcm.backbones.huggingface import class_names
+        from bayes_llcm.members.given import members_of_modules
+
         members = members_of_modules(modules, preprocess)
         classes = class_names(members.backbone) if classes is None else classes
-        return cls._of(GivenMembers.of(members, classes, len(members.parts)), settings)
+        return cls._of(settings, members, classes, len(members.parts))
 
     @classmethod
     def from_function(
@@ -197,7 +204,9 @@ class PosteriorPredictive:
             >>> bl.PosteriorPredictive.from_function(lambda batch: batch @ weight)(torch.randn(5, 4)).probs.shape
             torch.Size([10, 5, 2])
         """
-        return cls._of(GivenMembers.of(members_of_function(member_logits, preprocess), classes), settings)
+        from bayes_llcm.members.given import members_of_function
+
+        return cls._of(settings, members_of_function(member_logits, preprocess), classes)
 
     @classmethod
     @standard_torch()
@@ -238,17 +247,20 @@ class PosteriorPredictive:
             >>> predictive(torch.randn(5, 4)).probs.shape
             torch.Size([10, 5, 2])
         """
+        from bayes_llcm.methods.pyro_members import pyro_members
+
         with recorded_warnings(only=ConvergenceWarning) as unconverged:
             drawn = pyro_members(model, guide, samples, site, members, seed=seed)
         classes = drawn.classes if classes is None else classes
-        method = GivenMembers.of(drawn, classes, drawn.posterior.count(members), drawn.columns)
-        return cls._of(with_fit(method, replace(fit_of(method), convergence_warnings=tuple(unconverged))), settings)
+        return cls._of(settings, drawn, classes, drawn.posterior.count(members), drawn.columns, tuple(unconverged))
 
     @classmethod
-    def _of(cls, method: Method, settings: dict[str, Any]) -> Self:
+    def _of(cls, settings: dict[str, Any], members: Members, *about: Any) -> Self:
+        from bayes_llcm.methods.given import GivenMembers
+
         for name in settings:
             check_choice("A setting", name, [each.name for each in fields(cls)[1:]])
-        return cls(method, **settings)
+        return cls(GivenMembers.of(members, *about), **settings)
 
     def __repr__(self) -> str:
         classes = len(fit_of(self.method).classes) or "unknown"
@@ -315,6 +327,8 @@ class PosteriorPredictive:
         Returns:
             A new predictive, with that average and temperature.
         """
+        from bayes_llcm.metrics.averaging import choose_averaging
+
         average = self.average if average is None else average
         check_choice("average", average, (*AVERAGES, "auto"))
         source = Source(x, y, labelled=True)
@@ -347,11 +361,14 @@ class PosteriorPredictive:
             >>> inputs.grad.shape  # What the members' disagreement depends on.
             torch.Size([5, 4])
         """
+        from bayes_llcm.backbones.copies import private_copy
+        from bayes_llcm.members.modules import MemberLogits
+
         module = fit_of(self.method).members.module(self._device)
         return MemberLogits(private_copy(module, "The backbone")).requires_grad_(False)
 
     @standard_torch()
-    def decide(self, stack: MemberStack, k: float | None = None) -> Decision:
+    def decide(self, stack: MemberStack, k: float | None = None) -> "Decision":
         """Which labels to accept. This is the rule of `predict` and `review`; it never accepts a rare class.
 
         Args:
@@ -363,6 +380,9 @@ class PosteriorPredictive:
         Returns:
             Each item's `label`, whether it is `accepted`, its `critical_k`, and the `score` that the rule judged.
         """
+        from bayes_llcm.decisions.rule import decide_by_default, decide_by_k
+        from bayes_llcm.decisions.threshold import decide_by
+
         check_stack(stack)
         if stack.classes != self.classes:
             raise InputError("The stack's classes are not this predictive's. Pass a stack that it gave.")
@@ -412,6 +432,8 @@ class PosteriorPredictive:
             >>> predictive = bl.PosteriorPredictive.from_heads(torch.randn(10, 2, 4), bias=None)
             >>> predictive.save("model")
         """
+        from bayes_llcm.storage.model import save_model
+
         threshold = self.threshold and asdict(self.threshold)
         settings = {"average": self.average, "temperature": float(self.temperature), "threshold": threshold}
         subclass = None if type(self) is PosteriorPredictive else type(self).__name__
@@ -440,42 +462,5 @@ class PosteriorPredictive:
 
 def _prepare(source: Source, fit: Fit) -> None:
     source.require_columns(fit.columns)
-    if layers_of(fit.members.backbone) is not None:  # These features see a point's patch at its own size.
-        source.point_sizes = fit.patch_sizes
-
-
-@standard_torch()
-def load(path: str | os.PathLike[str], backbone: GivenModules = None, *, device: Device = None) -> PosteriorPredictive:
-    """Opens what `PosteriorPredictive.save` or `bayes-llcm fit` wrote. Nothing in the folder is run.
-
-    Args:
-        path: The model's folder.
-        backbone: A backbone of your own, which must be passed again. It is checked by hash; if the fit trained it,
-            only its layers count. After `from_modules`, a list of modules with the same layers, or one for all.
-        device: "cpu", "cuda", "mps" or "auto". With None it runs where the backbone is.
-
-    Returns:
-        The predictive. If a subclass of yours saved it, a warning says that the subclass's own code is missing.
-
-    Examples:
-        >>> import bayes_llcm as bl
-        >>> from sklearn.datasets import load_iris
-        >>> x, y = load_iris(return_X_y=True)
-        >>> bl.PosteriorPredictive(bl.SingleHead().fit(x, y)).save("model")
-        >>> bl.load("model").classes
-        (0, 1, 2)
-    """
-    try:
-        method, record = load_model(Path(path), backbone)
-        for key, parent in (("subclass", type(method)), ("predictive_subclass", PosteriorPredictive)):
-            if subclass := record.get(key):
-                warn(
-                    f"This model was saved by your {subclass}, and opens as a plain {parent.__name__}: the members "
-                    f"are the same, but the code and settings that {subclass} adds are not saved."
-                )
-        threshold = Threshold(**record["threshold"]) if record.get("threshold") else None
-        return PosteriorPredictive(method, record["average"], record["temperature"], device=device, threshold=threshold)
-    except InputError:
-        raise
-    except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
-        raise damaged(Path(path), error) from error
+    if getattr(fit.members.backbone, "layers", None) is not None:  # These features see a patch at its own size.
+        source.expect_patches(fit.patch_sizes)

@@ -1,30 +1,25 @@
 """`MemberStack`: every member's prediction for every item. Scoring knows nothing else."""
 
-import json
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-import pandas as pd
-import safetensors
-import safetensors.torch
 import torch
 
 from bayes_llcm._common.arrays import as_index, copy_as_tensor
-from bayes_llcm._common.edits import has_content, keep_a_copy
-from bayes_llcm._common.files import parse_json, replacing
-from bayes_llcm._common.labels import Label, as_classes, stored_classes
-from bayes_llcm._common.runtime import digest
-from bayes_llcm.errors import InputError, check_choice, check_positive, first_line, some, warn
+from bayes_llcm._common.labels import Label, as_classes
+from bayes_llcm.errors import InputError, check_choice, check_positive, some, warn
 from bayes_llcm.uncertainty import Uncertainty, std_over_members
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Average = Literal["probs", "logits"]
 AVERAGES = ("probs", "logits")
 FLOOR = 1e-12  # No probability is smaller when its log is taken.
-_FORMAT_VERSION = 1
 _CHUNK_VALUES = 1 << 18
 _ITEMS_TO_JUDGE_A_MEMBER = 8
 
@@ -92,7 +87,7 @@ class MemberStack:
     def from_logits(
         cls, logits: Any, classes: Any = None, *, average: Average = "probs", temperature: float = 1.0
     ) -> "MemberStack":
-        """A stack from logits or log-probabilities. Probabilities are refused; where too few items show it, it warns.
+        """A stack from logits or log-probabilities. Probabilities are refused, or with under 8 items get a warning.
 
         Args:
             logits: A tensor, array or list over (members, items, classes), or (items, classes) for one member.
@@ -232,7 +227,7 @@ class MemberStack:
         """
         return mean_and_std(self)[1].to(self._values.dtype)
 
-    def to_frame(self) -> pd.DataFrame:
+    def to_frame(self) -> "pd.DataFrame":
         """Every score that needs no labels.
 
         Returns:
@@ -255,23 +250,9 @@ class MemberStack:
         Args:
             path: The file. An earlier stack there is replaced. Of any other file a copy is kept, with a warning.
         """
-        header = {
-            "version": _FORMAT_VERSION,
-            "classes": self.classes,
-            "average": self.average,
-            "temperature": float(self.temperature),
-        }
-        tensors: dict[str, torch.Tensor] = {self._kind: self._values.contiguous()}
-        with replacing(Path(path)) as scratch:  # Straight to the file: as bytes, a large stack would be held twice.
-            if has_content(Path(path)) and not _is_a_stack(Path(path)):
-                keep_a_copy(Path(path))
-            try:
-                scratch.touch()
-                usual_mode = scratch.stat().st_mode  # safetensors would let only its owner read the file.
-                safetensors.torch.save_file(tensors, scratch, {"bayes_llcm.stack": json.dumps(header)})
-                scratch.chmod(usual_mode)
-            except safetensors.SafetensorError as error:
-                raise OSError(first_line(error)) from error
+        from bayes_llcm.storage.stacks import write_stack
+
+        write_stack(Path(path), self)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "MemberStack":
@@ -283,39 +264,20 @@ class MemberStack:
         Returns:
             The stack, with its classes, average and temperature.
         """
+        from bayes_llcm.storage.stacks import read_stack
+
         return read_stack(path, mapped=False)
 
 
-def _is_a_stack(path: Path) -> bool:
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            return "bayes_llcm.stack" in (file.metadata() or {})
-    except safetensors.SafetensorError:
-        return False
+def stored_values(stack: MemberStack) -> tuple[Average, torch.Tensor]:
+    """Whether it holds "probs" or "logits", and those."""
+    return stack._kind, stack._values
 
 
-def read_stack(path: str | os.PathLike[str], mapped: bool) -> MemberStack:
-    """`mapped` is for a large file of our own: it is neither copied into memory nor checked."""
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            header = parse_json(file.metadata()["bayes_llcm.stack"])
-            if header["version"] > _FORMAT_VERSION:
-                raise InputError("it comes from a newer bayes_llcm; upgrade to read it")
-            (kind,) = file.keys()
-            values = file.get_tensor(kind)
-        check = {"probs": _as_probs, "logits": _as_logits}[kind]
-        values = values if mapped else check(values)
-        return MemberStack(
-            values,
-            kind,
-            _classes_for(values, stored_classes(header["classes"])),
-            header["average"],
-            header["temperature"],
-        )
-    except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise InputError(
-            f"Cannot read {path} as a stack ({first_line(error)}). Pass a file from MemberStack.save."
-        ) from error
+def from_stored(kind: Average, values: torch.Tensor, classes: Any, checked: bool, **settings: Any) -> MemberStack:
+    check = {"probs": _as_probs, "logits": _as_logits}[kind]
+    values = check(values) if checked else values
+    return MemberStack(values, kind, _classes_for(values, classes), **settings)
 
 
 # The functions below serve scoring. They work in float64, and give (items, classes).
@@ -375,10 +337,6 @@ def in_class_order(stack: MemberStack, classes: tuple[Label, ...]) -> MemberStac
         return stack
     columns = [stack.classes.index(label) for label in classes]
     return replace(stack, _values=stack._values[..., columns], classes=classes)
-
-
-def stack_digest(stack: MemberStack) -> str:
-    return digest(stack._values, repr((stack._kind, stack.classes, stack.average)))
 
 
 def concatenate(stacks: Sequence[MemberStack]) -> MemberStack:
@@ -449,7 +407,7 @@ def check_not_probs(logits: torch.Tensor, fix: str) -> None:
         members = alike.nonzero()[:, 0].tolist()
         whose = "These logits" if alike.all() else f"The logits of member{'s' * (len(members) > 1)} {some(members)}"
         doubt = f"{whose} look like probabilities: none is negative, and every row sums to 1."
-        # Items with nearly the same logits count for no more than one item.
+        # One item that looks so by chance could have been repeated, so the items must also differ.
         if enough_items and (logits.amax(1) - logits.amin(1))[alike].max() > 0.1:
             raise InputError(f"{doubt} {fix}")
         warn(f"{doubt} They were taken as logits, so a second softmax flattens them. {fix}")

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 import torch
 
 from bayes_llcm._common.labels import Label, as_labels
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # The scores that rank items, with the sign that makes a larger value mean less sure.
 DOUBT_SIGNS = {
@@ -95,7 +98,9 @@ class Uncertainty:
         """One of `DOUBT_SIGNS`, signed so that larger is less sure."""
         return DOUBT_SIGNS[score] * getattr(self, score)
 
-    def to_frame(self, classes: tuple[Label, ...]) -> pd.DataFrame:
+    def to_frame(self, classes: tuple[Label, ...]) -> "pd.DataFrame":
+        import pandas as pd
+
         labels = as_labels(classes)
         return pd.DataFrame(
             {"label": labels[self.column]}

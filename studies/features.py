@@ -20,7 +20,7 @@ from sklearn.kernel_approximation import Nystroem
 import bayes_llcm as bl
 from bayes_llcm.backbones.inputs import preprocess_item
 from bayes_llcm.backbones.layers import layers_of
-from bayes_llcm.inputs.patches import Photos
+from bayes_llcm.inputs.patches import OpenFiles
 
 LAYERS = "`layers`"
 Kind = Literal["final", "variants", "flips", "last-block"]
@@ -107,7 +107,7 @@ def trials(
     head = folds.head(features, train)
     if "flips" in settings.trials:
         rows = np.sort(np.random.default_rng(run.seed).permutation(held)[: settings.flipped_items])
-        photos = Photos()
+        photos = OpenFiles()
         mirrored = torch.stack([preprocess_item(backbone, data.items[row], photos) for row in rows]).flip(-1)
         both = (features[rows] + bl.extract_features(backbone, mirrored, device=flags.device, progress=True)) / 2
         yield "Averaged with the mirror image", head(both), rows

@@ -2,6 +2,8 @@
 
 import ast
 import re
+import subprocess
+import sys
 from collections import defaultdict
 
 import pytest
@@ -59,3 +61,25 @@ def test_other_libraries_private_names_are_used_in_one_file(foreign_uses):
     assert {use.partition(":")[0] for use, owners in foreign_uses.items() if not owners} == {
         "_common/torch_internals.py"
     }
+
+
+CORE = ["arviz", "backbones", "decisions", "inference", "inputs", "members", "methods", "metrics", "storage"]
+
+
+def test_the_core_has_no_word_for_a_photo_a_dive_a_table_or_a_flag(project):
+    root = project / "bayes_llcm"
+    files = [*root.glob("*.py"), *(path for folder in CORE for path in (root / folder).rglob("*.py"))]
+    words = re.compile(r"\b(photos?|dives?|tables?)\b| --[a-z]{2}", re.IGNORECASE)
+    assert {path.name: found for path in files if (found := words.findall(path.read_text("utf-8")))} == {}
+
+
+def test_an_llcm_on_arrays_loads_little_of_the_package_and_neither_pandas_nor_pillow():
+    program = """
+import sys, numpy as np, bayes_llcm as bl
+x, y = np.random.randn(30, 4), np.arange(30) % 3
+bl.evaluate(bl.PosteriorPredictive(bl.LLCM(members=5, epochs=1).fit(x, y))(x), y)
+ours = [module.__file__ for name, module in sys.modules.items() if name.startswith("bayes_llcm")]
+print(sum(len(open(file, "rb").readlines()) for file in ours), *{"pandas", "PIL"} & sys.modules.keys())
+"""
+    lines, *others = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert (int(lines) <= 4340, others) == (True, []), lines

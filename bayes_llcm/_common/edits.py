@@ -17,29 +17,17 @@ from bayes_llcm.errors import warn
 
 def is_replaceable(path: Path) -> bool:
     """Whether nothing would be lost: it is absent, empty, a stream, or as we wrote it."""
-    if not has_content(path):
-        return True
-    return has_checksum(path) and _checksum(path) in _checksum_file(path).read_bytes().split()
+    return not has_content(path) or _checksum(path) in _recorded(path)
 
 
 def has_content(path: Path) -> bool:
     return path.is_file() and path.stat().st_size > 0 and not is_stream(path)
 
 
-def has_checksum(path: Path) -> bool:
-    """False for a copy, and for what the first release wrote."""
-    return _checksum_file(path).is_file()
-
-
 def record_checksum(path: Path, content: Path) -> None:
     """Call it before `content` becomes `path`. The last checksum stays valid, in case that step is never reached."""
     if not is_stream(path):
-        last = _checksum_file(path).read_bytes().split()[:1] if has_checksum(path) else []
-        write_bytes(_checksum_file(path), b"\n".join([_checksum(content), *last, b""]))
-
-
-def are_equal(first: Path, second: Path) -> bool:
-    return first.is_file() and second.is_file() and filecmp.cmp(first, second, shallow=False)
+        write_bytes(_checksum_file(path), b"\n".join([_checksum(content), *_recorded(path)[:1], b""]))
 
 
 def copy_beside(path: Path, word: str, content: Path) -> Path:
@@ -50,11 +38,6 @@ def copy_beside(path: Path, word: str, content: Path) -> Path:
     with replacing(copy) as scratch:
         shutil.copyfile(content, scratch)
     return copy
-
-
-def keep_a_copy(path: Path) -> None:
-    """For a file that may hold someone's work, where the caller has no --overwrite to offer."""
-    _say_kept(path, copy_beside(path, "kept", path))
 
 
 @contextmanager
@@ -69,10 +52,10 @@ def keeping_edits(paths: Iterable[Path]) -> Iterator[None]:
             if has_content(path) and _version(path) != version:
                 record_checksum(path, path)
         for path, copy in copies.items():
-            if are_equal(path, copy):
+            if path.is_file() and filecmp.cmp(path, copy, shallow=False):
                 copy.unlink()
             else:
-                _say_kept(path, copy)
+                warn(f"{path} was not known to be ours and unedited, so what it held is kept as {copy.name}.")
 
 
 def _version(path: Path) -> tuple[int, int] | None:
@@ -80,13 +63,13 @@ def _version(path: Path) -> tuple[int, int] | None:
     return (path.stat().st_ino, path.stat().st_mtime_ns) if path.is_file() else None
 
 
-def _say_kept(path: Path, copy: Path) -> None:
-    warn(f"{path} was not known to be ours and unedited, so what it held is kept as {copy.name}.")
-
-
 def _checksum(path: Path) -> bytes:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest().encode()
+
+
+def _recorded(path: Path) -> list[bytes]:
+    return file.read_bytes().split() if (file := _checksum_file(path)).is_file() else []
 
 
 def _checksum_file(path: Path) -> Path:

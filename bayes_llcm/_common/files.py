@@ -24,7 +24,7 @@ from bayes_llcm.errors import InputError
 
 T = TypeVar("T")
 _DEEPEST_JSON = 100
-# Tables and features shrink to a fifth or a thirtieth when packed. One repeated byte shrinks to a thousandth.
+# Text and features shrink to a fifth or a thirtieth when packed. One repeated byte shrinks to a thousandth.
 _MOST_PACKING, _ALWAYS_UNPACKED = 100, 64 << 20
 
 

@@ -12,6 +12,7 @@ import torch
 from bayes_llcm.errors import InputError
 
 Label = str | int
+FEWEST_EXAMPLES = 3  # A class with fewer is never accepted.
 _MULTI_LABEL = "Multi-label targets are not supported: give each item one class, or fit a yes-or-no model for each."
 
 
@@ -78,11 +79,6 @@ def as_classes(values: Any) -> tuple[Label, ...]:
     return classes
 
 
-def stored_classes(values: Any) -> tuple[Label, ...]:
-    """The classes of a saved model or stack. One that was saved without a name is called by its text in quotes."""
-    return as_classes([repr(label) if is_empty_text(label) else label for label in values])
-
-
 def to_columns(labels: np.ndarray, classes: tuple[Label, ...], name: str = "y") -> np.ndarray:
     column_of = {label: column for column, label in enumerate(classes)}
     columns = np.array([column_of.get(label, -1) for label in labels.tolist()], dtype=np.int64)
@@ -109,6 +105,14 @@ def group_numbers(groups: Any, items: int) -> np.ndarray | None:
     names = as_labels(groups, "groups")
     check_length("groups", len(names), items)
     return np.unique(names, return_inverse=True)[1]
+
+
+def rare_classes(labels: np.ndarray, images: np.ndarray) -> tuple[Any, ...]:
+    """Those with too few examples to trust. Items with the same number in `images` count as one example."""
+    classes = sorted(set(labels.tolist()))
+    pairs = np.unique(images * len(classes) + to_columns(labels, tuple(classes)))
+    examples = np.bincount(pairs % len(classes), minlength=len(classes))
+    return tuple(label for label, count in zip(classes, examples, strict=True) if count < FEWEST_EXAMPLES)
 
 
 def as_answers(values: Any, classes: tuple[Label, ...], name: str) -> list[Label | None]:

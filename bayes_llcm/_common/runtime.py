@@ -1,4 +1,4 @@
-"""Devices, random state and train flags: borrowed from the caller and given back."""
+"""Devices, random state and training mode: borrowed from the caller and given back."""
 
 import functools
 import hashlib
@@ -55,14 +55,14 @@ def choose_device(device: Device, module: nn.Module | None = None) -> torch.devi
 
 @contextmanager
 def evaluating(module: nn.Module) -> Iterator[None]:
-    """Evaluation mode and no gradients; afterwards every layer has its own train flag back."""
-    flags = [(layer, layer.training) for layer in module.modules()]
+    """Evaluation mode and no gradients; afterwards every layer has its own training mode back."""
+    modes = [(layer, layer.training) for layer in module.modules()]
     module.eval()
     try:
         with torch.no_grad():
             yield
     finally:
-        for layer, training in flags:
+        for layer, training in modes:
             layer.training = training
 
 

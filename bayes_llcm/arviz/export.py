@@ -19,13 +19,13 @@ from bayes_llcm._common.labels import Label, as_labels, check_length, to_columns
 from bayes_llcm._common.runtime import standard_torch
 from bayes_llcm._version import __version__
 from bayes_llcm.arviz.parameters import Parameters, Variables, draw_prior, every_draw, parameters_of
-from bayes_llcm.datasets.items import Items
 from bayes_llcm.errors import InputError, check_seed, warn
+from bayes_llcm.inputs.described import description_of
 from bayes_llcm.inputs.source import NoLabels, Source
 from bayes_llcm.members.base import LogitBatch, Members
-from bayes_llcm.members.pyro_members import PyroMembers
 from bayes_llcm.methods.base import Method, classes_for, fit_of
 from bayes_llcm.methods.bnn import ChainMembers
+from bayes_llcm.methods.pyro_members import PyroMembers
 from bayes_llcm.predictive import PosteriorPredictive
 from bayes_llcm.stack import MemberStack
 
@@ -143,7 +143,7 @@ def _stack_groups(stack: MemberStack, y: Any, seed: int, item_names: Any, featur
 
 def _labelled_if_possible(x: Any, y: Any) -> Source:
     """Only its first item can tell whether a data set or loader brings its own labels."""
-    if y is None and isinstance(x, Items) and all(label == "" for label in x.labels):
+    if y is None and (known := description_of(x)) and all(label == "" for label in known.labels):
         return Source(x)
     if y is None:
         x, first = itertools.tee(x) if isinstance(x, Iterator) else (x, x)
@@ -219,8 +219,8 @@ def _numbered(group: xarray.Dataset) -> xarray.Dataset:
 
 
 def _own_names(x: Any) -> Sequence[Any] | None:
-    if isinstance(x, Items):
-        return x.names.tolist()
+    if known := description_of(x):
+        return known.names()
     if isinstance(x, pd.DataFrame):
         return x.index.tolist()
     if isinstance(x, list | tuple | np.ndarray | pd.Series) and all(isinstance(item, str | os.PathLike) for item in x):

@@ -9,9 +9,9 @@ from bayes_llcm._common.runtime import seeded
 from bayes_llcm.inference.pyro.specification import LastLayerModel, NotSaved
 from bayes_llcm.members.base import LastLayerMembers, Members
 from bayes_llcm.members.heads import Heads
-from bayes_llcm.members.pyro_members import PyroMembers
 from bayes_llcm.methods.bnn import ChainMembers, PosteriorMembers
 from bayes_llcm.methods.full_bnn import DrawnNetworks
+from bayes_llcm.methods.pyro_members import PyroMembers
 
 Variables = dict[str, tuple[tuple[str, ...], torch.Tensor]]  # The names of each one's own axes, and its values.
 

@@ -1,21 +1,23 @@
 """`Backbone`: the one interface through which every method sees a network."""
 
+import copy
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import torch
 from torch import nn
 from torch.nn import functional as F
 from torch.nn.parameter import is_lazy
 
-from bayes_llcm._common.runtime import DIGESTING, digest, is_device_fault, module_digest
+from bayes_llcm._common.runtime import DIGESTING, device_of, digest, is_device_fault, module_digest
 from bayes_llcm._common.torch_internals import uncompiled
-from bayes_llcm.backbones.copies import private_copy
-from bayes_llcm.backbones.preprocessing import Preprocess, Preprocessing
 from bayes_llcm.errors import InputError, first_line
 from bayes_llcm.inputs.tensors import ModelInputs, Rows, as_model_inputs, count_items, map_tensors, shapes_of
+
+ModuleT = TypeVar("ModuleT", bound=nn.Module)
+Preprocess = Callable[[Any], torch.Tensor]  # From a PIL image.
 
 
 class OutputError(InputError):
@@ -64,12 +66,13 @@ class Backbone(nn.Module):
         self.module = module
         self._keywords, self._takes_any_keyword = _keywords_of(module)
         # In a tuple, so that a transform that is an nn.Module is not registered as a layer.
-        self._preprocess: tuple[Preprocess] = (Preprocessing(),)
+        self._preprocess: tuple[Preprocess, ...] = ()
         if preprocess is not None:
             self.preprocess = preprocess
         self.name = name or type(uncompiled(module)).__name__
         self.cache = cache
         self.origin = Origin()
+        self.trained_on = np.empty(0, np.int64)  # The fingerprints of the items that one of our methods trained it on.
         self.known_digest: str | None = None  # Of a module that only a fit holds, and so cannot change.
 
     def __repr__(self) -> str:
@@ -81,7 +84,9 @@ class Backbone(nn.Module):
     @property
     def preprocess(self) -> Preprocess:
         """From a PIL image to the tensor that the module takes."""
-        return self._preprocess[0]
+        from bayes_llcm.backbones.preprocessing import Preprocessing  # Here, since it loads Pillow.
+
+        return self._preprocess[0] if self._preprocess else Preprocessing()
 
     @preprocess.setter
     def preprocess(self, preprocess: Preprocess) -> None:
@@ -203,13 +208,26 @@ def as_backbone(module: nn.Module | None) -> Backbone:
 
 def copy_of(backbone: Backbone) -> Backbone:
     """A copy that may be changed: to train, or to give to the user."""
+    if type(backbone.module) is nn.Identity:
+        return copy.deepcopy(backbone)
+    from bayes_llcm.backbones.copies import private_copy
+
     duplicate = private_copy(backbone, f"The backbone {backbone.name}")
     duplicate.known_digest = None
     return duplicate
 
 
-def settled(backbone: Backbone) -> Backbone:
-    """Marks a backbone that nothing else holds as final. The cache then hashes its weights once, not in each call."""
+def on_device(module: ModuleT, device: torch.device) -> ModuleT:
+    """The module itself if it is there already; otherwise a copy, so that the caller's stays put."""
+    if device_of(module) == device:
+        return module
+    from bayes_llcm.backbones.copies import copy_module
+
+    return copy_module(module).to(device)
+
+
+def hashed_once(backbone: Backbone) -> Backbone:
+    """For a backbone that nothing else holds or changes: the cache then hashes its weights once, not in each call."""
     backbone.known_digest = module_digest(backbone.module) if backbone.cache else None
     return backbone
 

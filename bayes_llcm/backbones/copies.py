@@ -1,25 +1,20 @@
 """Copies of a module that never run the original."""
 
 import copy
+import dis
+import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from types import CellType, FunctionType, MethodType
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
-from torch import nn
 
-from bayes_llcm._common.runtime import device_of, is_device_fault
+from bayes_llcm._common.runtime import is_device_fault
 from bayes_llcm._common.torch_internals import uncompiled
+from bayes_llcm.backbones.base import ModuleT
 from bayes_llcm.errors import InputError, first_line
-
-ModuleT = TypeVar("ModuleT", bound=nn.Module)
-
-
-def on_device(module: ModuleT, device: torch.device) -> ModuleT:
-    """The module itself if it is there already; otherwise a copy, so that the caller's stays put."""
-    return module if device_of(module) == device else copy_module(module).to(device)
 
 
 def private_copy(module: ModuleT, name: str) -> ModuleT:
@@ -49,16 +44,22 @@ def copy_module(module: ModuleT, tensors: dict[int, Any] | None = None) -> Modul
     if not tensors:  # TorchScript's copies forget which weights are frozen.
         for weight, copied in zip(module.parameters(), duplicate.parameters(), strict=False):
             copied.requires_grad = weight.requires_grad
+    copies |= {id(each): each for each in copies.values()}  # A copy is not copied again.
     # deepcopy shares functions, so a replaced `forward` or a hook would still use the layers that it closes over.
     for layer in list(duplicate.modules()):
         if uncompiled(layer) is layer:
             vars(layer).update({name: _rebound(value, copies) for name, value in vars(layer).items()})
+            own = inspect.getattr_static(type(layer), "forward")
+            if "forward" not in vars(layer) and isinstance(own, FunctionType) and _rebound(own, copies) is not own:
+                layer.forward = MethodType(_rebound(own, copies), layer)
     return duplicate
 
 
 def _rebound(value: Any, copies: dict[int, Any]) -> Any:
     """`value` with the copies in place of their originals. It is itself if it refers to none."""
     value = uncompiled(value)
+    if isinstance(value, nn.Module | nn.Parameter) and id(value) not in copies:
+        return copy.deepcopy(value, copies)  # The module uses it without holding it as a layer.
     if id(value) not in copies:
         copies[id(value)] = value  # A function may refer to itself.
         copies.setdefault(id(copies), []).append(value)  # Kept alive, as deepcopy does, so that its id is not reused.
@@ -94,7 +95,8 @@ def _with_values(original: dict[Any, Any], values: list[Any]) -> dict[Any, Any]:
 
 
 def _function_parts(function: FunctionType) -> tuple[list[Any], Callable[[list[Any]], Any]]:
-    used = {name: function.__globals__[name] for name in function.__code__.co_names if name in function.__globals__}
+    names = {step.argval for step in dis.get_instructions(function) if step.opname == "LOAD_GLOBAL"}
+    used = {name: function.__globals__[name] for name in names & function.__globals__.keys()}
 
     def build(parts: list[Any]) -> FunctionType:
         names, defaults, closure, keyword_defaults, attributes = parts

@@ -1,11 +1,8 @@
-"""A frozen backbone's pass over the items: each is decoded and seen once, then comes from the cache."""
+"""From items to their features, a batch at a time."""
 
-import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -15,29 +12,16 @@ from bayes_llcm._common.progress import progress_bar
 from bayes_llcm._common.runtime import (
     Device,
     choose_device,
-    digest,
-    evaluating,
-    half_precision,
-    module_digest,
-    standard_steps,
     standard_torch,
 )
 from bayes_llcm.backbones.base import Backbone, as_backbone
-from bayes_llcm.backbones.cache import FeatureCache
-from bayes_llcm.backbones.copies import on_device
-from bayes_llcm.backbones.inputs import point_side, preprocess_for, preprocess_item, stack_inputs
-from bayes_llcm.backbones.layers import layers_of
-from bayes_llcm.backbones.preprocessing import Preprocessing
-from bayes_llcm.backbones.speed import accelerated
 from bayes_llcm.errors import InputError, check_count
-from bayes_llcm.inputs.images import ImageFile, UnreadableImage
-from bayes_llcm.inputs.patches import Patch, Photos
-from bayes_llcm.inputs.source import Batch, Source
-from bayes_llcm.inputs.tensors import Rows, check_finite, digest_parts, map_tensors
+from bayes_llcm.inputs.source import Source
+from bayes_llcm.inputs.tensors import Rows, as_tensor, check_finite, map_tensors
 
-# Part of every cache key. Raise it when decoding or preprocessing changes what a network sees.
-_PIPELINE_VERSION = "1"
-_WORTH_ACCELERATING = 8  # Items.
+if TYPE_CHECKING:
+    from bayes_llcm.inputs.images import UnreadableImage
+
 Forward = Callable[[Any], torch.Tensor]  # From a preprocessed batch to a row for each item.
 
 
@@ -45,7 +29,7 @@ Forward = Callable[[Any], torch.Tensor]  # From a preprocessed batch to a row fo
 class FeatureBatch:
     features: torch.Tensor  # (items, features), on the CPU
     labels: np.ndarray | None
-    unreadable: dict[int, UnreadableImage]  # By position in the batch. These have no row.
+    unreadable: dict[int, "UnreadableImage"]  # By position in the batch. These have no row.
 
 
 @standard_torch()
@@ -81,7 +65,7 @@ def extract_features(
     source.require_order("the features")
     wrapped = as_backbone(backbone)
     batches = feature_batches(wrapped, source, batch_size, choose_device(device, wrapped), progress)
-    return torch.cat([batch.features for batch in batches])
+    return torch.cat([batch.features.float() for batch in batches])
 
 
 def default_batch_size(backbone: Backbone, device: torch.device) -> int:
@@ -100,11 +84,20 @@ def feature_batches(
 ) -> Iterator[FeatureBatch]:
     """A row for every item: one that cannot be read is an error."""
     source.require_every_item()
+    backbone, done = as_backbone(None) if source.is_embedded else backbone, 0
+    batches = source.batches(batch_size or default_batch_size(backbone, device))
     if source.is_embedded:
-        backbone, forward = as_backbone(None), _widened
-    batches, done = source.batches(batch_size or default_batch_size(backbone, device)), 0
+        results: Iterator[FeatureBatch] = (
+            FeatureBatch(as_tensor(each.inputs).float(), each.labels, {}) for each in batches
+        )
+    elif forward is None and source.is_array and isinstance(backbone.module, nn.Identity):
+        results = (FeatureBatch(as_tensor(each.inputs).flatten(1).cpu(), each.labels, {}) for each in batches)
+    else:
+        from bayes_llcm.backbones.pipeline import run_backbone  # Here, since it loads Pillow, which arrays do not need.
+
+        results = run_backbone(backbone, batches, source.size, device, forward)
     with progress_bar("Predicting" if forward else "Features", source.size, "items", progress) as bar:
-        for batch in run_backbone(backbone, batches, source.size, device, forward):
+        for batch in results:
             if batch.unreadable:
                 raise batch.unreadable[min(batch.unreadable)]
             if forward is None:
@@ -112,153 +105,6 @@ def feature_batches(
             yield batch
             done += len(batch.features)
             bar.update(len(batch.features))
-
-
-@standard_steps
-def run_backbone(
-    backbone: Backbone, batches: Iterator[Batch], size: int | None, device: torch.device, forward: Forward | None
-) -> Iterator[FeatureBatch]:
-    """`forward` takes the place of the backbone's own pass, for members that share only its preprocessing."""
-    done, width = 0, None
-    with ExitStack() as resources:
-        cache = None
-        if backbone.cache and forward is None:
-            cache = FeatureCache(_fingerprint(backbone, device), in_half_precision(backbone))
-            resources.enter_context(closing(cache))
-        pool = resources.enter_context(ThreadPoolExecutor(min(8, os.cpu_count() or 1)))
-        extractor = _Extractor(backbone, device, cache, pool, size, forward)
-        for batch, prepared in extractor.prepare_ahead(batches):
-            items = None if prepared is None else list(prepared)
-            faults = {row: item for row, item in enumerate(items or ()) if isinstance(item, UnreadableImage)}
-            features = extractor.finish(batch, items)
-            if len(features) and (features.shape[1] != (width := width or features.shape[1]) or not width):
-                what = "features" if forward in (None, _widened) else "members"
-                raise InputError(
-                    f"Item {done} has {features.shape[1]} {what}, and the first {width}. "
-                    "All need the same number, above 0."
-                )
-            yield FeatureBatch(features, batch.labels, faults)
-            done += len(batch.inputs)
-
-
-def _widened(features: torch.Tensor) -> torch.Tensor:
-    return features.float()
-
-
-def in_half_precision(backbone: Backbone) -> bool:
-    """The "layers" features are many, and normalised, so they are rounded to 16 bits to halve their room."""
-    return layers_of(backbone) is not None
-
-
-def _fingerprint(backbone: Backbone, device: torch.device) -> str:
-    """Accelerators and the fast path round differently, so their features are kept apart."""
-    variant = ("" if device.type == "cpu" else device.type) + (" fast" if backbone.origin.fast else "")
-    weights = backbone.known_digest or module_digest(backbone.module)
-    return digest(_PIPELINE_VERSION + variant + backbone.extra_repr(), backbone.name, weights)
-
-
-@dataclass(frozen=True)
-class _Item:
-    """Either `features` from the cache, or `inputs` for the network."""
-
-    key: str
-    features: torch.Tensor | None
-    inputs: Any
-
-
-class _Extractor:
-    def __init__(
-        self,
-        backbone: Backbone,
-        device: torch.device,
-        cache: FeatureCache | None,
-        pool: ThreadPoolExecutor,
-        size: int | None,
-        forward: Forward | None,
-    ) -> None:
-        self._backbone, self._device, self._cache, self._pool = backbone, device, cache, pool
-        self._network: Backbone | None = None
-        self._photos, self._forward = Photos(), forward
-        self._accelerates = (size or _WORTH_ACCELERATING) >= _WORTH_ACCELERATING
-
-    def prepare_ahead(
-        self, batches: Iterator[Batch]
-    ) -> Iterator[tuple[Batch, Iterator[_Item | UnreadableImage] | None]]:
-        """Threads decode the next batch while the network runs on this one."""
-        waiting = None
-        for batch in batches:
-            if not isinstance(batch.inputs, list):  # Not ahead: a loader may reuse its buffer.
-                yield batch, (None if self._cache is None else map(self._prepare, batch.inputs))
-                continue
-            # A user's transform may draw random numbers or keep state, so it stays on this thread.
-            plain = isinstance(self._backbone.preprocess, Preprocessing)
-            from_disk = plain and all(isinstance(item, ImageFile) for item in batch.inputs)
-            started = batch, (self._pool.map if from_disk else map)(self._prepare, batch.inputs)
-            if waiting is not None:
-                yield waiting
-            waiting = started
-        if waiting is not None:
-            yield waiting
-
-    def _prepare(self, item: Any) -> _Item | UnreadableImage:
-        try:
-            return self._look_up(item)
-        except UnreadableImage as fault:
-            return fault
-
-    def _look_up(self, item: Any) -> _Item:
-        preprocess, cache = preprocess_for(self._backbone, item), self._cache
-        if isinstance(item, Patch) and isinstance(preprocess, Preprocessing):
-            key = "" if cache is None else digest(self._photos[item].digest(), repr(item.boxes), repr(preprocess))
-            features = None if cache is None else cache.get(key)
-            return _Item(
-                key, features, preprocess_item(self._backbone, item, self._photos) if features is None else None
-            )
-        if isinstance(item, ImageFile) and isinstance(preprocess, Preprocessing):
-            content = item.read()
-            key = "" if cache is None else digest(content, repr(item.crop), repr(preprocess))
-            if cache is not None and (features := cache.get(key)) is not None:
-                return _Item(key, features, None)
-            coarse = self._backbone.origin.fast and self._forward is None
-            side = int(np.max(preprocess.resize)) if coarse and preprocess.resize else None
-            return _Item(key, None, preprocess(item.decode(content, side)))
-        if not isinstance(item, Rows):
-            item = preprocess_item(self._backbone, item, self._photos)
-        # No description of an arbitrary transform can be trusted, so its output is the key.
-        key = "" if cache is None else digest(*digest_parts(item))
-        return _Item(key, None if cache is None else cache.get(key), item)
-
-    def finish(self, batch: Batch, prepared: list[_Item | UnreadableImage] | None) -> torch.Tensor:
-        """A row for each readable item."""
-        if prepared is None:
-            assert not isinstance(batch.inputs, list)
-            return self._run(batch.inputs)
-        items = {row: item for row, item in enumerate(prepared) if isinstance(item, _Item)}
-        rows: dict[int, Any] = {row: item.features for row, item in items.items()}
-        by_side: dict[int | None, list[int]] = {}  # Points may be seen at another size than the other items.
-        for row in (row for row, features in rows.items() if features is None):
-            by_side.setdefault(point_side(self._backbone, batch.inputs[row]), []).append(row)
-        for new in by_side.values():
-            inputs = [items[row].inputs for row in new]
-            features = self._run(stack_inputs(inputs, [batch.inputs[row] for row in new]))
-            if self._cache is not None and features.isfinite().all():
-                self._cache.put([items[row].key for row in new], features)
-            rows.update(zip(new, features, strict=True))
-        return torch.stack(list(rows.values())) if rows else torch.empty(0)
-
-    def _run(self, inputs: Rows) -> torch.Tensor:
-        if self._forward is not None:
-            with torch.no_grad():
-                return within_memory(self._forward, inputs, self._device)
-        if isinstance(self._backbone.module, nn.Identity) and isinstance(inputs, torch.Tensor):
-            return inputs.flatten(1).float().cpu()
-        if self._network is None:
-            self._network = on_device(self._backbone, self._device)
-            if self._accelerates and isinstance(inputs, torch.Tensor):
-                self._network = accelerated(self._network, to_device(inputs[:1], self._device))
-        with evaluating(self._network), half_precision(self._device, self._backbone.origin.fast):
-            features = within_memory(self._network, inputs, self._device)
-        return features.half().float() if in_half_precision(self._backbone) else features
 
 
 def within_memory(network: Forward, inputs: Rows, device: torch.device) -> torch.Tensor:

@@ -64,7 +64,7 @@ class HuggingFaceBackbone(PretrainedBackbone):
         return bool(self.random_pooler) and self.module.pooler is not None
 
     def hold_random_pooler(self, held: bool) -> None:
-        """The first release kept it, unused, so the hashes and weights of its models include it."""
+        """For a saved model whose hash and weights include it. See storage/migrations.py."""
         if self.random_pooler:
             self.module.pooler = self.random_pooler[0] if held else None
 
@@ -91,18 +91,15 @@ class HuggingFaceBackbone(PretrainedBackbone):
         return {name: weight for name, weight in network.state_dict().items() if name in found}
 
 
-def config_of(classifier: Backbone) -> Any:
-    """The configuration of a Hugging Face classifier, also inside a wrapper. None for any other network."""
+def class_names(classifier: Backbone) -> list[str] | None:
+    """A Hugging Face classifier's `id2label`, unless that holds placeholders. A repeated name gets its number too."""
     layer = classifier.module
     while not hasattr(layer, "config") and len(children := list(layer.children())) == 1:
         layer = children[0]
     config = getattr(layer, "config", None)
-    return config if isinstance(getattr(config, "id2label", None), dict) else None
-
-
-def class_names(classifier: Backbone) -> list[str] | None:
-    """From `id2label`, unless that holds the library's placeholders. A repeated name gets its number too."""
-    labels = getattr(config_of(classifier), "id2label", {})
+    if (task := getattr(config, "problem_type", None)) in ("multi_label_classification", "regression"):
+        raise InputError(f"{classifier.name} is a model for {task}. Pass a classifier that gives an item one class.")
+    labels = getattr(config, "id2label", None) or {}
     names = [str(labels[key]) for key in sorted(labels, key=int)]
     if len(names) < 2 or names == [f"LABEL_{number}" for number in range(len(names))]:
         return None

@@ -40,14 +40,14 @@ class Layers:
     blocks: int  # How many the network has.
     pooled: tuple[int, ...]  # Which of them are pooled, counted from 1.
     windows: tuple[float, ...]  # For each of those, the deviation of its Gaussian.
-    sides: tuple[int, ...]  # The sizes in pixels at which the network can see a point's patch.
+    sides: tuple[int, ...]  # The sizes in pixels at which the network can see a patch.
     # Beside the means' weight of 1, these make all parts vary about as much, so that one prior suits them all.
     final_weight: float = 0.5
     deviation_weight: float = 2.0
     most_channels: int = 384  # A wider block is folded to this width.
 
     def side_for(self, patch_sizes: Sequence[int]) -> int:
-        """The side nearest to a patch's own. Several patches of one point are all seen at their geometric mean."""
+        """The side nearest to a patch's own. Several patches with one centre are all seen at their geometric mean."""
         own = math.prod(patch_sizes) ** (1 / len(patch_sizes))
         return min(self.sides, key=lambda side: abs(side - own))
 
@@ -121,7 +121,7 @@ class PretrainedBackbone(Backbone):
         raise self._unsuited(f"its blocks cannot be pooled ({first_line(failure)})") from failure
 
     def _unsuited(self, reason: str) -> InputError:
-        return NoLayers(f'{self.name} has no "layers" features: {reason}. Use features="final", or --features final.')
+        return NoLayers(f'{self.name} has no "layers" features: {reason}. Use features="final".')
 
     def _final(self, inputs: torch.Tensor) -> torch.Tensor:
         return self.module(inputs)

@@ -39,7 +39,7 @@ def load_backbone(
             the path of a BenthicNet ResNet-50 checkpoint. "two-block-cnn" is the LLCM paper's untrained CNN.
         features: "final" is the vector that the network's classifier would get, from the library's own
             resizing and central crop. "layers" adds what several depths see at the centre of the image. It
-            sees the whole image, and a point's patch at its own size. "two-block-cnn" is the same under both.
+            sees the whole image, and a patch at its own size. "two-block-cnn" is the same under both.
         revision: A branch, tag or commit of a model on Hugging Face. The default is the latest. A saved model
             remembers the commit.
         cache: Whether to keep its features on disk, so that each image is seen once.

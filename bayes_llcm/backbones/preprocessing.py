@@ -9,9 +9,8 @@ import torch
 from PIL import Image
 from torch import nn
 
+from bayes_llcm.backbones.base import Preprocess
 from bayes_llcm.errors import InputError
-
-Preprocess = Callable[[Image.Image], torch.Tensor]
 
 
 @dataclass(frozen=True)

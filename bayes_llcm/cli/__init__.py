@@ -15,8 +15,9 @@ from bayes_llcm.cli import options
 from bayes_llcm.cli.options import PATH, take_reading
 from bayes_llcm.cli.printing import show_lines
 from bayes_llcm.cli.review import review
+from bayes_llcm.comparison.next_step import flags_to_fit
 from bayes_llcm.errors import InputError, ResultWarning
-from bayes_llcm.methods.registry import BASELINE, METHODS, RECOMMENDED, flags_to_fit
+from bayes_llcm.methods.registry import BASELINE, METHODS, RECOMMENDED
 
 
 class _Mistake(click.ClickException):

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from bayes_llcm.datasets.splits import CALIBRATION, CALIBRATION_SHARE, units_of
+from bayes_llcm.datasets.items import units_of
+from bayes_llcm.datasets.splits import CALIBRATION, CALIBRATION_SHARE
 from bayes_llcm.decisions.rule import DEFAULT_RULE
 from bayes_llcm.decisions.threshold import Threshold, rule_of, shortfall
 from bayes_llcm.methods.registry import METHODS, title_of

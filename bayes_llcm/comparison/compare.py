@@ -36,7 +36,7 @@ from bayes_llcm.datasets.blind_spots import warn_of_blind_spots
 from bayes_llcm.datasets.embedding import Embedder
 from bayes_llcm.datasets.items import Items, texts
 from bayes_llcm.datasets.memory import digits
-from bayes_llcm.datasets.near_duplicates import CLUMPED, grouped_by_clump, with_scenes_together
+from bayes_llcm.datasets.near_duplicates import CLUMPED, grouped_by_clump, predicted_across_clumps, with_scenes_together
 from bayes_llcm.datasets.points import Sampling
 from bayes_llcm.datasets.preparing import (
     BackboneChoice,
@@ -60,8 +60,8 @@ from bayes_llcm.methods.bnn import LastLayerBNN
 from bayes_llcm.methods.llcm import LLCM
 from bayes_llcm.methods.registry import METHODS, title_of
 from bayes_llcm.methods.single_head import SingleHead
+from bayes_llcm.metrics.evaluation import evaluate
 from bayes_llcm.predictive import PosteriorPredictive
-from bayes_llcm.survey.cross_fitting import scores_across_clumps
 
 Contender = str | Method | PosteriorPredictive
 
@@ -246,16 +246,14 @@ def _without_unseen(items: Items, unseen: Any, seed: int) -> tuple[Items, Items 
 
 def _warn_of_clumps(items: Items, seed: int) -> None:
     """One head stands for all the methods, since the clumps flatter them alike."""
-    if grouped_by_clump(train := items.part("train")) is None:
+    if (train := grouped_by_clump(items.part("train"))) is None:
         return
     with recorded_warnings(silence=ResultWarning):
-        predictive = PosteriorPredictive(SingleHead(seed=seed).fit(train))
-        usual = (predictive.decide(predictive(held := items.part("validation"))).label == held.labels).mean()
-    across = scores_across_clumps(predictive, train)
-    assert across is not None
-    warn(
-        f"A single head is {usual:.0%} accurate in validation, and {across.accuracy.value:.0%} across clumps. {CLUMPED}"
-    )
+        head, held = SingleHead(seed=seed).fit(train), items.part("validation")
+        usual = evaluate(PosteriorPredictive(head)(held), held.labels)["accuracy"]
+        stack, rows = predicted_across_clumps(head, train)
+    across = evaluate(stack, train.labels[rows])["accuracy"]
+    warn(f"A single head is {usual:.0%} accurate in validation, and {across:.0%} across clumps. {CLUMPED}")
 
 
 def _warn_of_size(members: int, items: Items) -> None:

@@ -22,12 +22,10 @@ from bayes_llcm.comparison.report.page import notes_of
 from bayes_llcm.comparison.trials import trial_of_predictive, trials_of_stacks
 from bayes_llcm.datasets.items import Items
 from bayes_llcm.errors import InputError, check_choice, check_positive, warn
-from bayes_llcm.methods.registry import METHODS, title_of
+from bayes_llcm.methods.registry import METHODS
 from bayes_llcm.predictive import PosteriorPredictive
 from bayes_llcm.stack import MemberStack
 
-# `add` has always refused these. Names that the registry gains later stay free for users' programs.
-_RESERVED = ("llcm", "llcm-anchored", "bnn", "mc-dropout", "single-head")
 _POSTERIOR = "posterior.nc"
 _FOR_PEOPLE = ("report.html", "metrics.json", "splits.csv", _POSTERIOR)  # The files that someone might edit.
 
@@ -144,8 +142,6 @@ class Comparison:
             seconds: How long it took, for the report's table of costs.
         """
         check_name(name)
-        if name in {each for own in _RESERVED if own in self.methods for each in (own, title_of(own))}:
-            raise InputError(f"name must not be that of a built-in method, as {name!r} is. Choose another.")
         if seconds is not None:
             check_positive("seconds", seconds)
         if isinstance(predictive, PosteriorPredictive) and validation is None and test is None:
@@ -187,7 +183,7 @@ class Comparison:
 
     @standard_torch()
     def _scores(self) -> dict[str, MethodScores]:
-        return scores_of(self._results, self._known, self.folder)
+        return scores_of(self._results, self._known)
 
     def _change(self, change: Callable[[Results], Results]) -> None:
         if self.folder is None:
@@ -213,7 +209,7 @@ class Comparison:
 
     @standard_torch()
     def _write(self, folder: Path, results: Results, posterior: Any) -> None:
-        scores = scores_of(results, self._known, folder)
+        scores = scores_of(results, self._known)
         write_results(folder, results)
         with keeping_edits(folder / name for name in _FOR_PEOPLE):
             write_report(folder, results, scores)

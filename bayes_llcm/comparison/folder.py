@@ -5,7 +5,6 @@ The manifest is replaced after the stacks are written, so a crash mixes no two r
 
 import os
 import re
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -25,6 +24,7 @@ from bayes_llcm.errors import InputError, first_line
 from bayes_llcm.inputs.images import ImageFile, TarImage
 from bayes_llcm.inputs.patches import Patch, patch_of
 from bayes_llcm.stack import MemberStack, check_stack, in_class_order
+from bayes_llcm.storage.migrations import with_regions_marked
 from bayes_llcm.storage.paths import path_from, relative_path
 
 FORMAT_VERSION = 2  # In version 1, the data's root is an absolute path.
@@ -74,8 +74,8 @@ def aligned(stack: MemberStack, data: Items, split: str) -> MemberStack:
     classes = classes_of(data)
     if odd := [each for each in (*stack.classes, *classes) if (each in stack.classes) != (each in classes)]:
         raise InputError(
-            f"The {split} stack and the comparison differ in the class {odd[0]!r}. "
-            "Make the stack with classes=comparison.classes, its columns in that order."
+            f"The {split} stack and the comparison differ in the class {odd[0]!r}. The comparison's classes are "
+            f"like {classes[0]!r}: fit to its own labels, or make the stack with classes=comparison.classes."
         )
     return in_class_order(stack, classes).using(temperature=1.0)
 
@@ -165,14 +165,6 @@ def _file(root: Path, entry: dict[str, Any]) -> ImageFile:
     return photo
 
 
-def _with_regions_marked(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The first release did not say which boxes are regions. Points all have one size, and regions many."""
-    sides = [tuple(box[2] - box[0] for box in entry.get("boxes", ()) if box) for entry in entries]
-    (commonest, most), (_, next_most), *_ = [*Counter(filter(None, sides)).most_common(2), ((), 0), ((), 0)]
-    of_points = commonest if most > 2 * next_most else None
-    return [{"region": bool(own) and own != of_points} | entry for entry, own in zip(entries, sides, strict=True)]
-
-
 def _restored(record: dict[str, Any], about: dict[str, Any]) -> Items:
     names, labels, splits = (texts(record[name]) for name in ("names", "labels", "splits"))
     groups, items = texts(record["groups"]) if record.get("groups") else None, _reread_items(names, about)
@@ -190,7 +182,7 @@ def _restored(record: dict[str, Any], about: dict[str, Any]) -> Items:
 def _reread_items(names: np.ndarray, about: dict[str, Any]) -> Items:
     root = Path(about["root"] or "")
     if about.get("files") or (about["root"] is not None and root.suffix.lower() != ".npz"):
-        entries = _with_regions_marked(about.get("files") or [{"path": each} for each in names])
+        entries = with_regions_marked(about.get("files") or [{"path": each} for each in names])
         return from_pictures([_file(root, entry) for entry in entries])
     try:
         whole = digits() if about["root"] is None else load_dataset(root)

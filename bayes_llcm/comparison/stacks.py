@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bayes_llcm._common.files import cache_folder, replacing
-from bayes_llcm.stack import MemberStack, read_stack, stack_digest
+from bayes_llcm.stack import MemberStack
+from bayes_llcm.storage.stacks import read_stack, stack_digest
 
 LARGE_BYTES = 64 << 20
 

@@ -1,6 +1,7 @@
 """From a method, a predictive or stacks to a `Trial`: what a comparison keeps of one fit."""
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,6 +11,7 @@ import torch
 
 from bayes_llcm.comparison.folder import SCORED, Trial, aligned
 from bayes_llcm.comparison.stacks import KeptStack
+from bayes_llcm.datasets.attached import labelled_items
 from bayes_llcm.datasets.items import Items, in_chunks
 from bayes_llcm.datasets.keys import with_keys
 from bayes_llcm.datasets.reader import PICTURES_A_CHUNK
@@ -18,8 +20,7 @@ from bayes_llcm.inputs.fingerprints import fingerprints
 from bayes_llcm.inputs.source import Source
 from bayes_llcm.methods.base import Fit, Method, fit_of
 from bayes_llcm.metrics.averaging import choose_averaging
-from bayes_llcm.metrics.ood import evaluate_ood
-from bayes_llcm.metrics.selection import auroc
+from bayes_llcm.metrics.ood import auroc, evaluate_ood
 from bayes_llcm.metrics.truth import true_columns
 from bayes_llcm.predictive import PosteriorPredictive
 
@@ -87,7 +88,7 @@ def _aurocs(predictive: PosteriorPredictive, stack: KeptStack, familiar: Items, 
 
 def _check_unseen_by(fit: Fit, items: Items) -> None:
     """A fit of ours knows its training items, which must not be those that judge it."""
-    known = None if fit.training is None else fit.training.items()
+    known = labelled_items(fit)
     if known is not None:  # `fit_survey` fitted to features, so only its items' keys can tell.
         keys = np.concatenate([with_keys(chunk).keys for chunk in in_chunks(items, PICTURES_A_CHUNK)])
         learnt = known.keys[known.splits != "test"]
@@ -98,11 +99,15 @@ def _check_unseen_by(fit: Fit, items: Items) -> None:
         )
     else:
         return
+    trains = keys[items.splits == "train"].tolist()
+    surplus = Counter(learnt.tolist()) - Counter(trains)
     # An item that the training split holds too, as rounded measurements often are, gives no unfair advantage.
-    unfair = set(learnt.tolist()) - set(keys[items.splits == "train"].tolist())
+    unfair = {"validation": surplus.keys() - set(trains)}
+    chose = set() if fit.validated_on is None else set(fit.validated_on.tolist())
+    unfair["test"] = unfair["validation"] | (chose - set(keys[items.splits != "test"].tolist()))
     for split in reversed(SCORED):
         scored = keys[items.splits == split].tolist()
-        if seen := sum(key in unfair for key in scored):
+        if seen := len(scored) if Counter(scored) <= surplus else sum(key in unfair[split] for key in scored):
             raise InputError(
                 f"The predictive has learnt from {seen:,} of the {len(scored):,} {split} items, which would flatter "
                 'it. Fit it to the training split alone: data.part("train").'

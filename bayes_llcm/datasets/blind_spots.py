@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from bayes_llcm._common.labels import FEWEST_EXAMPLES, rare_classes
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.preprocessing import Preprocessing
-from bayes_llcm.datasets.items import FEWEST_PHOTOS, Items, rare_classes
+from bayes_llcm.datasets.items import Items
 from bayes_llcm.errors import warn
 from bayes_llcm.inputs.images import ImageFile, TarImage, UnreadableImage
 
@@ -18,7 +19,7 @@ _IMAGES_SAMPLED = 5
 
 def warn_of_blind_spots(data: Items, backbone: Backbone) -> None:
     if rare := ", ".join(map(str, rare_classes(data.labels, data.photo_numbers))):
-        warn(f"These classes are in fewer than {FEWEST_PHOTOS} photos, too few to learn or calibrate: {rare}.")
+        warn(f"These classes are in fewer than {FEWEST_EXAMPLES} photos, too few to learn or calibrate: {rare}.")
     untested = ", ".join(map(str, sorted(set(data.labels) - set(data.labels[data.splits == "test"]))))
     if "test" in data.splits and untested:
         warn(f"These classes have no test image, so the results say nothing of them: {untested}.")

@@ -93,10 +93,8 @@ def _warn_of_odd_names(names: list[str]) -> None:
 
 def class_ids(items: Items) -> dict[str, str]:
     """The id that the annotation tool gives each class. A class that a merge or a level made up has none."""
-    if (numbers := items.extra.get("class id")) is None:
-        return {}
     ids = defaultdict(set)
-    for name, given, number in set(zip(items.labels, items.extra["given label"], numbers, strict=True)):
+    for name, given, number in set(zip(items.labels, items.given_labels, items.class_ids, strict=True)):
         if name and number and (LEVELS + given).endswith(LEVELS + name):
             ids[name].add(number)
     return {name: min(ids[name]) for name in sorted(ids) if len(ids[name]) == 1}

@@ -11,7 +11,8 @@ import torch
 from bayes_llcm._common.distributed import in_turns, share_of_command
 from bayes_llcm._common.progress import progress_bar
 from bayes_llcm.backbones.base import Backbone
-from bayes_llcm.backbones.extraction import Forward, default_batch_size, in_half_precision, run_backbone
+from bayes_llcm.backbones.extraction import Forward, default_batch_size
+from bayes_llcm.backbones.pipeline import in_half_precision, run_backbone
 from bayes_llcm.datasets.items import Items, in_chunks
 from bayes_llcm.datasets.keys import with_keys
 from bayes_llcm.datasets.problems import without_problems

@@ -7,9 +7,10 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
+from bayes_llcm._common.labels import FEWEST_EXAMPLES, rare_classes
 from bayes_llcm.datasets.blind_spots import warn_of_copies
 from bayes_llcm.datasets.folders import NO_CLASS_FOLDER
-from bayes_llcm.datasets.items import FEWEST_PHOTOS, Items, rare_classes
+from bayes_llcm.datasets.items import Items, grouping_of
 from bayes_llcm.datasets.problems import names_for, rows_by_problem
 from bayes_llcm.datasets.reader import Reader, ReadOptions
 from bayes_llcm.datasets.splits import groups_in_two_splits
@@ -95,14 +96,16 @@ def inspect_dataset(data: Any, **reading: Unpack[ReadOptions]) -> Inspection:
         groups = set() if items.groups is None else set(pd.unique(items.groups)) - {""}
         if len(groups) == 1:
             warn("There is one dive or site only, so splits will be by photo, and results will hold only there.")
-        if leak := groups_in_two_splits(items[labelled]):
+        if leak := groups_in_two_splits(items.splits[labelled], grouping_of(items)[labelled]):
             warn(leak)
         warn_of_copies(items)
         if len(classes) < 2:
             warn("Fitting needs at least two classes.")
         if rare:
             names = ", ".join(map(str, rare))
-            warn(f"These classes are in fewer than {FEWEST_PHOTOS} photos, so they will always go to review: {names}.")
+            warn(
+                f"These classes are in fewer than {FEWEST_EXAMPLES} photos, so they will always go to review: {names}."
+            )
     left_out = _left_out(items)
     return Inspection(
         understood=_understood(items),

@@ -9,24 +9,27 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from bayes_llcm.datasets.splits import CALIBRATION, SPLITS, assign_splits, drop_untrainable
+from bayes_llcm.datasets.patches import Patches
+from bayes_llcm.datasets.splits import CALIBRATION, SPLITS, UNKNOWN_CLASS, Grouping, assign_splits
 from bayes_llcm.errors import InputError, check_choice
+from bayes_llcm.inputs.described import Described, Description
 from bayes_llcm.inputs.images import ImageFile
-from bayes_llcm.inputs.patches import WHOLE, Patches
+from bayes_llcm.inputs.patches import WHOLE
 
-FEWEST_PHOTOS = 3  # A class that is seen in fewer is never accepted.
-SCENE = "scene"  # A column of `Items.extra`, where some pictures were found to show the same scene.
 # Who gave a label. In a vote, only the highest that an item has counts.
 NOBODY, MACHINE, PERSON, PRIMARY = range(4)
 # What an item has where its source says nothing.
 _DEFAULTS: dict[str, np.ndarray] = {
     **dict.fromkeys(("labels", "splits", "problems", "digests", "keys"), np.array("", dtype=object)),
+    **dict.fromkeys(("given_labels", "given_splits", "class_ids", "urls", "sheets"), np.array("", dtype=object)),
+    **dict.fromkeys(("doubted", "tied", "answered"), np.array(False)),
+    "lines": np.array(0),
     "shapes": np.array("image", dtype=object),
     "places": np.array(WHOLE),
     "authority": np.array(PERSON, dtype=np.int8),
-    "doubted": np.array(False),
 }
-_COLUMNS = ("photo_of", "images", "groups", "features", *_DEFAULTS)
+_OPTIONAL = ("groups", "features", "item_of", "targeted", "scenes", "held_out_probs", "held_out_spread")
+_COLUMNS = ("photo_of", "images", *_DEFAULTS, *_OPTIONAL)
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class Provenance:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Items:
+class Items(Described):
     """What `load_dataset` returns: images, points or rows of features, with their labels and splits.
 
     Every method and predictive takes one in place of `x` and `y`.
@@ -73,7 +76,20 @@ class Items:
         digests: A hash of each photo's bytes; empty until the items are embedded.
         keys: The digest with the place, by which a review knows an item.
         features: Over (items, features), once the items are embedded.
-        extra: More columns that are carried along, such as a table's own ids.
+        given_labels: Each label as its table has it, before any merge.
+        given_splits: The splits that `fit_survey` was given, before it made its own.
+        class_ids: The annotation tool's id for each item's class, or "".
+        urls: Where a table says that each photo is, or "".
+        sheets: The name of the table that each item came from, or "".
+        lines: Its line in that table, or 0.
+        ids: A table's own columns of ids, by name. They are carried into the predictions.
+        item_of: Before the vote, a number that a table's rows share if they label the same item.
+        tied: Whether the item's cell listed several labels.
+        targeted: Whether a person chose the point, and did not place it at random. None if the table does not say.
+        scenes: A number that pictures of one scene share. None unless some were found.
+        answered: Whether the label is an answer from a review.
+        held_out_probs: After `fit_survey`, the cross-validated prediction over (items, classes); NaN if not scored.
+        held_out_spread: The standard deviation of the members behind that prediction.
         provenance: The files and layouts that they were read from.
 
     Examples:
@@ -101,9 +117,22 @@ class Items:
     problems: np.ndarray
     digests: np.ndarray
     keys: np.ndarray
+    given_labels: np.ndarray
+    given_splits: np.ndarray
+    class_ids: np.ndarray
+    urls: np.ndarray
+    sheets: np.ndarray
+    lines: np.ndarray
+    tied: np.ndarray
+    answered: np.ndarray
     groups: np.ndarray | None = None
     features: np.ndarray | None = None
-    extra: Mapping[str, np.ndarray] = field(default_factory=dict)
+    item_of: np.ndarray | None = None
+    targeted: np.ndarray | None = None
+    scenes: np.ndarray | None = None
+    held_out_probs: np.ndarray | None = None
+    held_out_spread: np.ndarray | None = None
+    ids: Mapping[str, np.ndarray] = field(default_factory=dict)
     # One value for all the items.
     patch_sizes: tuple[int, ...] = ()
     left_out: Mapping[str, list[str]] = field(default_factory=dict)
@@ -120,7 +149,7 @@ class Items:
         if np.ndim(chosen) == 0 and not isinstance(chosen, slice):
             raise InputError("Items takes a slice, positions or a mask. For one item, index its .items or .labels.")
         columns = {name: values[chosen] for name in _COLUMNS if (values := getattr(self, name)) is not None}
-        return replace(self, **columns, extra={name: values[chosen] for name, values in self.extra.items()})
+        return replace(self, **columns, ids={name: values[chosen] for name, values in self.ids.items()})
 
     @property
     def has_pictures(self) -> bool:
@@ -146,8 +175,8 @@ class Items:
     @cached_property
     def photo_numbers(self) -> np.ndarray:
         """From 0. Photos share a number once they are known to be identical or of one scene. Equal rows do not."""
-        if SCENE in self.extra:
-            return numbers(self.extra[SCENE])
+        if self.scenes is not None:
+            return numbers(self.scenes)
         are_photos = self.has_pictures and any(photo is not None for photo in self.photos)
         return numbers(self.digests if are_photos and self.digests.all() else self.photo_of)
 
@@ -175,7 +204,7 @@ class Items:
         Raises:
             InputError: If a group is in two of the given splits, or there are too few groups to split by.
         """
-        return drop_untrainable(assign_splits(self, SPLITS[1:], seed), SPLITS[1:])
+        return with_needed_splits(self, SPLITS[1:], seed)
 
     def without(self, dropped: np.ndarray, reason: str, names: Sequence[str] | None = None) -> "Items":
         """Leaves some items out, and records why.
@@ -192,6 +221,18 @@ class Items:
             return self
         listed = [*self.left_out.get(reason, ()), *(self[dropped].names.tolist() if names is None else names)]
         return replace(self[~dropped], left_out={**self.left_out, reason: listed})
+
+    def _description(self) -> Description:
+        inputs = self.items if self.features is None else self.features
+        return Description(
+            inputs,
+            self.labels,
+            are_features=self.features is not None,
+            columns=self.provenance.feature_names,
+            patch_sizes=self.patch_sizes,
+            image_numbers=lambda: self.photo_numbers,
+            names=lambda: self.names.tolist(),
+        )
 
 
 def make_items(source: str, photos: Any, images: np.ndarray, **given: Any) -> Items:
@@ -211,11 +252,13 @@ def concatenate(parts: Sequence[Items]) -> Items:
     for name in _COLUMNS:
         values = [getattr(part, name) for part in parts]
         columns[name] = None if any(each is None for each in values) else np.concatenate(values)
-    shared = [name for name in parts[0].extra if all(name in part.extra for part in parts)]
-    extra = {name: np.concatenate([part.extra[name] for part in parts]) for name in shared}
-    if any("targeted" in part.extra for part in parts):
-        extra["targeted"] = np.concatenate([_targeted(part) for part in parts])
-    return replace(parts[0], photos=[photo for each in photos for photo in each], extra=extra, **columns)
+    if any(part.targeted is not None for part in parts):
+        columns["targeted"] = np.concatenate([_targeted(part) for part in parts])
+    ids = {
+        name: np.concatenate([part.ids.get(name, np.full(len(part), "", object)) for part in parts])
+        for name in dict.fromkeys(name for part in parts for name in part.ids)
+    }
+    return replace(parts[0], photos=[photo for each in photos for photo in each], ids=ids, **columns)
 
 
 def in_chunks(items: Items, size: int) -> Iterator[Items]:
@@ -235,19 +278,45 @@ def count_toward_cover(items: Items) -> np.ndarray:
 
 
 def _targeted(items: Items) -> np.ndarray:
-    return items.extra.get("targeted", np.zeros(len(items), dtype=bool))
+    return np.zeros(len(items), dtype=bool) if items.targeted is None else items.targeted
 
 
 def are_files(items: Items) -> bool:
     return items.has_pictures and all(isinstance(photo, ImageFile) for photo in items.photos)
 
 
-def rare_classes(labels: np.ndarray, photos: np.ndarray) -> tuple[Any, ...]:
-    """Those seen in too few photos to trust, however many points they have."""
-    codes, classes = pd.factorize(labels, sort=True)
-    pairs = np.sort(photos * len(classes) + codes)
-    pairs = pairs[np.diff(pairs, prepend=-1) > 0]
-    return tuple(classes[np.bincount(pairs % len(classes), minlength=len(classes)) < FEWEST_PHOTOS].tolist())
+def grouping_of(items: Items) -> Grouping:
+    return Grouping(items.source, items.labels, items.groups, items.photo_numbers)
+
+
+def units_of(items: Items) -> np.ndarray:
+    """Each item's group as a number. Items of different units are taken as independent."""
+    return np.arange(len(items)) if items.groups is None else numbers(items.groups)
+
+
+def with_needed_splits(items: Items, needed: tuple[str, ...], seed: int) -> Items:
+    splits = assign_splits(items.splits, grouping_of(items), needed, seed)
+    return drop_untrainable(replace(items, splits=splits), needed)
+
+
+def drop_untrainable(items: Items, needed: tuple[str, ...]) -> Items:
+    """Leaves out what cannot be scored, and checks that training and the `needed` splits remain."""
+    classes = sorted(set(items.labels[items.splits == "train"]))
+    if not classes:
+        reasons = "".join(f" {reason}: {len(names)}, such as {names[0]}." for reason, names in items.left_out.items())
+        raise InputError(f"{items.source} has no usable training images.{reasons} Give some the split train.")
+    if len(classes) == 1:
+        raise InputError(f"{items.source} has one class only ({classes[0]!r}) to train on. Add another class.")
+    for label in sorted(set(items.labels) - set(classes)):
+        items = items.without(items.labels == label, f"Of the class {label!r}, {UNKNOWN_CLASS}")
+    items = items.without(items.doubted & (items.splits != "train"), "Held out, but marked for review")
+    for name in needed:
+        if name not in items.splits:
+            raise InputError(
+                f"{items.source} leaves no usable image for the {name} split. "
+                "Give each class at least five images, under the same name in every split."
+            )
+    return items
 
 
 def images_of(names: Iterable[str], places: np.ndarray) -> np.ndarray:

@@ -33,20 +33,17 @@ def with_class_folders(table: Items, folders: Items) -> Items:
         splits=np.where(is_shared & (table.splits == ""), folders.splits[in_folders], table.splits),
         authority=np.where(is_shared & (table.authority == PERSON), PRIMARY, table.authority).astype(np.int8),
     )
-    blank = {
-        name: np.full(len(own), "" if each.dtype == object else 0, each.dtype) for name, each in table.extra.items()
-    }
-    extra = blank | {"given label": folders.labels, "sheet": np.full(len(own), folders.source, object)}
-    both = concatenate([replace(folders, groups=np.full(len(own), "", object), extra=extra), table])
+    groups, sheets = (np.full(len(own), text, object) for text in ("", folders.source))
+    both = concatenate([replace(folders, groups=groups, given_labels=folders.labels, sheets=sheets), table])
     is_same_item = is_shared & (table.shapes == "image")
-    item_of = np.r_[own, np.where(is_same_item, in_folders, len(own) + table.extra["item"])]
+    item_of = np.r_[own, np.where(is_same_item, in_folders, len(own) + table.item_of)]
     around = (folders.provenance.root, *folders.provenance.root.parents)
     root = next((each for each in around if table_root.is_relative_to(each)), None)  # None across drives.
     return replace(
         both,
         source=f"{folders.source}, {table.source}",
         photo_of=np.r_[own, np.where(is_shared, in_folders, len(own) + table.photo_of)],
-        extra={**both.extra, "item": numbers(item_of)},
+        item_of=numbers(item_of),
         provenance=replace(
             table.provenance,
             paths=folders.provenance.paths + table.provenance.paths,

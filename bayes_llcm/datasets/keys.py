@@ -12,7 +12,6 @@ from PIL import Image
 from bayes_llcm._common.runtime import digest
 from bayes_llcm.datasets.items import Items, texts
 from bayes_llcm.inputs.images import ImageFile, UnreadableImage
-from bayes_llcm.inputs.source import Source
 from bayes_llcm.inputs.tensors import DictRows, digest_parts
 
 
@@ -20,13 +19,6 @@ def with_keys(chunk: Items) -> Items:
     """Reads each of the chunk's photos once. The digest of one that cannot be read is empty."""
     digests = texts(map(_digest, chunk.photos))[chunk.photo_of]
     return replace(chunk, digests=digests, keys=texts(_keys(digests, chunk.places)))
-
-
-def content_digest(source: Source) -> str:
-    """Of every item's numbers, pixels or file, in order."""
-    batches = (batch.inputs for batch in source.batches(1024))
-    parts = (map(_digest, inputs) if isinstance(inputs, list) else digest_parts(inputs) for inputs in batches)
-    return digest(*(digest(*each) for each in parts))
 
 
 def _digest(photo: Any) -> str:

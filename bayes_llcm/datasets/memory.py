@@ -11,9 +11,9 @@ from PIL import Image
 
 from bayes_llcm._common.labels import as_labels, check_length
 from bayes_llcm.datasets.items import Items, Provenance, make_items, texts
-from bayes_llcm.inputs.images import ImageFile
+from bayes_llcm.inputs.images import ImageFile, Picture
 from bayes_llcm.inputs.patches import WHOLE, Patch
-from bayes_llcm.inputs.source import Picture, Source
+from bayes_llcm.inputs.source import Source
 from bayes_llcm.inputs.tensors import join_rows, map_tensors
 
 
@@ -51,7 +51,7 @@ def from_pictures(pictures: list[Picture]) -> Items:
     if not patches or len(sizes) > 1 or any(getattr(each, "crop", None) for each in pictures):
         return items
     photos = {
-        number: each.photo if isinstance(each, Patch) else each for number, each in zip(photo_of, pictures, strict=True)
+        number: each.whole if isinstance(each, Patch) else each for number, each in zip(photo_of, pictures, strict=True)
     }
     places = np.array([each.place if isinstance(each, Patch) else WHOLE for each in pictures], dtype=np.float64)
     shapes = np.where(np.isnan(places[:, 0]), "image", np.where(places[:, 2] > 0, "region", "point")).astype(object)

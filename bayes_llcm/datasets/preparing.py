@@ -15,8 +15,7 @@ from bayes_llcm.backbones.base import Backbone, as_backbone
 from bayes_llcm.backbones.layers import NoLayers
 from bayes_llcm.backbones.loading import DEFAULT_BACKBONE, Features, load_backbone
 from bayes_llcm.datasets.embedding import Embedder
-from bayes_llcm.datasets.items import Items
-from bayes_llcm.datasets.splits import drop_untrainable
+from bayes_llcm.datasets.items import Items, drop_untrainable
 from bayes_llcm.errors import InputError, check_choice, some, warn
 from bayes_llcm.methods.base import Method
 from bayes_llcm.methods.registry import METHODS

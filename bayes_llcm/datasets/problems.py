@@ -16,9 +16,9 @@ def rows_by_problem(items: Items) -> dict[str, np.ndarray]:
 
 def names_for(problem: str, items: Items) -> list[str]:
     """With the table's line, where that is what needs mending."""
-    if problem not in (OUTSIDE, TIED, UNKNOWN_SPLIT) or "line" not in items.extra:
+    if problem not in (OUTSIDE, TIED, UNKNOWN_SPLIT) or not items.lines.any():
         return items.names.tolist()
-    where = zip(items.names, items.extra["line"], items.extra["sheet"], strict=True)
+    where = zip(items.names, items.lines, items.sheets, strict=True)
     return [f"{name} (line {line} of {sheet})" for name, line, sheet in where]
 
 

@@ -13,7 +13,7 @@ import pandas as pd
 from bayes_llcm.datasets.classes import Merge, classified, read_merge
 from bayes_llcm.datasets.folders import UNKNOWN_SPLIT, from_class_folders, from_photos, list_files
 from bayes_llcm.datasets.groups import tidy_groups
-from bayes_llcm.datasets.items import Items, in_chunks, texts
+from bayes_llcm.datasets.items import Items, grouping_of, in_chunks, texts
 from bayes_llcm.datasets.joining import is_npz, outline_with_exports, with_class_folders
 from bayes_llcm.datasets.memory import from_memory
 from bayes_llcm.datasets.npz import npz_chunks, npz_features, outline_npz
@@ -25,9 +25,8 @@ from bayes_llcm.datasets.tables.placing import ABSENT
 from bayes_llcm.datasets.tables.reading import read_tables
 from bayes_llcm.datasets.votes import DROPPED, vote, with_label_problems
 from bayes_llcm.errors import InputError, warn
-from bayes_llcm.inputs.images import EXTENSIONS, ImageFile
+from bayes_llcm.inputs.images import EXTENSIONS, ImageFile, Picture
 from bayes_llcm.inputs.patches import as_patch_sizes
-from bayes_llcm.inputs.source import Picture
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 PICTURES_A_CHUNK, ROWS_A_CHUNK = 128, 1024
@@ -99,7 +98,9 @@ def load_dataset(
         encoding=encoding,
     )
     items = Reader(path, options, labelled=True).labelled()
-    if leak := groups_in_two_splits(items):  # Whatever uses the splits refuses them. Reading the items does no harm.
+    if leak := groups_in_two_splits(
+        items.splits, grouping_of(items)
+    ):  # Whatever uses the splits refuses them. Reading the items does no harm.
         warn(leak)
     return items
 
@@ -183,7 +184,7 @@ class Reader:
             return replace(rows, problems=np.where(dropped, DROPPED, rows.problems)) if dropped.any() else rows
         if (unknown := rows.splits == UNKNOWN_SPLIT).any():
             rows = replace(rows, labels=np.where(unknown, "", rows.labels))
-        item_of = rows.extra["item"] if "item" in rows.extra else np.arange(len(rows))
+        item_of = np.arange(len(rows)) if rows.item_of is None else rows.item_of
         items = with_label_problems(vote(rows, item_of), item_of[dropped])
         if rows.provenance.kind == "tables":
             check_table(rows, items)

@@ -1,53 +1,49 @@
 """Seeded splits, folds and samples. None of them parts a photo, nor a group if there are several."""
 
 import itertools
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from bayes_llcm.datasets.groups import with_several
 from bayes_llcm.errors import InputError, check_count, check_seed, warn
-
-if TYPE_CHECKING:
-    from bayes_llcm.datasets.items import Items
+from bayes_llcm.inputs.folds import fold_numbers, held_out_folds
 
 SPLITS = ("train", "validation", "test")
 CALIBRATION = "calibration"  # Items that are held out only to set a guaranteed threshold.
 CALIBRATION_SHARE = 0.25
 UNKNOWN_CLASS = "which training lacks"
+ENOUGH_HELD_OUT = 10_000  # Items. Cross-validation skips the folds after so many.
 _FOLDS = 5
 _WITHOUT_GROUPS = "if new items will come from these same groups, leave the groups out, as with --group-column none"
 
 
-def held_out_folds(targets: np.ndarray, groups: np.ndarray | None, folds: int, seed: int) -> list[np.ndarray]:
-    """Up to `folds` disjoint masks of items to hold out: by group, or else evenly by class.
+@dataclass(frozen=True)
+class Grouping:
+    """What a split needs to know of each item."""
 
-    A fold leaves every class something to train on, so tiny data may give no fold at all.
-    """
-    fold_of, masks = _fold_numbers(targets, groups, folds, seed), []
-    groups = np.arange(len(targets)) if groups is None else groups
-    for fold in range(folds):
-        held = fold_of == fold
-        sole_examples = held & ~np.isin(targets, targets[~held])
-        held &= ~np.isin(groups, groups[sole_examples])
-        if held.any():
-            masks.append(held)
-    return masks
+    source: str  # For messages.
+    labels: np.ndarray
+    groups: np.ndarray | None
+    photos: np.ndarray
+
+    def __getitem__(self, rows: np.ndarray) -> "Grouping":
+        groups = None if self.groups is None else self.groups[rows]
+        return Grouping(self.source, self.labels[rows], groups, pd.factorize(self.photos[rows])[0])
 
 
-def scoring_folds(items: "Items", seed: int) -> list[np.ndarray]:
+def scoring_folds(items: Grouping, seed: int) -> list[np.ndarray]:
     """Masks for cross-validation. A group is held out even if it has all of a class, so that the score is honest."""
     folds = _grouped_folds(items, seed, 2)
     return held_out_folds(pd.factorize(items.labels)[0], None, _FOLDS, seed) if folds is None else folds
 
 
-def assign_splits(items: "Items", needed: tuple[str, ...], seed: int) -> "Items":
+def assign_splits(given: np.ndarray, items: Grouping, needed: tuple[str, ...], seed: int) -> np.ndarray:
     """Items without a split train. Each `needed` split that is missing takes a fifth of the training items."""
     check_seed(seed)
-    splits = np.where(items.splits == "", "train", items.splits).astype(object)
-    if leak := groups_in_two_splits(items):
+    splits = np.where(given == "", "train", given).astype(object)
+    if leak := groups_in_two_splits(given, items):
         raise InputError(leak)
     train = np.flatnonzero(splits == "train")
     if len(train) and (missing := [name for name in needed if name not in splits]):
@@ -56,14 +52,14 @@ def assign_splits(items: "Items", needed: tuple[str, ...], seed: int) -> "Items"
         held = _fifths_by_class(training, len(missing), seed) if folds is None else _best(training, folds, len(missing))
         for name, rows in zip(missing, held, strict=False):
             splits[train[rows]] = name
-    return replace(items, splits=splits)
+    return splits
 
 
-def groups_in_two_splits(items: "Items") -> str:
+def groups_in_two_splits(splits: np.ndarray, items: Grouping) -> str:
     """What to say of them, or "" if there are none. Data that is all one group can only be split by photo."""
-    if items.groups is None or not units_of(items).any():
+    if items.groups is None or len(set(items.groups)) < 2:
         return ""
-    parted = with_several(items.groups, np.where(items.splits == "", "train", items.splits))
+    parted = with_several(items.groups, np.where(splits == "", "train", splits))
     if not parted:
         return ""
     return (
@@ -73,39 +69,18 @@ def groups_in_two_splits(items: "Items") -> str:
     )
 
 
-def assign_calibration(items: "Items", preferred: np.ndarray, fewest: int, seed: int) -> "Items":
-    """Sets aside the units whose training items are all `preferred`, and others at random up to a quarter.
+def calibration_mask(
+    labels: np.ndarray, units: np.ndarray, trains: np.ndarray, preferred: np.ndarray, fewest: int, seed: int
+) -> np.ndarray:
+    """Of the training items to set aside: the groups that are wholly `preferred`, and others up to a quarter.
 
-    If that makes under `fewest` units, it sets none aside.
+    If that makes under `fewest` groups, it sets none aside.
     """
-    trains, units = items.splits == "train", units_of(items)
     others = np.random.default_rng(seed).permutation(np.unique(units[trains & ~preferred]))
     own = np.setdiff1d(units[trains], others)
     chosen = np.append(own, others[: max(0, round(CALIBRATION_SHARE * (len(own) + len(others))) - len(own))])
     held = trains & np.isin(units, chosen)
-    if len(chosen) < fewest or len(set(items.labels[trains & ~held])) < 2:
-        return items
-    return replace(items, splits=np.where(held, CALIBRATION, items.splits).astype(object))
-
-
-def drop_untrainable(items: "Items", needed: tuple[str, ...]) -> "Items":
-    """Leaves out what cannot be scored, and checks that training and the `needed` splits remain."""
-    classes = sorted(set(items.labels[items.splits == "train"]))
-    if not classes:
-        reasons = "".join(f" {reason}: {len(names)}, such as {names[0]}." for reason, names in items.left_out.items())
-        raise InputError(f"{items.source} has no usable training images.{reasons} Give some the split train.")
-    if len(classes) == 1:
-        raise InputError(f"{items.source} has one class only ({classes[0]!r}) to train on. Add another class.")
-    for label in sorted(set(items.labels) - set(classes)):
-        items = items.without(items.labels == label, f"Of the class {label!r}, {UNKNOWN_CLASS}")
-    items = items.without(items.doubted & (items.splits != "train"), "Held out, but marked for review")
-    for name in needed:
-        if name not in items.splits:
-            raise InputError(
-                f"{items.source} leaves no usable image for the {name} split. "
-                "Give each class at least five images, under the same name in every split."
-            )
-    return items
+    return held & (len(chosen) >= fewest and len(set(labels[trains & ~held])) > 1)
 
 
 def sampled(photo_of: np.ndarray, photos: int, seed: int) -> np.ndarray:
@@ -116,44 +91,31 @@ def sampled(photo_of: np.ndarray, photos: int, seed: int) -> np.ndarray:
     return np.random.default_rng(seed).permutation(photo_of.max() + 1)[photo_of] < photos
 
 
-def units_of(items: "Items") -> np.ndarray:
-    """Each item's group as a number. Items of different units are taken as independent."""
-    return np.arange(len(items)) if items.groups is None else pd.factorize(items.groups)[0]
-
-
-def _fold_numbers(targets: np.ndarray, groups: np.ndarray | None, folds: int, seed: int) -> np.ndarray:
-    picker = np.random.default_rng(seed)
-    if groups is not None:
-        return (picker.permutation(groups.max() + 1) % folds)[groups]
-    shuffled, fold_of = picker.permutation(len(targets)), np.empty(len(targets), dtype=np.int64)
-    fold_of[shuffled[np.argsort(targets[shuffled], kind="stable")]] = np.arange(len(targets)) % folds
-    return fold_of
-
-
-def _grouped_folds(items: "Items", seed: int, fewest: int) -> list[np.ndarray] | None:
+def _grouped_folds(items: Grouping, seed: int, fewest: int) -> list[np.ndarray] | None:
     """By group, or by photo if there is only one. It takes `fewest` folds. None if the items are independent."""
 
     def by(units: np.ndarray) -> list[np.ndarray]:
-        fold_of = _fold_numbers(items.labels, units, _FOLDS, seed)
+        fold_of = fold_numbers(items.labels, units, _FOLDS, seed)
         masks = (fold_of == fold for fold in range(fold_of.max() + 1))
         return [held for held in masks if len(set(items.labels[~held])) > 1]
 
-    photos = items.photo_numbers
-    shares_photos = photos.max() + 1 < len(items)
+    photos = items.photos
+    shares_photos = photos.max() + 1 < len(photos)
     if items.groups is not None:
-        if len(folds := by(units_of(items))) >= fewest:
+        groups = pd.factorize(items.groups)[0]
+        if len(folds := by(groups)) >= fewest:
             return folds
-        if not units_of(items).any():
+        if not groups.any():
             warn(f"{items.source} is all one group, so it is split by photo. The results hold for that group only.")
-        elif not np.array_equal(photos, units_of(items)):
+        elif not np.array_equal(photos, groups):
             raise InputError(
-                f"{items.source} has too few dives, sites or other groups to split by. It takes {fewest}, each of "
-                f"which leaves two classes to train on. Label more; or {_WITHOUT_GROUPS}."
+                f"{items.source} has too few dives, sites or other groups to split by. It needs {fewest} that can "
+                f"be held out with at least two classes left to train on. Label more; or {_WITHOUT_GROUPS}."
             )
     return by(photos) if shares_photos else None
 
 
-def _best(items: "Items", folds: list[np.ndarray], count: int) -> tuple[np.ndarray, ...]:
+def _best(items: Grouping, folds: list[np.ndarray], count: int) -> tuple[np.ndarray, ...]:
     """The `count` folds that leave the fewest items of classes that training would then lack."""
     targets = pd.factorize(items.labels)[0]
 
@@ -163,9 +125,9 @@ def _best(items: "Items", folds: list[np.ndarray], count: int) -> tuple[np.ndarr
     return min(itertools.combinations(folds, count), key=untrainable) if len(folds) > count else ()
 
 
-def _fifths_by_class(items: "Items", count: int, seed: int) -> tuple[np.ndarray, ...]:
+def _fifths_by_class(items: Grouping, count: int, seed: int) -> tuple[np.ndarray, ...]:
     """`count` masks, each with about a fifth of every class. Every class keeps an item for training."""
-    picker, masks = np.random.default_rng(seed), np.zeros((count, len(items)), dtype=bool)
+    picker, masks = np.random.default_rng(seed), np.zeros((count, len(items.labels)), dtype=bool)
     for label in np.unique(items.labels):
         rows = picker.permutation(np.flatnonzero(items.labels == label))
         size = round(len(rows) / _FOLDS)

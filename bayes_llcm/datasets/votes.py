@@ -28,8 +28,8 @@ def vote(rows: Items, item_of: np.ndarray) -> Items:
         parents = pd.Index(names, dtype=object).get_indexer(texts(map(rows.provenance.parents.get, names)))
         chosen, tied = _majority(item_of, labels, np.flatnonzero(authority == highest[item_of]), parents)
         winners = rows[chosen]
-    if "tied" in winners.extra:  # One cell lists several labels, and no merge has made a class of that list.
-        tied |= winners.extra["tied"] & (winners.labels == winners.extra["given label"])
+    # One cell lists several labels, and no merge has made a class of that list.
+    tied |= winners.tied & (winners.labels == winners.given_labels)
     return replace(winners, labels=np.where((highest >= PERSON) & ~tied, winners.labels, ""), authority=highest)
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 from bayes_llcm._common.labels import Label, as_answers, as_labels, as_rows, check_length
 from bayes_llcm.decisions.audit_certificate import Certificate
 from bayes_llcm.decisions.audit_design import Among, Design, errors_within, planned_size, shuffled
-from bayes_llcm.decisions.cover import checked_exclude, cover_table
+from bayes_llcm.decisions.cover import checked_exclude, cover_frame
 from bayes_llcm.decisions.threshold import check_max_error
 from bayes_llcm.decisions.threshold_search import CONFIDENCE
 from bayes_llcm.errors import InputError, check_choice, check_count, check_seed
@@ -246,7 +246,7 @@ class Audit:
         # Only an unbroken run from the least sure item is a census. Scattered answers may have been picked as errors.
         first = len(self._ranking) - np.logical_and.accumulate(answered[self._ranking[::-1]]).sum()
         census, sample = self._rank[rows] >= first, np.flatnonzero(np.isin(rows, self._random_answers()))
-        return cover_table(
+        return cover_frame(
             self._probs[rows], self._classes, labels[rows], answered[rows], sample, census, groups, exclude
         )
 

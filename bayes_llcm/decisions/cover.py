@@ -11,7 +11,7 @@ from bayes_llcm._common.labels import Label, as_labels, check_length, check_no_e
 from bayes_llcm.decisions.shares import FEWEST_AUDITED, shares_by_group
 from bayes_llcm.decisions.threshold_search import CONFIDENCE
 from bayes_llcm.errors import InputError
-from bayes_llcm.metrics.results import Interval, Intervals
+from bayes_llcm.metrics.interval import Interval, Intervals
 from bayes_llcm.stack import MemberStack, check_stack, prediction_of
 
 
@@ -52,10 +52,10 @@ def estimate_cover(stack: MemberStack, audited: Any, y: Any, *, exclude: Sequenc
     labels[rows], answered[rows] = truth, True
     probs, nothing = prediction_of(stack).numpy(), np.zeros(len(stack), dtype=bool)
     exclude = checked_exclude(exclude, [*stack.classes, *truth])
-    table = cover_table(probs, stack.classes, labels, answered, rows, nothing, exclude=exclude)
-    if table["share"].isna().all():
+    frame = cover_frame(probs, stack.classes, labels, answered, rows, nothing, exclude=exclude)
+    if frame["share"].isna().all():
         raise InputError("exclude leaves no item to count. Exclude fewer classes.")
-    found = dict(zip(table["class"], table[["share", "low", "high"]].to_numpy().tolist(), strict=True))
+    found = dict(zip(frame["class"], frame[["share", "low", "high"]].to_numpy().tolist(), strict=True))
     return Intervals((label, Interval(*found[label])) for label in [*stack.classes, *truth] if label in found)
 
 
@@ -66,7 +66,7 @@ def checked_exclude(exclude: Sequence[Label], classes: Sequence[Label | None]) -
     return labels
 
 
-def cover_table(
+def cover_frame(
     probs: np.ndarray,
     classes: Sequence[Label],
     labels: np.ndarray,
@@ -76,7 +76,7 @@ def cover_table(
     groups: Any = None,
     exclude: Sequence[Label] = (),
 ) -> pd.DataFrame:
-    """The table of `Audit.cover`, from any uniform sample.
+    """The data frame of `Audit.cover`, from any uniform sample.
 
     Args:
         probs: (items, classes), from a model that has not learned from the sample.

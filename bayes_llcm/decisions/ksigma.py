@@ -3,19 +3,17 @@
 import math
 import numbers
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 from bayes_llcm import uncertainty
 from bayes_llcm._common.labels import as_labels
 from bayes_llcm.errors import InputError
-from bayes_llcm.metrics.confusion import confusion_matrix, macro_f1
-from bayes_llcm.metrics.results import Metrics
-from bayes_llcm.metrics.selection import Selection
-from bayes_llcm.metrics.truth import true_columns
 from bayes_llcm.stack import MemberStack, check_stack, chunks_of
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,12 +46,14 @@ class Decision:
     def __repr__(self) -> str:
         return f"Decision(items={len(self.label)}, accepted={np.count_nonzero(self.accepted)})"
 
-    def to_frame(self) -> pd.DataFrame:
-        """The decisions as a table.
+    def to_frame(self) -> "pd.DataFrame":
+        """The decisions as a data frame.
 
         Returns:
             A row for each item, with its `label`, `score`, `accepted` and `critical_k`.
         """
+        import pandas as pd
+
         return pd.DataFrame(vars(self)).rename_axis("item")
 
 
@@ -71,11 +71,6 @@ class TopTwo:
         members = (chunk.probs for chunk in chunks_of(stack))
         parts = [uncertainty.top_two(probs, probs.mean(0)) for probs in members]
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
-
-    @classmethod
-    def among(cls, scores: uncertainty.Uncertainty) -> "TopTwo":
-        """From scores that are at hand, without another softmax."""
-        return cls(scores.top_column, scores.top_mean, scores.top_gap, scores.top_spread)
 
     @property
     def critical_k(self) -> np.ndarray:
@@ -125,61 +120,3 @@ def k_sigma(stack: MemberStack, k: float = 2.0) -> Decision:
     top = TopTwo.of(stack)
     accepted = top.accepted(k)
     return Decision(as_labels(stack.classes)[top.column], top.gap - k * top.spread, accepted, top.critical_k)
-
-
-def sigma_curve(stack: MemberStack, y: Any) -> Selection:
-    """What k-sigma keeps at every k. An entry holds for k just below its `threshold`, down to the next.
-
-    A stack without spread is ranked by confidence, and its thresholds are confidences.
-
-    Args:
-        stack: The members' predictions.
-        y: The true label of each item.
-
-    Returns:
-        The exact curve, with an entry for each distinct critical k, highest first. Its arrays are `threshold`, `kept`,
-        `fraction_kept`, `right`, `wrong` and `accuracy`, and `to_frame()` makes a table of them.
-
-    Examples:
-        >>> import bayes_llcm as bl
-        >>> first_member, second_member = [[0.9, 0.1], [0.9, 0.1]], [[0.8, 0.2], [0.4, 0.6]]
-        >>> stack = bl.MemberStack.from_probs([first_member, second_member], classes=["coral", "sand"])
-        >>> curve = bl.sigma_curve(stack, ["coral", "sand"])
-        >>> curve.fraction_kept, curve.accuracy
-        (array([0.5, 1. ]), array([1. , 0.5]))
-    """
-    truth = true_columns(stack, y)
-    top = TopTwo.of(stack)
-    return Selection.by_score(top.ranking, top.column == truth)
-
-
-def evaluate_at_k(stack: MemberStack, y: Any, k: float = 2.0) -> Metrics:
-    """Scores the items that k-sigma accepts.
-
-    Args:
-        stack: The members' predictions.
-        y: The true label of each item.
-        k: As for `k_sigma`.
-
-    Returns:
-        A dict of `kept`, `fraction_kept`, and the `accuracy`, `f1` and `confusion` of the accepted items.
-
-    Examples:
-        >>> import bayes_llcm as bl
-        >>> first_member, second_member = [[0.9, 0.1], [0.9, 0.1]], [[0.8, 0.2], [0.4, 0.6]]
-        >>> stack = bl.MemberStack.from_probs([first_member, second_member], classes=["coral", "sand"])
-        >>> accepted = bl.evaluate_at_k(stack, ["coral", "sand"], k=2)
-        >>> accepted["fraction_kept"], accepted["accuracy"]
-        (0.5, 1.0)
-    """
-    truth = true_columns(stack, y)
-    top = TopTwo.of(stack)
-    accepted = top.accepted(k)
-    truth, predicted = truth[accepted], top.column[accepted]
-    return Metrics(
-        kept=len(truth),
-        fraction_kept=len(truth) / len(stack),
-        accuracy=float(np.mean(truth == predicted)) if len(truth) else math.nan,
-        f1=float(macro_f1(truth, predicted, np.ones((1, len(truth))))[0]) if len(truth) else math.nan,
-        confusion=confusion_matrix(truth, predicted, len(stack.classes)).tolist(),
-    )

@@ -38,7 +38,7 @@ def review_order(stack: MemberStack, features: Any = None, by: str = "margin") -
     """
     check_stack(stack)
     check_choice("by", by, ORDERS)
-    order = np.argsort(sureness(stack, by), kind="stable")
+    order = np.argsort(certainty(stack, by), kind="stable")
     if features is None:
         return order
     features = copy_as_tensor(features, "features").float()
@@ -48,7 +48,7 @@ def review_order(stack: MemberStack, features: Any = None, by: str = "margin") -
     return spread_out(order, features)
 
 
-def sureness(stack: MemberStack, by: str) -> np.ndarray:
+def certainty(stack: MemberStack, by: str) -> np.ndarray:
     if by == "information":
         return -mutual_information(stack)
     top = TopTwo.of(stack)

@@ -64,4 +64,4 @@ def has_spread_for_k(stack: MemberStack) -> bool:
         logits = chunk.logits
         top_two = logits.gather(2, logits.mean(0).topk(2).indices.expand(len(logits), -1, -1))
         total += float(torch.diff(top_two).var(0, correction=0).sum())
-    return total >= len(stack) * _LEAST_SPREAD**2
+    return total >= len(stack) * _LEAST_SPREAD**2 * min(1, len(stack) / 20)  # A few items may all be easy ones.

@@ -69,7 +69,7 @@ class PredictionSets:
         return prediction.numpy() >= thresholds * (1 - _ROUNDING)
 
     def to_frame(self) -> pd.DataFrame:
-        """The thresholds as a table.
+        """The thresholds as a data frame.
 
         Returns:
             A row for each class, with its `threshold` and its calibration `items`.

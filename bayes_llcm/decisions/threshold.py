@@ -171,7 +171,7 @@ def fit_threshold(
         stack: The predictions for a random sample of items that has chosen nothing, not even the temperature.
         y: Their labels. One that is not among the classes counts as an error.
         max_error: The highest share of wrong labels among the accepted items.
-        groups: A group for each item, such as its dive. Items of one group may be correlated.
+        groups: A group for each item, such as its site. Items of one group may be correlated.
         tuning: (stack, y) or (stack, y, groups) for other items, such as cross-validated ones, which choose the
             ranking and the search. Without it, a third of the groups is spent on that.
         never: The classes that are never accepted.

@@ -13,7 +13,7 @@ from scipy.special import betainc
 CONFIDENCE = 0.9
 _EVIDENCE = -math.log(1 - CONFIDENCE)
 _NEARLY = 0.97
-_REHEARSALS = 300
+_DRY_RUNS = 300
 _STAKES = np.append(0.8 ** np.arange(30, 0, -1), 0.9999)  # As shares of the largest bet that cannot lose all.
 
 
@@ -45,11 +45,11 @@ class Tally:
             first, wrong, units = first[rows], wrong[rows], np.arange(len(rows))
         else:
             count = np.ones(units.max() + 1, dtype=np.int64)
-        table = np.zeros((2, len(count), len(thresholds) + 1))
-        np.add.at(table[0], (units, first), 1)
-        np.add.at(table[1], (units, first), wrong)
-        table = table.cumsum(2)
-        return cls(table[0, :, :-1], table[1, :, :-1], table[0, :, -1], count)
+        totals = np.zeros((2, len(count), len(thresholds) + 1))
+        np.add.at(totals[0], (units, first), 1)
+        np.add.at(totals[1], (units, first), wrong)
+        totals = totals.cumsum(2)
+        return cls(totals[0, :, :-1], totals[1, :, :-1], totals[0, :, -1], count)
 
     @property
     def share(self) -> np.ndarray:
@@ -93,12 +93,12 @@ class Search:
         return _STAKES[np.argmax(margins, 0)]
 
     def plan(self, seed: int) -> tuple[float, int]:
-        """The share accepted in rehearsals on resampled tuning units, and the threshold at which to start."""
+        """The share accepted in dry runs on resampled tuning units, and the threshold at which to start."""
         picker = np.random.default_rng(seed)
-        # The tuning units are a sample too, so each rehearsal first redraws the population.
-        drawn = picker.multinomial(self.units, picker.dirichlet(self.tuning.count, _REHEARSALS))
+        # The tuning units are a sample too, so each dry run first redraws the population.
+        drawn = picker.multinomial(self.units, picker.dirichlet(self.tuning.count, _DRY_RUNS))
         passed, share = self.passes(self.tuning, drawn), self.tuning.share
-        reach = np.zeros((_REHEARSALS, len(share) + 1))
+        reach = np.zeros((_DRY_RUNS, len(share) + 1))
         for start in reversed(range(len(share))):
             reach[:, start] = passed[:, start] * np.maximum(share[start], reach[:, start + 1])
         gains = reach[:, :-1].mean(0)

@@ -8,15 +8,12 @@ import numpy as np
 import torch
 from torch import nn
 
-from bayes_llcm._common.labels import Label, as_classes, as_labels, group_numbers, to_columns
+from bayes_llcm._common.labels import Label, as_classes, as_labels, group_numbers, rare_classes, to_columns
 from bayes_llcm._common.runtime import digest
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.extraction import feature_batches
-from bayes_llcm.backbones.inputs import preprocess_batch
-from bayes_llcm.backbones.splitting import warn_of_logits
-from bayes_llcm.datasets.items import rare_classes
-from bayes_llcm.datasets.splits import held_out_folds
 from bayes_llcm.errors import InputError, warn
+from bayes_llcm.inputs.folds import held_out_folds
 from bayes_llcm.inputs.source import Source
 from bayes_llcm.inputs.tensors import digest_parts
 
@@ -47,7 +44,7 @@ class FeatureData:
 
     @classmethod
     def of_passes(cls, passes: list["FeatureData"]) -> "FeatureData":
-        """Several views of the same items. An item's views share a group, so that no fold parts them."""
+        """Several views of the same items. An item's views share a group, so that they stay in one fold."""
         first = passes[0]
         groups = np.arange(len(first.train)) if first.groups is None else first.groups
 
@@ -102,9 +99,14 @@ class Examples:
             self.columns(self.validation.labels, "the validation labels")
 
     def rare_classes(self) -> tuple[Label, ...]:
-        photos = self.train.photo_numbers()
-        columns = rare_classes(self.targets.numpy(), np.arange(len(self.targets)) if photos is None else photos)
+        images = self.train.image_numbers()
+        columns = rare_classes(self.targets.numpy(), np.arange(len(self.targets)) if images is None else images)
         return tuple(self.classes[column] for column in columns)
+
+    def fingerprints(self, backbone: Backbone) -> np.ndarray:
+        """Of the training items, and of any others that trained the backbone."""
+        own = backbone.trained_on[:0] if self.train.fingerprints is None else self.train.fingerprints
+        return np.append(own, backbone.trained_on[~np.isin(backbone.trained_on, own)])
 
     def columns(self, labels: np.ndarray | None, name: str = "y") -> torch.Tensor:
         assert labels is not None
@@ -119,7 +121,10 @@ class Examples:
             )
         features, labels = _features_and_labels(backbone, self.train, device, progress)
         self._settle(labels)
-        warn_of_logits(backbone, features.shape[1], len(self.classes))
+        if not isinstance(backbone.module, nn.Identity):
+            from bayes_llcm.backbones.splitting import warn_of_logits
+
+            warn_of_logits(backbone, features.shape[1], len(self.classes))
         validation = None
         if self.validation is not None:
             held_out, labels = _features_and_labels(backbone, self.validation, device, progress)
@@ -152,6 +157,8 @@ class Examples:
         share: tuple[int, int] = (0, 1),
     ) -> Iterator[tuple[Any, torch.Tensor]]:
         """Preprocessed inputs and their columns."""
+        from bayes_llcm.backbones.inputs import preprocess_batch
+
         for batch in source.batches(batch_size, shuffle=shuffle, share=share):
             yield preprocess_batch(backbone, batch.inputs), self.columns(batch.labels, f"the labels of {source.name}")
 
@@ -164,10 +171,10 @@ class Examples:
 def _validation_source(validation: Any) -> Source:
     is_pair = isinstance(validation, tuple | list) and len(validation) == 2
     if is_pair and (isinstance(validation, tuple) or not isinstance(validation[1], tuple)):
-        return Source(*validation, labelled=True, name="validation")
+        return Source(*validation, labelled=True, name="validation", hashed=True)
     if hasattr(validation, "shape"):
         raise InputError("validation comes without labels. Pass validation=(x, y).")
-    return Source(validation, labelled=True, name="validation")
+    return Source(validation, labelled=True, name="validation", hashed=True)
 
 
 def _features_and_labels(
@@ -180,7 +187,7 @@ def _features_and_labels(
     ):
         return whole, source.labels
     batches = list(feature_batches(backbone, source, None, device, progress))
-    return torch.cat([batch.features for batch in batches]), _joined([batch.labels for batch in batches])
+    return torch.cat([batch.features.float() for batch in batches]), _joined([batch.labels for batch in batches])
 
 
 def _joined(labels: list[Any]) -> np.ndarray:

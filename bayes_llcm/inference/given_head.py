@@ -18,7 +18,7 @@ from bayes_llcm.inference.pyro.specification import NotSaved, require_saved
 from bayes_llcm.members.heads import Heads
 
 GivenHead = nn.Linear | NotSaved
-_FEWEST_JUDGED = 20  # Items. On fewer, a good head may be wrong by bad luck.
+_FEWEST_JUDGED = 20  # Items. On fewer, a good head may have bad luck, so only one far below chance is refused.
 
 
 def check_head(head: object) -> None:
@@ -49,17 +49,21 @@ def as_heads(head: GivenHead, features: torch.Tensor) -> Heads:
             f"head takes {head.in_features} features, but the backbone gives {width}. "
             "Pass the backbone that it was trained on: everything in the network before the head."
         )
-    head = plain_head(head, features[:256])
+    head = plain_head(head, features[:256].float())
     bias = torch.zeros(head.out_features) if head.bias is None else head.bias
-    return Heads(with_two_classes(head.weight.T).T[None], with_two_classes(bias)[None])
+    weight, centre = with_two_classes(head.weight.T).T[None], features.mean(0)
+    # Centred, so that dropout gives a feature its mean. A 0 may be far from anything that the head has seen.
+    return Heads(weight, with_two_classes(bias) + weight.double() @ centre.double(), centre)
 
 
 def _check_against_labels(guesses: np.ndarray, targets: np.ndarray, classes: tuple[Label, ...]) -> None:
     """Refuses a head that is no better than chance, or that is clearly better with its outputs in another order."""
     fix = "Check that it is trained, on this backbone and preprocessing, and that classes= names its outputs in order."
-    accuracy, chance = (guesses == targets).mean(), 1 / len(classes)
+    shares = [np.bincount(each, minlength=len(classes)) / len(each) for each in (guesses, targets)]
+    accuracy, chance = (guesses == targets).mean(), shares[0] @ shares[1]  # Of its guesses, if they were shuffled.
     two_errors = 2 * np.sqrt(chance * (1 - chance) / len(targets))
-    if len(targets) >= _FEWEST_JUDGED and accuracy < chance + min(two_errors, 0.1 * (1 - chance)):
+    margin = min(two_errors, 0.1 * (1 - chance)) if len(targets) >= _FEWEST_JUDGED else -two_errors
+    if accuracy < chance + margin:
         raise InputError(
             f"head is right for {accuracy:.0%} of these items, and a guess would be for {chance:.0%}. {fix}"
         )

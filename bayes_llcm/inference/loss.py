@@ -1,4 +1,4 @@
-"""The committee's loss, and its class weights."""
+"""A method's settings for `committee_loss`, and its class weights."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from bayes_llcm._common.labels import Label
 from bayes_llcm.errors import InputError, check_positive
+from bayes_llcm.nn import LossKind, committee_loss
 
 ClassWeights = Literal["balanced"] | Mapping[Any, float] | None
 
@@ -17,17 +18,12 @@ ClassWeights = Literal["balanced"] | Mapping[Any, float] | None
 class Loss:
     class_weights: torch.Tensor | None
     label_smoothing: float
-    of_mean: bool = False
+    kind: LossKind = "mean-of-losses"
 
     def __call__(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        """The mean of the members' cross-entropies, or with `of_mean` the cross-entropy of their mean probability."""
-        logits = logits.transpose(1, 2)  # (members, classes, items)
-        if self.of_mean:
-            # The log of the summed probabilities, as the logits of one member. Its softmax is their mean.
-            logits = logits.log_softmax(1).logsumexp(0, keepdim=True)
-        weights = None if self.class_weights is None else self.class_weights.to(logits.device)
-        targets = targets.expand(len(logits), -1)
-        return F.cross_entropy(logits, targets, weights, label_smoothing=self.label_smoothing)
+        return committee_loss(
+            logits, targets, class_weights=self.class_weights, label_smoothing=self.label_smoothing, loss=self.kind
+        )
 
 
 def held_out_nll(logits: torch.Tensor, targets: torch.Tensor) -> float:

@@ -14,7 +14,6 @@ from torch.nn import functional as F
 from bayes_llcm._common.matmul import linear
 from bayes_llcm.inference.examples import Labelled
 
-_MOST_ITEMS = 5000
 _AXES = 256
 _SHRINKAGE = 0.02  # Of the mean variance, added in every direction.
 _ENTROPY_WEIGHT = 0.2  # Per nat.
@@ -30,7 +29,7 @@ class Neighbours:
     @classmethod
     def of(cls, items: Labelled) -> "Neighbours":
         centre = items.features.mean(0)
-        unit = F.normalize(items.features - centre)
+        unit = F.normalize(centred := (items.features - centre).float())
         axes = _principal_axes(unit)
         along = linear(unit, axes).double()
         counts = torch.bincount(items.targets).clamp_min(1)
@@ -39,37 +38,16 @@ class Neighbours:
         variances, directions = torch.linalg.eigh(within.T @ within / len(within))
         scales = (variances.clamp_min(0) + _SHRINKAGE * variances.mean() + 1e-8).rsqrt()
         whitening = (directions * scales).T.float() @ axes
-        return cls(centre, whitening, F.normalize(linear(unit, whitening)), (items.features - centre).norm(dim=1).max())
+        return cls(centre, whitening, F.normalize(linear(unit, whitening)), centred.norm(dim=1).max())
 
     def novelty(self, features: torch.Tensor, entropy: np.ndarray) -> np.ndarray:
         """The distance to the nearest training item, plus a fifth of the `entropy` of the mean probabilities."""
         distances = []
         for chunk in features.split(1024):
-            centred = chunk - self.centre
+            centred = (chunk - self.centre).float()
             nearest = linear(F.normalize(linear(centred, self.whitening)), self.known).amax(1)
             distances.append(1 - nearest + (centred.norm(dim=1) / self.reach).clamp_min(1).log())
         return torch.cat(distances).numpy() + _ENTROPY_WEIGHT * entropy
-
-
-@dataclass(eq=False)
-class Familiar:
-    """What a fit remembers of its training items. Most fits are never asked, so `neighbours` waits until then."""
-
-    source: Labelled | Neighbours
-
-    @classmethod
-    def of(cls, items: Labelled) -> "Familiar":
-        """Of many items it keeps a sample, in which every class has as many as the limit allows."""
-        shuffled = torch.randperm(len(items), generator=torch.Generator().manual_seed(0))
-        targets, by_class = items.targets[shuffled].sort(stable=True)
-        place_in_class = torch.arange(len(items)) - torch.searchsorted(targets, targets)
-        return cls(items[shuffled[by_class[place_in_class.argsort(stable=True)[:_MOST_ITEMS]]]])
-
-    @property
-    def neighbours(self) -> Neighbours:
-        if isinstance(self.source, Labelled):
-            self.source = Neighbours.of(self.source)
-        return self.source
 
 
 def _principal_axes(rows: torch.Tensor) -> torch.Tensor:

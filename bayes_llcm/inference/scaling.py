@@ -1,7 +1,8 @@
 """How features are centred and scaled before a last layer is fitted to them.
 
 A network's features share one unit, and their variances say which of them matter, so they are all divided by one
-number. Measurements have units of their own, so each is divided by its own deviation. The labels decide which it is.
+number. Measurements have units of their own, so each is divided by its own deviation.
+Both ways are tried in a quick linear model, and the one that predicts the labels better is used.
 """
 
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from bayes_llcm.errors import InputError
 _ITEMS_AT_ONCE = 4096
 _ITEMS_COMPARED = 512
 _GAIN_NEEDED, _SHARE_NEEDED = 2.0, 0.1  # In log evidence: a gain beyond chance, and one large enough to matter.
+_UNLIKE = 30  # The ratio of two columns' deviations.
 _SIGNAL_TO_NOISE = [2.0**power for power in range(-8, 6)]
 
 
@@ -29,22 +31,26 @@ class Scaling:
         """In one unit, unless the labels are clearly likelier under standardised columns."""
         chunks = features.split(_ITEMS_AT_ONCE)
         centre = torch.stack([chunk.double().sum(0) for chunk in chunks]).sum(0) / len(features)
-        centre = centre.float().double()  # As it is stored, so that a constant column has a variance of exactly 0.
+        centre = centre.to(
+            features.dtype
+        ).double()  # As it is stored, so that a constant column has a variance of exactly 0.
         variance = torch.stack([(chunk - centre).square().sum(0) for chunk in chunks]).sum(0) / len(features)
         if not variance.any():
             raise InputError("Every item has the same features, so nothing can be learnt. Check x.")
 
         def in_units(units: torch.Tensor) -> Scaling:
             length = sum(float(((chunk - centre) / units).norm(dim=1).sum()) for chunk in chunks) / len(features)
-            return cls(centre.float(), (length * units).float())
+            return cls(centre.to(features.dtype), (length * units).float())
 
         shared, own = in_units(variance.new_ones(())), in_units(torch.where(variance > 0, variance.sqrt(), 1))
         some = torch.randperm(len(features), generator=torch.Generator().manual_seed(0))[:_ITEMS_COMPARED]
         if_shared, if_own = (_log_evidence(scaling(features[some]), targets[some]) for scaling in (shared, own))
-        return own if if_own - if_shared > _GAIN_NEEDED + _SHARE_NEEDED * if_shared else shared
+        # One strong, large column can hide the use of a small one, so between columns of very unlike size any gain counts.
+        share = _SHARE_NEEDED if variance.max() < _UNLIKE**2 * variance[variance > 0].min() else 0
+        return own if if_own - if_shared > _GAIN_NEEDED + share * if_shared else shared
 
     def __call__(self, features: torch.Tensor) -> torch.Tensor:
-        return (features - self.centre).div_(self.length)
+        return (features - self.centre).float().div_(self.length)
 
 
 def _log_evidence(features: torch.Tensor, targets: torch.Tensor) -> float:

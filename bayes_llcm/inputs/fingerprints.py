@@ -4,28 +4,24 @@ import hashlib
 
 import numpy as np
 import torch
-from PIL import Image
 
-from bayes_llcm.inputs.images import ImageFile
-from bayes_llcm.inputs.tensors import Rows, tensors_of
+from bayes_llcm.inputs.tensors import Inputs, tensors_of
 
 
-def fingerprints(inputs: Rows | list[ImageFile | Image.Image]) -> np.ndarray:
-    """Equal for the same numbers in any type or shape, and for the same crop of the same file under any name."""
-    if not isinstance(inputs, list):
-        parts = [values.reshape(len(inputs), -1).to("cpu", torch.float32) for values in tensors_of(inputs)]
-        hashes = [
-            _hash(*(part.tobytes() for part in row)) for row in zip(*(part.numpy() for part in parts), strict=True)
-        ]
-    else:
-        files = {each.path: each for each in inputs if isinstance(each, ImageFile)}  # Many crops may share a file.
+def fingerprints(inputs: Inputs) -> np.ndarray:
+    """Equal for the same numbers in any type or shape, and for the same part of the same file under any name."""
+    if isinstance(inputs, list):
+        files = {each.path: each for each in inputs if hasattr(each, "path")}  # Many patches may share a file.
         contents = {path: _hash(file.read()) for path, file in files.items()}
         hashes = [
-            _hash(contents[each.path], repr(each.crop).encode())
-            if isinstance(each, ImageFile)
+            _hash(contents[each.path], repr(getattr(each, "boxes", each.crop)).encode())
+            if hasattr(each, "path")
             else _hash(each.tobytes())
             for each in inputs
         ]
+    else:
+        parts = [values.reshape(len(inputs), -1).to("cpu", torch.float32).numpy() for values in tensors_of(inputs)]
+        hashes = [_hash(*(part.tobytes() for part in row)) for row in zip(*parts, strict=True)]
     return np.frombuffer(b"".join(hashes), "<i8").astype(np.int64)
 
 

@@ -90,7 +90,7 @@ class ImageFile:
             return to_rgb(image.crop(self.crop))
 
     def stored_size(self) -> tuple[int, int]:
-        """Measures the whole photo from its header, without decoding it.
+        """Measures the whole image from its header, without decoding it.
 
         Returns:
             Its width and height, before any EXIF turn.
@@ -99,7 +99,7 @@ class ImageFile:
             return _opened(file).size
 
     def stored_pixels(self, content: bytes) -> Image.Image:
-        """Decodes the whole photo as it is stored, which is what points and crops refer to.
+        """Decodes the whole image as it is stored, which is what patches and crops refer to.
 
         Args:
             content: The file's bytes, from `read`.
@@ -120,6 +120,9 @@ class ImageFile:
             fault = UnreadableImage(f"Cannot read the image {self.path} ({cause}). Replace or remove it.")
             fault.cause = str(cause)
             raise fault from error
+
+
+Picture = ImageFile | Image.Image
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,7 +156,7 @@ def _in_8_bits(image: Image.Image) -> Image.Image:
     image.load()
     if image.mode != "F" and not image.mode.startswith("I"):
         if re.search(";16[BLN]", decoders):  # 16-bit colour, of which Pillow keeps the high byte.
-            _check_fills_16_bits(np.asarray(image)[..., :3].max() / 255)
+            _check_fills_16_bits(np.asarray(image)[..., :3] / 255)
         return image
     bits = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample)
     white = 1 if image.mode == "F" else 4095 if bits == (12,) else 65535
@@ -162,17 +165,17 @@ def _in_8_bits(image: Image.Image) -> Image.Image:
         raise InputError(f"the image's pixels go outside 0 to {white}; save it with 8 bits")
     # Pillow's "ppm" decoders have scaled the pixels by the white that the file states.
     if white == 65535 and "'ppm" not in decoders and pixels.any():
-        _check_fills_16_bits(pixels.max())
+        _check_fills_16_bits(pixels)
     scaled = Image.fromarray(np.rint(pixels * 255).astype(np.uint8))
     scaled.info = {key: value for key, value in image.info.items() if key != "transparency"}  # With its EXIF turn.
     return scaled
 
 
-def _check_fills_16_bits(brightest: float) -> None:
+def _check_fills_16_bits(pixels: np.ndarray) -> None:
     """Cameras put 10, 12 or 14 bits in a 16-bit file. Scaling each by its own pixels would brighten the dark ones."""
-    if brightest < 1 / 4:
+    if (pixels >= 1 / 4).mean() < 0.005:  # A hot pixel or a caption does not count.
         raise InputError(
-            "a 16-bit image that uses at most 14 bits may be dark or from a camera with fewer bits; "
+            "it has 16 bits but uses at most 14, so its white level is unknown; "
             "save all the images with 8 bits, scaled alike"
         )
 

@@ -1,11 +1,11 @@
-"""Patches around points, with each photo read and decoded once."""
+"""Square patches, with each image read and decoded once."""
 
 import hashlib
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -16,14 +16,14 @@ from bayes_llcm.inputs.images import ImageFile, TarImage
 DEFAULT_PATCH_SIZES = (112,)
 _LARGEST_PATCH = 8192
 Box = tuple[int, int, int, int]
-WHOLE = (np.nan, np.nan, 0.0, 0.0)  # The place of an item that is a whole photo.
+WHOLE = (np.nan, np.nan, 0.0, 0.0)  # The place of an item that is a whole image.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Patch(ImageFile):
-    """One or more views of a photo's stored pixels, whose features are joined.
+    """One or more views of an image's stored pixels, whose features are joined.
 
-    A box may reach past the edge, where the photo is mirrored. None stands for the whole photo.
+    A box may reach past the edge, where the image is mirrored. None stands for the whole image.
     """
 
     boxes: tuple[Box | None, ...]
@@ -46,25 +46,25 @@ class Patch(ImageFile):
         return _view(self.stored_pixels(self.read() if content is None else content), self.boxes[0])
 
     @property
-    def photo(self) -> ImageFile:
+    def whole(self) -> ImageFile:
         return ImageFile(self.path)
 
 
 @dataclass(frozen=True, kw_only=True)
 class _TarPatch(Patch, TarImage):
     @property
-    def photo(self) -> ImageFile:
+    def whole(self) -> ImageFile:
         return TarImage(self.path, tar=self.tar, start=self.start, size=self.size)
 
 
-def patch_of(photo: ImageFile, boxes: tuple[Box | None, ...], region: bool = False) -> Patch:
-    if isinstance(photo, TarImage):
-        return _TarPatch(photo.path, tar=photo.tar, start=photo.start, size=photo.size, boxes=boxes, region=region)
-    return Patch(photo.path, boxes=boxes, region=region)
+def patch_of(image: ImageFile, boxes: tuple[Box | None, ...], region: bool = False) -> Patch:
+    if isinstance(image, TarImage):
+        return _TarPatch(image.path, tar=image.tar, start=image.start, size=image.size, boxes=boxes, region=region)
+    return Patch(image.path, boxes=boxes, region=region)
 
 
-def as_point(picture: Any, sizes: tuple[int, ...]) -> Any:
-    """A picture that is exactly a point's patch, cut out by the user, as one that we would have cut. Others stay."""
+def as_patch(picture: Any, sizes: tuple[int, ...]) -> Any:
+    """A picture that is exactly a patch, cut out by the user, as one that we would have cut. Others stay."""
     if len(sizes) != 1 or isinstance(picture, Patch):
         return picture
     if isinstance(picture, Image.Image):
@@ -91,54 +91,32 @@ def as_patch_sizes(given: Any) -> tuple[int, ...]:
     return tuple(sorted({int(size) for size in sizes}))
 
 
-def patch_at(photo: ImageFile, place: Sequence[float], sizes: tuple[int, ...]) -> ImageFile:
-    """`place` is (x, y, width, height) in pixels: a point if it has no extent, and the whole photo if x is NaN.
+def patch_at(image: ImageFile, place: Sequence[float], sizes: tuple[int, ...]) -> ImageFile:
+    """`place` is (x, y, width, height) in pixels: a centre if it has no extent, and the whole image if x is NaN.
 
     A region is its bounds, made square, in every view. `sizes` is empty where no item has a place.
     """
     x, y, width, height = place
     if np.isnan(x):
-        return photo if len(sizes) < 2 else patch_of(photo, (None,) * len(sizes))
+        return image if len(sizes) < 2 else patch_of(image, (None,) * len(sizes))
     sides = [max(round(max(width, height)), 2)] * max(len(sizes), 1) if width or height else sizes
     corners = [(int(x) - side // 2, int(y) - side // 2, side) for side in sides]
     boxes = tuple((left, top, left + side, top + side) for left, top, side in corners)
-    return patch_of(photo, boxes, region=bool(width or height))
+    return patch_of(image, boxes, region=bool(width or height))
 
 
-@dataclass(frozen=True, eq=False)
-class Patches(Sequence[ImageFile]):
-    """Items made on demand, so that millions of points take little memory."""
-
-    photos: Sequence[ImageFile]
-    photo_of: np.ndarray
-    places: np.ndarray  # (items, 4)
-    sizes: tuple[int, ...]
-
-    def __len__(self) -> int:
-        return len(self.photo_of)
-
-    @overload
-    def __getitem__(self, rows: int) -> ImageFile: ...
-    @overload
-    def __getitem__(self, rows: slice | np.ndarray) -> "Patches": ...
-    def __getitem__(self, rows: Any) -> Any:
-        if isinstance(rows, slice | np.ndarray):
-            return replace(self, photo_of=self.photo_of[rows], places=self.places[rows])
-        return patch_at(self.photos[self.photo_of[rows]], self.places[rows].tolist(), self.sizes)
-
-
-class Photos:
-    """Keeps the last few photos, for patches that come photo by photo, from any thread."""
+class OpenFiles:
+    """Keeps the last few images, for patches that come image by image, from any thread."""
 
     def __init__(self) -> None:
-        self._photo, self._lock = lru_cache(3)(_Photo), threading.Lock()
+        self._open, self._lock = lru_cache(3)(_OpenFile), threading.Lock()
 
-    def __getitem__(self, patch: Patch) -> "_Photo":
+    def __getitem__(self, patch: Patch) -> "_OpenFile":
         with self._lock:
-            return self._photo(patch.photo)
+            return self._open(patch.whole)
 
 
-class _Photo:
+class _OpenFile:
     def __init__(self, file: ImageFile) -> None:
         self._file, self._lock = file, threading.Lock()
         self._content, self._digest = b"", ""
@@ -164,14 +142,14 @@ class _Photo:
         return [_view(self._pixels, box) for box in patch.boxes]
 
 
-def _view(photo: Image.Image, box: Box | None) -> Image.Image:
+def _view(image: Image.Image, box: Box | None) -> Image.Image:
     if box is None:
-        return ImageOps.exif_transpose(photo)
+        return ImageOps.exif_transpose(image)
     left, top, right, bottom = box
-    if left >= 0 and top >= 0 and right <= photo.width and bottom <= photo.height:
-        return photo.crop(box)
-    columns, rows = _mirrored(left, right, photo.width), _mirrored(top, bottom, photo.height)
-    inside = np.asarray(photo.crop((columns.min(), rows.min(), columns.max() + 1, rows.max() + 1)))
+    if left >= 0 and top >= 0 and right <= image.width and bottom <= image.height:
+        return image.crop(box)
+    columns, rows = _mirrored(left, right, image.width), _mirrored(top, bottom, image.height)
+    inside = np.asarray(image.crop((columns.min(), rows.min(), columns.max() + 1, rows.max() + 1)))
     return Image.fromarray(inside[rows - rows.min()][:, columns - columns.min()])
 
 

@@ -70,6 +70,7 @@ class DictRows:
 
 
 Rows = torch.Tensor | DictRows
+Inputs = Rows | list[Any]  # A batch as it is read: numbers, or images that are still to be preprocessed.
 
 
 @overload
@@ -161,3 +162,10 @@ def check_finite(batch: Rows, name: str, first_row: int = 0) -> None:
         if values.is_floating_point() and not values.sum().isfinite() and not values.isfinite().all():
             row = first_row + int((~values.isfinite()).nonzero()[0, 0])
             raise InputError(f"Row {row} of {name} holds NaN or infinity. Mend or remove that item.")
+
+
+def is_numbers(item: Any) -> bool:
+    if isinstance(item, list | tuple):
+        # A pair such as ([0.1, 0.2], "sand") is an input with its label.
+        return bool(item) and is_numbers(item[0]) and np.isscalar(item[0]) == np.isscalar(item[-1])
+    return isinstance(item, int | float | np.number)

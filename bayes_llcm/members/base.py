@@ -1,6 +1,6 @@
 """What a fit leaves: fixed functions from inputs to logits over (members, items, classes)."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self
 
@@ -9,15 +9,12 @@ import torch
 from torch import nn
 
 from bayes_llcm._common.runtime import evaluating, standard_steps
-from bayes_llcm.backbones.base import Backbone
-from bayes_llcm.backbones.copies import on_device
-from bayes_llcm.backbones.extraction import Forward, feature_batches
+from bayes_llcm.backbones.base import Backbone, on_device
+from bayes_llcm.backbones.extraction import Forward, feature_batches, to_device
 from bayes_llcm.errors import InputError, warn
 from bayes_llcm.inputs.source import Source
 from bayes_llcm.inputs.tensors import ModelInputs, as_model_inputs, cloned
 from bayes_llcm.members.heads import Heads
-from bayes_llcm.members.modules import Joined, Network
-from bayes_llcm.members.probabilities import run_watched
 from bayes_llcm.stack import floor_logits
 
 Runner = Callable[[Any], torch.Tensor]
@@ -52,7 +49,7 @@ class Members:
     """
 
     kind: ClassVar[str] = ""
-    checked = False  # Whether the user's code has passed the checks of its first batch.
+    checked, is_fixed = False, True  # Whether the user's code has had its first batch, and could repeat it.
     backbone: Backbone
 
     def __init_subclass__(cls, kind: str = "") -> None:
@@ -95,8 +92,11 @@ class Members:
         """The user's code runs twice on its first batch."""
         if self.checked or not self.from_users_code:
             return run(inputs)
+        from bayes_llcm.members.probabilities import run_watched
+
         logits = run(cloned(inputs)).clone()  # It may alter its input, or reuse its output's memory.
         if not nearly_equal(logits, run_watched(run, inputs, logits)):
+            object.__setattr__(self, "is_fixed", False)
             warn(
                 "The members gave other logits for the same batch a second time, so they are not fixed "
                 "and no result can be repeated. Turn dropout off with net.eval(), or use MCDropout."
@@ -131,6 +131,8 @@ class LastLayerMembers(Members, kind="last layer"):
     heads: Heads
 
     def module(self, device: torch.device) -> nn.Module:
+        from bayes_llcm.members.modules import Network
+
         return Network(on_device(self.backbone, device), on_device(self.heads, device))
 
     def forward(self, device: torch.device) -> None:
@@ -138,22 +140,4 @@ class LastLayerMembers(Members, kind="last layer"):
 
     def readout(self, device: torch.device) -> Runner:
         heads = on_device(self.heads, device)
-        return lambda features: heads(features.to(device)).cpu()
-
-
-@dataclass(frozen=True, eq=False)
-class JoinedMembers(Members, kind="joined"):
-    """The members of several networks, one network after another."""
-
-    parts: Sequence[Members]
-
-    @property
-    def backbones(self) -> list[Backbone]:
-        return [part.backbone for part in self.parts]
-
-    @property
-    def from_users_code(self) -> bool:
-        return self.parts[0].from_users_code
-
-    def module(self, device: torch.device) -> nn.Module:
-        return Joined(part.module(device) for part in self.parts)
+        return lambda features: heads(to_device(features, device)).cpu()

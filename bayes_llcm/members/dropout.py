@@ -10,8 +10,7 @@ import torch
 from torch import nn
 
 from bayes_llcm._common.torch_internals import uncompiled_name
-from bayes_llcm.backbones.base import Backbone
-from bayes_llcm.backbones.copies import on_device
+from bayes_llcm.backbones.base import Backbone, on_device
 from bayes_llcm.backbones.layers import pooled_blocks
 from bayes_llcm.backbones.speed import twin
 from bayes_llcm.errors import InputError

@@ -1,7 +1,7 @@
 """Members that the user made elsewhere: linear heads, whole classifiers, or a function."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -12,18 +12,21 @@ from bayes_llcm.backbones.base import (
     Preprocess,
     as_backbone,
     copy_of,
+    hashed_once,
     in_type_of,
+    on_device,
     raise_input_fault,
-    settled,
     with_two_classes,
 )
-from bayes_llcm.backbones.copies import on_device, private_copy
-from bayes_llcm.backbones.huggingface import class_names, config_of
+from bayes_llcm.backbones.copies import private_copy
+from bayes_llcm.backbones.extraction import Forward, to_device
+from bayes_llcm.backbones.huggingface import class_names
 from bayes_llcm.backbones.preprocessing import UnknownPreprocessing, default_for
-from bayes_llcm.errors import InputError, first_line
-from bayes_llcm.inputs.tensors import ModelInputs, as_tensor, count_items
-from bayes_llcm.members.base import JoinedMembers, LastLayerMembers, Members
+from bayes_llcm.errors import InputError, check_positive, first_line
+from bayes_llcm.inputs.tensors import ModelInputs, as_model_inputs, as_tensor, cloned, count_items, map_tensors
+from bayes_llcm.members.base import LastLayerMembers, Members, nearly_equal
 from bayes_llcm.members.heads import Heads
+from bayes_llcm.members.joined import JoinedMembers
 from bayes_llcm.members.modules import Network
 
 
@@ -43,6 +46,28 @@ class FunctionMembers(Members):
 
     function: Callable[[Any], Any]
     from_users_code = True
+    # Two items of the first batch, with their logits. A function cannot be copied, so each call tries them again.
+    known: list[tuple[ModelInputs, torch.Tensor]] = field(default_factory=list)
+
+    def forward(self, device: torch.device) -> Forward:
+        run, forward = self.runner(device), super().forward(device)
+        if not all(nearly_equal(run(to_device(inputs, device)).cpu(), logits) for inputs, logits in self.known):
+            raise InputError(
+                "member_logits now gives other logits for the same items, so a network that it calls has changed. "
+                "Make the predictive again, and calibrate it again."
+            )
+
+        def remembering(inputs: Any) -> torch.Tensor:
+            assert forward is not None
+            if self.checked:
+                return forward(inputs)
+            two = map_tensors(as_model_inputs(inputs), lambda values: values[:2].clone())
+            logits = forward(inputs)
+            if self.is_fixed:
+                self.known.append((two, run(cloned(two)).to("cpu", copy=True)))
+            return logits
+
+        return remembering
 
     def module(self, device: torch.device) -> nn.Module:
         function = self.function
@@ -71,7 +96,9 @@ class _Function(nn.Module):
         return with_two_classes(logits)
 
 
-def members_of_heads(weight: Any, bias: Any, backbone: nn.Module | None) -> LastLayerMembers:
+def members_of_heads(weight: Any, bias: Any, backbone: nn.Module | None, logit_norm: float | None) -> LastLayerMembers:
+    if logit_norm is not None:
+        check_positive("logit_norm", logit_norm)
     weight = _as_floats(weight, "weight").detach().to("cpu", copy=True)
     if weight.ndim != 3 or not weight.numel():
         raise InputError(
@@ -85,7 +112,8 @@ def members_of_heads(weight: Any, bias: Any, backbone: nn.Module | None) -> Last
         if not values.isfinite().all():
             raise InputError(f"{name} holds NaN or infinity. Check the training that gave it.")
     return LastLayerMembers(
-        settled(copy_of(as_backbone(backbone))), Heads(with_two_classes(weight.mT).mT, with_two_classes(bias))
+        hashed_once(copy_of(as_backbone(backbone))),
+        Heads(with_two_classes(weight.mT).mT, with_two_classes(bias), None, logit_norm),
     )
 
 
@@ -106,9 +134,8 @@ def members_of_modules(modules: Any, preprocess: Preprocess | None) -> JoinedMem
             backbone.preprocess = default_for(module)
         if parts and repr(backbone.preprocess) != repr(parts[0].backbone.preprocess) and preprocess is None:
             parts[0].backbone.preprocess = UnknownPreprocessing()  # The first one's transform serves them all.
-        if (task := getattr(config_of(backbone), "problem_type", None)) in ("multi_label_classification", "regression"):
-            raise InputError(f"modules[{number}] is a model for {task}. Pass classifiers that give an item one class.")
-        if parts and class_names(backbone) != class_names(parts[0].backbone):
+        names = class_names(backbone)
+        if parts and names != class_names(parts[0].backbone):
             raise InputError(
                 f"The id2label of modules[{number}] is not that of modules[0]. "
                 "All need the same classes, in the same order."

@@ -10,6 +10,8 @@ from bayes_llcm.errors import InputError
 from bayes_llcm.inputs.tensors import ModelInputs
 
 _TO_PROBABILITIES = ("sigmoid", "sigmoid_", "hardsigmoid", "special_expit", "softmax", "special_softmax")
+_MANY_VALUES = 32
+_FIX = "Have it return logits, with one class for each item. A multi-label model cannot be used here."
 
 
 def run_watched(run: Callable[[Any], torch.Tensor], inputs: ModelInputs, earlier: torch.Tensor) -> torch.Tensor:
@@ -18,15 +20,15 @@ def run_watched(run: Callable[[Any], torch.Tensor], inputs: ModelInputs, earlier
     suspects = ((earlier >= 0) & (earlier <= 1)).flatten(1).all(1).nonzero()[:, 0].tolist()
     if not suspects:
         return run(inputs)
+    for member in suspects:  # Compiled code and NumPy cannot be watched, but logits this narrow would be of no use.
+        if earlier[member].unique().numel() >= _MANY_VALUES:
+            raise InputError(f"Member {member} gives only values from 0 to 1, as a sigmoid or softmax does. {_FIX}")
     with (recorder := _ProbabilityRecorder(earlier.numel())):
         logits = run(inputs)
     for name, probabilities in recorder.results:
         for member in suspects:
             if torch.isin(logits[member, :, -1].float().cpu(), probabilities).all():
-                raise InputError(
-                    f"Member {member} ends in a {name}, so it gives probabilities, not logits. Leave the {name} out. "
-                    "A sigmoid for each of several classes is a multi-label model, which cannot be used here."
-                )
+                raise InputError(f"Member {member} ends in a {name}, so it gives probabilities. {_FIX}")
     return logits
 
 

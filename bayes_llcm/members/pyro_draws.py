@@ -35,11 +35,7 @@ class _Parameters:
         owners = (getattr(program, "__self__", program) for program in programs)
         kept = [owner for owner in owners if isinstance(owner, nn.Module)]
         self._store = pyro.get_param_store().get_state()
-        # `pyro.module` stores a network's weights, but neither its buffers nor the network itself.
-        stored = set(self._store["params"].values())
-        named = [module for program in programs for module in _modules_named_by(program)]
-        self._modules = kept + named
-        kept += [module for module in named if not stored.isdisjoint(module.parameters())]
+        self._modules = kept = kept + [module for program in programs for module in _modules_named_by(program)]
         own = (tensor for module in kept for tensor in (*module.parameters(), *module.buffers()))
         self._kept = {tensor: tensor.detach().clone() for tensor in (*own, *self._store["params"].values())}
         self.device = next((tensor.device for tensor in self._kept if not tensor.is_cpu), None)

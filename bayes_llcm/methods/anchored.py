@@ -19,19 +19,19 @@ from bayes_llcm.members.base import LastLayerMembers, Members
 from bayes_llcm.members.heads import Heads
 from bayes_llcm.methods.single_head import PriorMethod
 
-_FEWEST_MOVED = 32  # Fewer members could not tell when they had converged.
-_LEAST_KEPT = 0.98  # Of the items behind the prior, unchanged, for it to be kept.
+_FEWEST_CHAINS = 32  # Fewer members could not tell when they had converged.
+_LEAST_KEPT = 0.98  # Of the items on which the prior was chosen, unchanged, for it to be kept.
 
 
 @dataclass(frozen=True, eq=False)
 class Committee(LastLayerMembers, kind="committee"):
     """The heads, and the state of the sampler, from which `refit` goes on."""
 
-    moved: Heads  # All that the sampler moved: `heads`, and more where those are too few to judge convergence.
-    behind_prior: torch.Tensor  # A fingerprint of each item on which the prior was chosen; none if it was given.
+    chains: Heads  # Each chain's last state: `heads`, and more where those are too few to judge convergence.
+    prior_chosen_on: torch.Tensor  # A fingerprint of each item on which the prior was chosen; none if it was given.
     prior_scale: float
     fresh_steps: int  # How many steps the last fit from the start took.
-    settled_on: str  # A digest of the problem, or "" if the members had not converged.
+    converged_on: str  # A digest of the problem, or "" if the members had not converged.
     refits: int
 
 
@@ -40,8 +40,9 @@ class AnchoredLLCM(PriorMethod):
     """M linear heads and one pass, like `LLCM`, but each head is a draw from `LastLayerBNN`'s posterior.
 
     Each member is anchored to its own draw from the prior (Pearce et al., arXiv 1810.05546), which it keeps
-    wherever the data says nothing. Elsewhere the members leave the most probable weights together, by
-    Hamiltonian steps, until their mean and spread stop changing. After `fit`, `fitted_steps` is how many it took,
+    wherever the data says nothing. Elsewhere each member is a chain of Langevin dynamics with the BAOAB splitting
+    (Leimkuhler and Matthews, arXiv 1203.5428). The chains start at the most probable weights, and run until
+    their mean and spread stop changing. After `fit`, `fitted_steps` is how many it took,
     and `fitted_prior_scale` is the scale that it used.
 
     Args:
@@ -78,7 +79,7 @@ class AnchoredLLCM(PriorMethod):
         Args:
             x: The inputs, or a data set or loader of (input, label).
             y: A label for each item, unless `x` holds them.
-            groups: A group for each item, which no held-out fold parts.
+            groups: A group for each item. Items with the same group stay in the same fold.
             validation: Items on which to choose the prior, if it starts afresh.
 
         Returns:
@@ -101,14 +102,14 @@ class AnchoredLLCM(PriorMethod):
         problem = digest(data.train.features, data.train.targets, weights, repr((self.prior_scale, self.members)))
         last = self._fitted.members if examples.earlier else None
         assert last is None or isinstance(last, Committee)
-        if last is not None and last.settled_on == problem:
+        if last is not None and last.converged_on == problem:
             self.fitted_steps = 0
             return last
         refits, self.fitted_steps = 0 if last is None else last.refits + 1, 0
         # New noise for each refit: the old noise is what put the members where they are.
         with seeded(child_seed(self.seed, refits)), torch.no_grad():
-            if last is not None and (moved := self._moved_on(last, data, weights)) is not None:
-                committee = replace(last, moved=moved, prior_scale=float(self.prior_scale or last.prior_scale))
+            if last is not None and (chains := self._continued(last, data, weights)) is not None:
+                committee = replace(last, chains=chains, prior_scale=float(self.prior_scale or last.prior_scale))
                 converged = True
             else:
                 committee, converged = self._afresh(backbone, data, weights)
@@ -118,10 +119,10 @@ class AnchoredLLCM(PriorMethod):
                 "others. Raise max_steps.",
                 ConvergenceWarning,
             )
-        self.fitted_prior_scale, moved = committee.prior_scale, committee.moved
-        heads = Heads(moved.weight[: self.members], moved.bias[: self.members], moved.centre)
+        self.fitted_prior_scale, chains = committee.prior_scale, committee.chains
+        heads = Heads(chains.weight[: self.members], chains.bias[: self.members], chains.centre)
         return replace(
-            committee, backbone=backbone, heads=heads, settled_on=problem if converged else "", refits=refits
+            committee, backbone=backbone, heads=heads, converged_on=problem if converged else "", refits=refits
         )
 
     def _afresh(self, backbone: Backbone, data: FeatureData, class_weights: torch.Tensor) -> tuple[Committee, bool]:
@@ -131,32 +132,32 @@ class AnchoredLLCM(PriorMethod):
             )
 
         mode = leading_mode(data.train, mode_in)
-        moved, draws = self._drawn(mode, data.train, self.max_steps)
-        behind_prior = _fingerprints(data.train[: 0 if self.prior_scale else None])
+        chains, draws = self._drawn(mode, data.train, self.max_steps)
+        prior_chosen_on = _fingerprints(data.train[: 0 if self.prior_scale else None])
         prior_scale = float(mode.regression.prior_scale)
-        return Committee(backbone, moved, moved, behind_prior, prior_scale, draws.steps, "", 0), draws.converged
+        return Committee(backbone, chains, chains, prior_chosen_on, prior_scale, draws.steps, "", 0), draws.converged
 
-    def _moved_on(self, last: Committee, data: FeatureData, class_weights: torch.Tensor) -> Heads | None:
+    def _continued(self, last: Committee, data: FeatureData, class_weights: torch.Tensor) -> Heads | None:
         """The last members at the new posterior, if it is near enough to be the quicker way."""
-        last.moved(data.train.features[:1])  # Refuses features of another width.
-        if not last.settled_on or last.moved.bias.shape != (max(self.members, _FEWEST_MOVED), data.classes):
+        last.chains(data.train.features[:1])  # Refuses features of another width.
+        if not last.converged_on or last.chains.bias.shape != (max(self.members, _FEWEST_CHAINS), data.classes):
             return None
         if self.prior_scale is None:
-            kept = int(torch.isin(last.behind_prior, _fingerprints(data.train)).sum())
-            if len(data.train) >= 2 * kept or kept < _LEAST_KEPT * len(last.behind_prior):
+            kept = int(torch.isin(last.prior_chosen_on, _fingerprints(data.train)).sum())
+            if len(data.train) >= 2 * kept or kept < _LEAST_KEPT * len(last.prior_chosen_on):
                 return None
 
         def members_in(basis: Basis) -> Mode:
             items, prior_scale = basis.project(data.train), self.prior_scale or last.prior_scale
             regression = Regression(items, data.classes, prior_scale, class_weights[items.targets])
-            return Mode(basis, regression, basis.weights(last.moved))
+            return Mode(basis, regression, basis.weights(last.chains))
 
         start = leading_mode(data.train, members_in)
-        moved, draws = self._drawn(start, data.train, min(last.fresh_steps, self.max_steps))
-        return moved if draws.converged else None
+        chains, draws = self._drawn(start, data.train, min(last.fresh_steps, self.max_steps))
+        return chains if draws.converged else None
 
     def _drawn(self, start: Mode, train: Labelled, max_steps: int) -> tuple[Heads, Draws]:
-        marginal, members = Marginal.of(start, train), max(self.members, _FEWEST_MOVED)
+        marginal, members = Marginal.of(start, train), max(self.members, _FEWEST_CHAINS)
         draws = run_langevin(marginal.regression, start.weights, members, max_steps, self.progress)
         self.fitted_steps = (self.fitted_steps or 0) + draws.steps
         return marginal.heads(draws.weights), draws

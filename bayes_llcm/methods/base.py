@@ -4,6 +4,7 @@ import copy
 import reprlib
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -12,22 +13,20 @@ from torch import nn
 
 from bayes_llcm._common.labels import Label
 from bayes_llcm._common.runtime import Device, choose_device, seeded, standard_torch
-from bayes_llcm.backbones.base import Backbone, as_backbone, copy_of, settled
-from bayes_llcm.datasets.items import Items
+from bayes_llcm.backbones.base import Backbone, as_backbone, copy_of, hashed_once
 from bayes_llcm.errors import ConvergenceWarning, InputError, check_count, check_seed, recorded_warnings
 from bayes_llcm.inference.examples import Examples
-from bayes_llcm.inference.novelty import Familiar
+from bayes_llcm.inference.familiar import Familiar
 from bayes_llcm.members.base import LastLayerMembers, Members
 
 
 @dataclass(frozen=True)
-class Training:
-    """What `fit_survey` adds to a fit, so that a review can show its items and fit it again."""
+class Attachment:
+    """What a tool built on this library keeps with a fit. It is saved with the model, and never read here."""
 
-    items: Callable[[], Items | None]  # A loaded model reads them only when asked.
-    max_error: float | None
-    guarantee: bool
-    summary: Mapping[str, Any]  # Scores and warnings, for whoever reads model.json.
+    record: Mapping[str, Any]  # Anything that JSON can hold.
+    file: Callable[[], bytes | None]  # A loaded model reads it only when asked.
+    root: Path | None  # Where any relative paths in the file start.
 
 
 @dataclass(frozen=True)
@@ -37,12 +36,12 @@ class Fit:
     device: torch.device
     columns: tuple[str, ...] | None  # Of a data frame.
     patch_sizes: tuple[int, ...] = ()
-    regions_only: bool = False
     rare_classes: tuple[Label, ...] = ()
     familiar: Familiar | None = None  # For novelty. Only heads that were fitted to frozen features have it.
     trained_on: np.ndarray | None = None  # The training items' fingerprints.
+    validated_on: np.ndarray | None = None  # Those of the items that chose its settings.
     convergence_warnings: tuple[str, ...] = ()
-    training: Training | None = None
+    attachment: Attachment | None = None
 
 
 @dataclass(eq=False)
@@ -94,7 +93,7 @@ class Method:
             x: A tensor, an array, a dict of those, a list of images, or a data set or loader.
             y: A label for each item, unless `x` yields (input, label), or dicts with a "label" or "labels".
             classes: The columns, in order. By default the sorted labels.
-            groups: A group for each item, such as its dive, which no held-out fold parts.
+            groups: A group for each item, such as its patient or site. Items of one group stay in one fold.
             validation: An (x, y) pair, data set or loader, on which the settings left open are chosen. Without it
                 they are chosen on held-out folds.
 
@@ -106,7 +105,7 @@ class Method:
     @standard_torch()
     def _fit_to(self, examples: Examples) -> Self:
         self._check()
-        backbone = settled(copy_of(self._backbone()))  # Its owner may go on to train the original.
+        backbone = hashed_once(copy_of(self._backbone()))  # Its owner may go on to train the original.
         device = choose_device(self.device, backbone)
         with seeded(self.seed, device), recorded_warnings(only=ConvergenceWarning) as unconverged:
             members = self._fit_members(backbone, examples, device)
@@ -116,10 +115,10 @@ class Method:
             device,
             examples.train.columns,
             examples.train.patch_sizes,
-            examples.train.regions_only,
             examples.rare_classes(),
             Familiar.of(examples.embedded) if examples.embedded and isinstance(members, LastLayerMembers) else None,
-            examples.train.fingerprints,
+            examples.fingerprints(backbone),
+            examples.validation and examples.validation.fingerprints,
             tuple(unconverged),
         )
         return self

@@ -33,7 +33,7 @@ _NUTS_OPTIONS = ("target_accept_prob", "max_tree_depth", "step_size", *_NUTS_SWI
 
 @dataclass(frozen=True, eq=False)
 class PosteriorMembers(LastLayerMembers, kind="posterior"):
-    """Draws from the posterior of `model`, which is None if version 0.1 saved them."""
+    """Draws from the posterior of `model`. It is None if they were saved without it."""
 
     model: LastLayerModel | None
     latents: dict[str, torch.Tensor]  # The prior's own sites, for every draw.
@@ -49,8 +49,8 @@ class PosteriorMembers(LastLayerMembers, kind="posterior"):
 
     @classmethod
     def from_state(cls, backbone: Backbone, state: dict[str, Any], *more: Any) -> Self:
-        model = LastLayerModel.from_record(state["model"], state["heads"]) if state.get("model") else None
-        return cls(backbone, state["heads"], model, state.get("latents", {}), *more)
+        model = LastLayerModel.from_record(state["model"], state["heads"]) if state["model"] else None
+        return cls(backbone, state["heads"], model, state["latents"], *more)
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,8 +176,12 @@ class LastLayerBNN(PriorMethod):
             check_choice("guide, unless it is an autoguide's class or a function,", self.guide, GUIDES)
         if self.inference == "nuts":
             self._check_nuts()
-        elif self.nuts_options:
-            raise InputError('nuts_options apply to NUTS. Pass inference="nuts".')
+        elif self.nuts_options or (self.chains, self.warmup, self.draws) != (
+            LastLayerBNN.chains,
+            LastLayerBNN.warmup,
+            LastLayerBNN.draws,
+        ):
+            raise InputError('chains, warmup, draws and nuts_options apply to NUTS. Pass inference="nuts".')
 
     def _check_prior(self) -> None:
         if not is_code(self.prior):
@@ -209,8 +213,7 @@ class LastLayerBNN(PriorMethod):
                 raise InputError(f"target_accept_prob must be below 1, not {value!r}.")
 
     def _fit_members(self, backbone: Backbone, examples: Examples, device: torch.device) -> Members:
-        from bayes_llcm.inference.pyro import fitting as pyro_inference
-        from bayes_llcm.inference.pyro import guides as pyro_guides
+        from bayes_llcm.inference.pyro import fitting, guides
 
         require_saved("prior", self.prior)
         require_saved("guide", self.guide)
@@ -221,41 +224,41 @@ class LastLayerBNN(PriorMethod):
         if self.inference == "nuts":
             members: PosteriorMembers = self._chains(backbone, whitened, data.train)
         else:
-            guide = pyro_guides.WhitenedGuide(whitened, self.guide)
-            heads, latents = whitened.draws(pyro_inference.by_svi(guide, self.members, self.steps, self.progress))
-            members = PosteriorMembers(backbone, heads, whitened.model, latents, guide=pyro_guides.PyroGuide(guide))
+            guide = guides.WhitenedGuide(whitened, self.guide)
+            heads, latents = whitened.draws(fitting.by_svi(guide, self.members, self.steps, self.progress))
+            members = PosteriorMembers(backbone, heads, whitened.model, latents, guide=guides.PyroGuide(guide))
         self.fitted_prior_scale = whitened.model.prior_scale
         if self.prior == "hierarchical":
             self.fitted_prior_scale = float(members.latents["prior_scale"].median())
         return members
 
     def _whitened(self, data: FeatureData, weights: torch.Tensor | None) -> "WhitenedModel":
-        from bayes_llcm.inference.pyro import whitening as pyro_whitening
+        from bayes_llcm.inference.pyro import whitening
 
         # A mean of 1 over the items, so that the weights move evidence between classes and add none.
         weights = torch.ones(data.classes) if weights is None else weights / weights[data.train.targets].mean()
         if is_code(self.prior):
             scaling = Scaling.of(data.train.features, data.train.targets)
             model = LastLayerModel(self.prior, None, scaling, weights, self.logit_norm)
-            return pyro_whitening.under_users_prior(model, data)
+            return whitening.under_users_prior(model, data)
         if self.prior == "hierarchical":
             mode = Mode.of(data, None, self.seed, self.progress, weights)
             model = LastLayerModel(self.prior, self.prior_scale or _MEDIAN_SCALE, mode.basis.scaling, weights, None)
-            return pyro_whitening.under_hierarchical_prior(model, mode)
+            return whitening.under_hierarchical_prior(model, mode)
         scale = self.prior_scale
         if self.logit_norm is not None:
-            scale = pyro_whitening.unit_logit_scale(self.logit_norm, data.classes)
+            scale = whitening.unit_logit_scale(self.logit_norm, data.classes)
         mode = Mode.of(data, scale, self.seed, self.progress, weights)
         scale = self.prior_scale or mode.regression.prior_scale
         model = LastLayerModel(self.prior, scale, mode.basis.scaling, weights, self.logit_norm)
-        return pyro_whitening.under_normal_prior(model, mode)
+        return whitening.under_normal_prior(model, mode)
 
     def _chains(self, backbone: Backbone, whitened: "WhitenedModel", train: Labelled) -> ChainMembers:
-        from bayes_llcm.inference.pyro import fitting as pyro_inference
+        from bayes_llcm.inference.pyro import fitting
         from bayes_llcm.members import pyro_diagnostics
 
         options = self.nuts_options or {}
-        white, stats = pyro_inference.by_nuts(whitened, self.chains, self.warmup, self.draws, self.progress, options)
+        white, stats = fitting.by_nuts(whitened, self.chains, self.warmup, self.draws, self.progress, options)
         pyro_diagnostics.warn_of_poor_chains([white.unflatten(0, (self.chains, -1))], int(stats["diverging"].sum()))
         every_draw, latents = whitened.draws(white)
 

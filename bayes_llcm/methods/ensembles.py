@@ -11,7 +11,8 @@ from bayes_llcm.backbones.base import Backbone, as_backbone, copy_of
 from bayes_llcm.errors import InputError, check_count
 from bayes_llcm.inference.examples import Examples
 from bayes_llcm.inference.sgd.network_training import child_seed
-from bayes_llcm.members.base import JoinedMembers, LastLayerMembers, Members
+from bayes_llcm.members.base import LastLayerMembers, Members
+from bayes_llcm.members.joined import JoinedMembers
 from bayes_llcm.methods.mc_dropout import DropoutMethod
 from bayes_llcm.methods.trained import TrainedMethod
 

@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 from bayes_llcm._common.torch_internals import uncompiled_name
-from bayes_llcm.backbones.base import Backbone
-from bayes_llcm.backbones.copies import copy_module, on_device
+from bayes_llcm.backbones.base import Backbone, on_device
+from bayes_llcm.backbones.copies import copy_module
 from bayes_llcm.errors import InputError, check_count, check_positive
 from bayes_llcm.inference.examples import Examples
 from bayes_llcm.inference.sgd.network_training import Classifier, child_seed, train_network

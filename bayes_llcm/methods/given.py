@@ -29,13 +29,20 @@ class GivenMembers(Method):
         return f"GivenMembers(members={self.members or 'unknown'})"
 
     @classmethod
-    def of(cls, members: Members, classes: Any, count: int = 0, columns: tuple[str, ...] | None = None) -> Self:
+    def of(
+        cls,
+        members: Members,
+        classes: Any,
+        count: int = 0,
+        columns: tuple[str, ...] | None = None,
+        warnings: tuple[str, ...] = (),
+    ) -> Self:
         names = () if classes is None else as_classes(classes)
         if classes is not None and len(names) < 2:
             raise InputError(f"classes must name at least two classes, not {len(names)}.")
         runs = members.function if isinstance(members, FunctionMembers) else members.backbone
         device = device_of(runs if isinstance(runs, torch.nn.Module) else None)
-        fit = Fit(members, names, device, columns)
+        fit = Fit(members, names, device, columns, convergence_warnings=warnings)
         method = with_fit(cls(None, count), fit)
         if isinstance(members, LastLayerMembers):
             method._settle(*members.heads.bias.shape)

@@ -57,7 +57,7 @@ class LastLayerLaplace(PriorMethod):
             x: The inputs, or a data set or loader of (input, label). With `head`, those that it was trained on.
             y: A label for each item, unless `x` holds them.
             classes: The columns, in order. With `head`, the label of each of its outputs: by default 0, 1, 2 and so on.
-            groups: A group for each item, which no held-out fold parts. Not used with `head`.
+            groups: A group for each item. Items with the same group stay in the same fold. Not used with `head`.
             validation: Items on which to choose the head's prior, in place of folds. Not used with `head`.
 
         Returns:

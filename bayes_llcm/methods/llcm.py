@@ -1,7 +1,7 @@
-"""The last-layer committee machine of Gillis et al. (arXiv 2504.16952)."""
+"""The last-layer committee machine of Gillis et al. (arXiv 2504.16952). Its heads and its loss are in nn.py."""
 
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Literal
+from typing import get_args
 
 import torch
 
@@ -12,10 +12,9 @@ from bayes_llcm.errors import CollapseWarning, check_choice, warn
 from bayes_llcm.inference.examples import Examples
 from bayes_llcm.inference.loss import Loss
 from bayes_llcm.members.base import LastLayerMembers, Members
-from bayes_llcm.members.heads import INITS, Init
 from bayes_llcm.methods.trained import TrainedMethod
+from bayes_llcm.nn import Init, LossKind
 
-_LOSSES = ("mean-of-losses", "loss-of-mean")
 _COLLAPSED_BELOW = 0.025
 _ITEMS_CHECKED = 512
 
@@ -78,7 +77,7 @@ class LLCM(TrainedMethod):
     _: KW_ONLY
     init: Init = "independent"
     train_backbone: bool = False
-    loss: Literal["mean-of-losses", "loss-of-mean"] = "mean-of-losses"
+    loss: LossKind = "mean-of-losses"
     fitted_epochs: int | None = field(default=None, init=False, repr=False)
 
     @property
@@ -91,12 +90,12 @@ class LLCM(TrainedMethod):
 
     def _check(self) -> None:
         super()._check()
-        check_choice("init", self.init, INITS)
-        check_choice("loss", self.loss, _LOSSES)
+        check_choice("init", self.init, get_args(Init))
+        check_choice("loss", self.loss, get_args(LossKind))
         self._check_backbone_training(self.train_backbone)
 
     def _loss(self, examples: Examples) -> Loss:
-        return replace(super()._loss(examples), of_mean=self.loss == "loss-of-mean")
+        return replace(super()._loss(examples), kind=self.loss)
 
     def _fit_members(self, backbone: Backbone, examples: Examples, device: torch.device) -> Members:
         if self.train_backbone:

@@ -5,8 +5,7 @@ from typing import Any, Self
 
 import torch
 
-from bayes_llcm.backbones.base import Backbone, copy_of
-from bayes_llcm.backbones.copies import on_device
+from bayes_llcm.backbones.base import Backbone, copy_of, on_device
 from bayes_llcm.backbones.extraction import to_device
 from bayes_llcm.backbones.inputs import preprocess_batch
 from bayes_llcm.backbones.speed import twin
@@ -70,7 +69,7 @@ class DropoutMethod(TrainedMethod):
     @torch.no_grad()
     def _probe(members: Members, examples: Examples, device: torch.device) -> torch.Tensor:
         first = next(examples.train.batches(2)).inputs[:2]
-        # One picture twice, since a point and a region may be seen at different sizes.
+        # One picture twice, since a patch and a region may be seen at different sizes.
         inputs = preprocess_batch(members.backbone, first[:1] * 2 if isinstance(first, list) else first)
         return members.runner(device)(as_model_inputs(to_device(inputs, device)))
 
@@ -128,7 +127,7 @@ class MCDropout(DropoutMethod):
             x: The inputs, or a data set or loader of (input, label).
             y: A label for each item, unless `x` holds them.
             classes: The columns, in order. With `head`, the label of each of its outputs: by default 0, 1, 2 and so on.
-            groups: A group for each item, which no held-out fold parts. Not used with `head`.
+            groups: A group for each item. Items with the same group stay in the same fold. Not used with `head`.
             validation: Items on which to choose the epochs, in place of folds. Not used with `head`.
 
         Returns:

@@ -47,13 +47,6 @@ def entry_for_class(name: str) -> Entry | None:
     return next((entry for entry in METHODS.values() if entry.class_name == name), None)
 
 
-def flags_to_fit(name: str, backbone: str | None) -> list[str]:
-    """`compare` trains the untrained CNN unasked. `fit` must be told to, and only two of those methods can."""
-    if backbone != "two-block-cnn" or not METHODS[name].compared:
-        return ["--method", name]
-    return ["--method", name if name == "mc-dropout" else "llcm", "--train-backbone"]
-
-
 def title_of(name: str) -> str:
     """A name of the user's own is its own title."""
     return METHODS[name].title if name in METHODS else name

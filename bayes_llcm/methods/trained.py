@@ -1,6 +1,7 @@
 """`TrainedMethod`: the settings that every method trained by gradient descent shares."""
 
 from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -9,11 +10,14 @@ from bayes_llcm.errors import InputError, check_choice, check_count, check_posit
 from bayes_llcm.inference.examples import Examples, FeatureData
 from bayes_llcm.inference.loss import ClassWeights, Loss, check_class_weights, class_weight_vector
 from bayes_llcm.inference.sgd.head_training import train_heads
-from bayes_llcm.inference.sgd.network_training import Classifier, train_network
 from bayes_llcm.inference.sgd.schedule import OPTIMIZERS, Schedule
-from bayes_llcm.members.heads import Heads, Init
-from bayes_llcm.members.noise import Noise
+from bayes_llcm.members.heads import Heads
 from bayes_llcm.methods.base import Method
+from bayes_llcm.nn import Init
+
+if TYPE_CHECKING:
+    from bayes_llcm.inference.sgd.network_training import Classifier
+    from bayes_llcm.members.noise import Noise
 
 _FOR_NETWORKS = ("backbone_learning_rate", "augment", "half_precision", "distributed", "checkpoint")
 
@@ -63,7 +67,7 @@ class TrainedMethod(Schedule, Method):
         device: torch.device,
         members: int = 1,
         init: Init = "independent",
-        dropout: Noise | None = None,
+        dropout: "Noise | None" = None,
     ) -> tuple[Heads, int]:
         """Heads on frozen features, and the epochs that they took."""
         start = Heads.untrained(members, data.train.features.shape[1], data.classes, init, self.logit_norm)
@@ -77,11 +81,15 @@ class TrainedMethod(Schedule, Method):
         device: torch.device,
         members: int = 1,
         init: Init = "independent",
-    ) -> Classifier:
+    ) -> "Classifier":
         """A private copy of the backbone under untrained heads."""
+        from bayes_llcm.inference.sgd.network_training import Classifier
+
         examples.prepare_epochs()
         return Classifier.around(backbone, examples, device, members, init, self.logit_norm)
 
-    def _train_network(self, network: Classifier, examples: Examples, seed: int) -> int:
+    def _train_network(self, network: "Classifier", examples: Examples, seed: int) -> int:
+        from bayes_llcm.inference.sgd.network_training import train_network
+
         name = type(self).__name__ if self.progress else None
         return train_network(network, examples, self._loss(examples), self, seed, name)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from bayes_llcm.metrics.selection import steps
+from bayes_llcm.metrics.ranking import steps
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""`evaluate`: every metric, from one table of per-item scores that the bootstrap can resample."""
+"""`evaluate`: every metric, from one set of per-item scores that the bootstrap can resample."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from bayes_llcm.decisions.ksigma import TopTwo
 from bayes_llcm.errors import check_count, check_share
 from bayes_llcm.metrics.calibration import BinnedGaps, equal_mass_ece
 from bayes_llcm.metrics.confusion import confusion_matrix, macro_f1
+from bayes_llcm.metrics.ranking import ScoreOrder, area_under_risk, area_under_roc, largest_coverage
 from bayes_llcm.metrics.results import Metrics
-from bayes_llcm.metrics.selection import ScoreOrder, area_under_risk, area_under_roc, largest_coverage
 from bayes_llcm.metrics.truth import true_columns
-from bayes_llcm.metrics.votes import vote_metrics
 from bayes_llcm.stack import FLOOR, MemberStack, uncertainty_of
 from bayes_llcm.uncertainty import Uncertainty
 
@@ -53,7 +51,7 @@ class ItemScores:
             entropy=scores.entropy,
             expected_entropy=scores.expected_entropy,
             mutual_information=scores.mutual_information,
-            critical_k=TopTwo.among(scores).ranking,
+            critical_k=scores.critical_k if scores.has_spread else scores.top_mean,
             row=row,
             whole=scores,
         )
@@ -133,7 +131,7 @@ class CountedMetric:
         return float(self.of_resamples(Resampler(items))[0])
 
 
-def metric_table(bins: int = 15, target_accuracy: float = 0.95) -> dict[str, Metric]:
+def named_metrics(bins: int = 15, target_accuracy: float = 0.95) -> dict[str, Metric]:
     """Each metric of `evaluate` by name, as a function of `ItemScores`. The arguments are those of `evaluate`."""
     return {name: CountedMetric(name, formula) for name, formula in _formulas(bins, target_accuracy).items()}
 
@@ -193,6 +191,8 @@ def evaluate(
     each_once = Resampler(items)
     metrics = Metrics({name: float(formula(each_once)[0]) for name, formula in formulas.items()})
     if votes is not None:
+        from bayes_llcm.metrics.votes import vote_metrics
+
         metrics.update(vote_metrics(items.whole, votes, stack.classes))
     metrics["confusion"] = confusion_matrix(items.truth, items.predicted, len(stack.classes)).tolist()
     return metrics

@@ -2,47 +2,17 @@
 
 from collections import OrderedDict
 from copy import deepcopy
-from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-import pandas as pd
-import yaml
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 Value = TypeVar("Value")
 _MOST_SHOWN = 30
 
 
-@dataclass(frozen=True)
-class Interval:
-    """An estimate with its interval.
-
-    Attributes:
-        value: The estimate, from the data as it is.
-        low: The interval's lower end.
-        high: Its upper end.
-
-    Examples:
-        >>> import bayes_llcm as bl
-        >>> bl.Interval(value=0.03, low=-0.01, high=0.07).excludes_zero
-        False
-    """
-
-    value: float
-    low: float
-    high: float
-
-    @property
-    def excludes_zero(self) -> bool:
-        """For a difference: whether the whole interval has one sign."""
-        return self.low > 0 or self.high < 0
-
-
-class _Result(dict[Any, Value]):
-    def __init_subclass__(cls) -> None:
-        """PyYAML goes by the exact type, and programs dump these results as the plain dicts that they were."""
-        for dumper in (yaml.SafeDumper, yaml.Dumper):
-            dumper.add_representer(cls, yaml.SafeDumper.represent_dict)
-
+class Result(dict[Any, Value]):
     def __repr__(self) -> str:
         lines = [f"    {name}: {_brief(value)}" for name, value in list(self.items())[:_MOST_SHOWN]]
         if len(self) > _MOST_SHOWN:
@@ -76,7 +46,7 @@ class _Result(dict[Any, Value]):
         return OrderedDict, (), None, None, iter(self.items())
 
 
-class Metrics(_Result[Any]):
+class Metrics(Result[Any]):
     """A dict from each metric's name to its value, as `evaluate` and `evaluate_at_k` give.
 
     Examples:
@@ -87,37 +57,20 @@ class Metrics(_Result[Any]):
         0      0.75  0.4
     """
 
-    def to_frame(self) -> pd.DataFrame:
-        """The metrics as a table. `pd.concat` joins several.
+    def to_frame(self) -> "pd.DataFrame":
+        """The metrics as a data frame. `pd.concat` joins several.
 
         Returns:
             One row, with a column for each metric but `confusion`.
         """
+        import pandas as pd
+
         return pd.DataFrame([{name: value for name, value in self.items() if name != "confusion"}])
 
 
-class Intervals(_Result[Interval]):
-    """A dict from names to `Interval`s, as `bootstrap` gives.
-
-    Examples:
-        >>> import bayes_llcm as bl
-        >>> bl.Intervals(accuracy=bl.Interval(0.9, 0.85, 0.94)).to_frame()
-                  value   low  high
-        accuracy    0.9  0.85  0.94
-    """
-
-    def to_frame(self) -> pd.DataFrame:
-        """The intervals as a table.
-
-        Returns:
-            A row for each name, with its `value`, `low` and `high`.
-        """
-        return pd.DataFrame(map(vars, self.values()), index=list(self), columns=["value", "low", "high"])
-
-
 def _brief(value: object) -> str:
-    if isinstance(value, Interval):
-        return f"{value.value:.4g} ({value.low:.4g} to {value.high:.4g})"
+    if hasattr(value, "low"):
+        return "{value:.4g} ({low:.4g} to {high:.4g})".format(**vars(value))
     if isinstance(value, list):
         return f"[{len(value)} rows]"
     return f"{value:.4g}" if isinstance(value, float) else repr(value)

@@ -1,35 +1,11 @@
 """Accepting items from the highest score down. Tied items move together, so row order never matters."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayes_llcm._common.arrays import copy_as_tensor
-from bayes_llcm._common.labels import check_length
-from bayes_llcm.errors import InputError
-
-
-@dataclass(frozen=True)
-class ScoreOrder:
-    """The items from the highest score down. One sort serves every resample."""
-
-    order: np.ndarray
-    last_of_tie: np.ndarray
-    distinct: np.ndarray
-
-    @classmethod
-    def of(cls, scores: np.ndarray) -> "ScoreOrder":
-        order = np.argsort(-scores)
-        ranked = scores[order]
-        last_of_tie = np.flatnonzero(np.append(ranked[1:] != ranked[:-1], True))
-        return cls(order, last_of_tie, ranked[last_of_tie])
-
-    def totals(self, values: np.ndarray) -> np.ndarray:
-        """For each distinct score, the sum of `values`, over (..., items), of the items that score at least that."""
-        totals = values.take(self.order, -1).cumsum(-1)
-        return totals if len(self.distinct) == len(self.order) else totals.take(self.last_of_tie, -1)
+from bayes_llcm.metrics.ranking import ScoreOrder, area_under_risk, area_under_roc, largest_coverage
 
 
 @dataclass(frozen=True, repr=False)
@@ -94,63 +70,3 @@ class Selection:
         """The lowest score that `coverage_at` keeps at this `accuracy`, or None if it keeps nothing."""
         reaching = self.threshold[self.accuracy >= accuracy]
         return float(reaching[-1]) if len(reaching) else None
-
-
-# The next three take a `Selection`'s counts, or those of many resamples over (resamples, thresholds).
-# In a resample, a threshold may add no item.
-
-
-def area_under_roc(kept: np.ndarray, right: np.ndarray) -> np.ndarray:
-    wrong = kept - right
-    trapezoids = steps(wrong) * (2 * right - steps(right))
-    with np.errstate(invalid="ignore"):  # NaN where all are right, or all wrong.
-        return trapezoids.sum(-1) / (2 * right[..., -1] * wrong[..., -1])
-
-
-def area_under_risk(kept: np.ndarray, right: np.ndarray) -> np.ndarray:
-    # Within a tie, the top n hold on average `intercept + slope * n` wrong items. The sum of that over n,
-    # divided by n, is a difference of harmonic numbers.
-    wrong = kept - right
-    slope = steps(wrong) / np.maximum(steps(kept), 1)
-    intercept = wrong - slope * kept
-    harmonic = np.append(0, np.cumsum(1 / np.arange(1, kept[..., -1].max() + 1)))
-    return (wrong[..., -1] + (intercept * steps(harmonic[kept])).sum(-1)) / kept[..., -1]
-
-
-def largest_coverage(kept: np.ndarray, right: np.ndarray, accuracy: float) -> np.ndarray:
-    reaching = right / np.maximum(kept, 1) >= accuracy
-    return (kept * reaching).max(-1) / kept[..., -1]
-
-
-def steps(totals: np.ndarray) -> np.ndarray:
-    """Undoes a cumulative sum over the last axis."""
-    differences = totals.copy()
-    differences[..., 1:] -= totals[..., :-1]
-    return differences
-
-
-def auroc(scores: Any, flags: Any) -> float:
-    """How well any scores rank the flagged items above the rest.
-
-    Args:
-        scores: A number for each item.
-        flags: True or False for each item.
-
-    Returns:
-        The chance that a flagged item outscores another, a tie counting half. NaN if all or none are flagged.
-
-    Examples:
-        >>> import bayes_llcm as bl
-        >>> bl.auroc([0.9, 0.8, 0.7, 0.1], [True, False, True, False])
-        0.75
-    """
-    scores = copy_as_tensor(scores, "scores").double().numpy()
-    flags = copy_as_tensor(flags, "flags").double().numpy()
-    if scores.ndim != 1 or flags.ndim != 1 or not len(scores):
-        raise InputError("scores and flags must each hold one value an item, for at least one item.")
-    check_length("flags", len(flags), len(scores))
-    if np.isnan(scores).any():
-        raise InputError(f"Row {np.isnan(scores).argmax()} of scores is NaN. Leave that item out.")
-    if not np.isin(flags, (0, 1)).all():
-        raise InputError("flags must be True or False, or 1 or 0.")
-    return Selection.by_score(scores, flags.astype(bool)).auroc()

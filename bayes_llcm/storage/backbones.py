@@ -8,7 +8,7 @@ from torch import nn
 
 from bayes_llcm._common.runtime import digest
 from bayes_llcm._common.torch_internals import uncompiled_name
-from bayes_llcm.backbones.base import Backbone, as_backbone, copy_of, settled, weights_digest
+from bayes_llcm.backbones.base import Backbone, as_backbone, copy_of, hashed_once, weights_digest
 from bayes_llcm.backbones.huggingface import HuggingFaceBackbone
 from bayes_llcm.backbones.layers import Layers, PretrainedBackbone, layers_of
 from bayes_llcm.backbones.loading import Features, load_backbone
@@ -57,8 +57,7 @@ def found_from(folder: Path, saved: dict[str, Any]) -> dict[str, Any]:
     return saved | {"loaded_as": str(path_from(folder, saved["loaded_as"]))} if saved.get("relative") else saved
 
 
-def rebuild(saved: dict[str, Any], given: nn.Module | None, tensors: Tensors, seed: int = 0) -> Backbone:
-    """`seed` is the fit's. The first release drew a missing pooler from it, and hashed that with the weights."""
+def rebuild(saved: dict[str, Any], given: nn.Module | None, tensors: Tensors) -> Backbone:
     name, is_ours = saved["name"], saved["loaded_as"] is not None
     backbone = _as_saved(saved, _found(saved, given))
     if not is_ours and _layers_digest(backbone) != saved["layers_sha256"]:
@@ -68,8 +67,9 @@ def rebuild(saved: dict[str, Any], given: nn.Module | None, tensors: Tensors, se
     if saved["stored_as"] is not None:
         backbone = _with_stored_weights(saved, backbone, tensors)
     elif weights_digest(backbone) != saved["weights_sha256"]:
-        if seed and isinstance(backbone, HuggingFaceBackbone) and backbone.holds_random_pooler:
-            return rebuild(saved, _loaded_again(saved, backbone, seed), tensors)
+        if (seed := saved.get("pooler_seed")) and getattr(backbone, "holds_random_pooler", False):
+            assert isinstance(backbone, PretrainedBackbone)
+            return rebuild(saved | {"pooler_seed": 0}, _loaded_again(saved, backbone, seed), tensors)
         raise InputError(
             f"This backbone's weights are not those of the {name} on which the model was fitted. Pass those."
         )
@@ -82,14 +82,14 @@ def rebuild(saved: dict[str, Any], given: nn.Module | None, tensors: Tensors, se
         )
     origin = replace(backbone.origin, fast=saved["fast"], trained=False)
     backbone.origin = origin.after_training() if saved["trained"] else origin
-    return settled(backbone)
+    return hashed_once(backbone)
 
 
 def _found(saved: dict[str, Any], given: nn.Module | None) -> Backbone:
     if given is not None:
         backbone = as_backbone(given)
         # A caller who says where the network has moved need not also know which features the model uses.
-        other_features = (layers_of(backbone) is None) != (saved.get("recipe") is None)
+        other_features = (layers_of(backbone) is None) != (saved["recipe"] is None)
         if other_features and isinstance(backbone, PretrainedBackbone):
             return _loaded_again(saved, backbone)
         return copy_of(backbone)
@@ -97,7 +97,7 @@ def _found(saved: dict[str, Any], given: nn.Module | None) -> Backbone:
         try:
             return load_backbone(saved["loaded_as"], features=_features(saved), revision=saved.get("revision"))
         except InputError as error:
-            raise InputError(f"{error} The model needs it. If it has moved, pass --backbone, or backbone=.") from error
+            raise InputError(f"{error} The model needs it. If it has moved, pass it as the backbone.") from error
     if saved["identity"]:
         return as_backbone(None)
     raise InputError(
@@ -114,12 +114,12 @@ def _loaded_again(saved: dict[str, Any], backbone: PretrainedBackbone, seed: int
 
 
 def _features(saved: dict[str, Any]) -> Features:
-    return "final" if saved.get("recipe") is None else "layers"
+    return "final" if saved["recipe"] is None else "layers"
 
 
 def _as_saved(saved: dict[str, Any], backbone: Backbone) -> Backbone:
     """With the saved recipe in place of today's, and the pooler that the saved hash covers."""
-    if saved.get("recipe") is not None:
+    if saved["recipe"] is not None:
         recipe, todays = Layers(**_with_tuples(saved["recipe"])), layers_of(backbone)
         if todays is None or todays.blocks != recipe.blocks:
             raise InputError(
@@ -129,7 +129,7 @@ def _as_saved(saved: dict[str, Any], backbone: Backbone) -> Backbone:
         assert isinstance(backbone, PretrainedBackbone)
         backbone.layers = recipe
     if isinstance(backbone, HuggingFaceBackbone):
-        backbone.hold_random_pooler(saved.get("holds_random_pooler", True))
+        backbone.hold_random_pooler(saved.get("holds_random_pooler", False))
     return backbone
 
 

@@ -1,4 +1,4 @@
-"""A model's folder: model.json, which names a weights file and a labels file by their content.
+"""A model's folder: model.json, which names a weights file and an attached file of labels by their content.
 
 model.json is replaced last, so a save that fails at any point leaves the previous model whole.
 """
@@ -13,19 +13,18 @@ import safetensors
 import safetensors.torch
 import torch
 
-from bayes_llcm._common.edits import has_content, keep_a_copy
 from bayes_llcm._common.files import (
     check_writable_folder,
     claim_folder,
     locked,
-    parse_json,
     read_by_manifest,
     write_bytes,
 )
 from bayes_llcm._version import __version__
 from bayes_llcm.errors import InputError, first_line
+from bayes_llcm.storage.migrations import upgraded_model
 
-FORMAT_VERSION = 2  # The latest. Version 2 adds a backbone's recipe of features.
+FORMAT_VERSION = 3
 _FORMAT = "bayes_llcm.model"
 _MANIFEST = "model.json"
 _WEIGHTS = re.compile(r"weights-[0-9a-f]{64}\.safetensors")
@@ -50,11 +49,8 @@ def write_model(folder: Path, model: dict[str, Any], tensors: Tensors, labels: b
     weights = f"weights-{hashlib.sha256(content).hexdigest()}.safetensors"
     labels_name = labels and _labels_name(labels)
     model = json.loads(json.dumps(model | {"weights": weights, "labels": labels_name}))
-    version = _version_needed(model["members"])
-    manifest = {"format": _FORMAT, "version": version, "bayes_llcm": __version__, "checksum": _checksum(model)}
+    manifest = {"format": _FORMAT, "version": FORMAT_VERSION, "bayes_llcm": __version__, "checksum": _checksum(model)}
     with locked(folder):
-        if has_content(folder / _MANIFEST) and not _is_as_saved(folder / _MANIFEST, {*manifest, "model"}):
-            keep_a_copy(folder / _MANIFEST)
         write_bytes(folder / weights, content)
         if labels:
             write_bytes(folder / _labels_name(labels), labels)
@@ -62,21 +58,6 @@ def write_model(folder: Path, model: dict[str, Any], tensors: Tensors, labels: b
         for path in folder.iterdir():
             if _OURS.fullmatch(path.name) and path.name not in (weights, labels_name):
                 path.unlink()
-
-
-def _is_as_saved(path: Path, keys: set[str]) -> bool:
-    try:
-        manifest = parse_json(path.read_bytes())
-        return bool(manifest.keys() == keys and manifest["checksum"] == _checksum(manifest["model"]))
-    except (ValueError, AttributeError):
-        return False
-
-
-def _version_needed(members: dict[str, Any]) -> int:
-    """The earliest whose readers understand the model, so that older releases still open what they can."""
-    if "parts" in members:
-        return max(map(_version_needed, members["parts"]))
-    return 1 if members["backbone"].get("recipe") is None else 2
 
 
 def read_model(folder: Path) -> tuple[dict[str, Any], Tensors]:
@@ -94,7 +75,7 @@ def read_model(folder: Path) -> tuple[dict[str, Any], Tensors]:
         content = (folder / model["weights"]).read_bytes()
         if hashlib.sha256(content).hexdigest() not in model["weights"]:
             raise ValueError("its weights file is cut short or changed")
-        return model, safetensors.torch.load(content)
+        return upgraded_model(model, safetensors.torch.load(content), manifest["version"])
 
     if not (folder / _MANIFEST).is_file():
         raise InputError(f"{folder} is not a model: it has no {_MANIFEST}. Pass the folder that fit or save wrote.")
@@ -106,7 +87,7 @@ def read_model(folder: Path) -> tuple[dict[str, Any], Tensors]:
         raise damaged(folder, error) from error
 
 
-def read_labels(folder: Path, name: object) -> bytes | None:
+def read_attachment(folder: Path, name: object) -> bytes | None:
     """None if the model has none, or they were deleted: predicting does not need them."""
     if not isinstance(name, str) or not _OURS.fullmatch(name) or not (folder / name).is_file():
         return None

@@ -8,14 +8,15 @@ from typing import Any
 import torch
 from torch import nn
 
-from bayes_llcm._common.labels import stored_classes
+from bayes_llcm._common.labels import as_classes
 from bayes_llcm._common.runtime import device_of
 from bayes_llcm.backbones.base import copy_of
 from bayes_llcm.errors import InputError
 from bayes_llcm.inference.pyro.specification import NotSaved, is_code
-from bayes_llcm.members.base import KINDS, JoinedMembers, Members
+from bayes_llcm.members.base import KINDS, Members
 from bayes_llcm.members.given import WholeClassifier
 from bayes_llcm.members.heads import Heads
+from bayes_llcm.members.joined import JoinedMembers
 from bayes_llcm.methods.base import Fit, Method, fit_of, with_fit
 from bayes_llcm.methods.given import GivenMembers
 from bayes_llcm.methods.registry import entry_for_class
@@ -60,15 +61,15 @@ def decode(record: dict[str, Any], tensors: Tensors, backbone: GivenModules) -> 
     if (kind := _class_named(record["method"])) is None:
         raise InputError(f"The model holds a {record['method']}, which this bayes_llcm lacks. Upgrade to open it.")
     settings = dict(record["settings"])
-    members = _decode_members(record["members"], "members", tensors, backbone, settings.get("seed", 0))
+    members = _decode_members(record["members"], "members", tensors, backbone)
     if isinstance(settings.get("class_weights"), list):
         settings["class_weights"] = dict(settings["class_weights"])
-    settings |= {setting: NotSaved(name) for setting, name in record.get("not_saved", {}).items()}
+    settings |= {setting: NotSaved(name) for setting, name in record["not_saved"].items()}
     results = {each.name: settings.pop(each.name, None) for each in fields(kind) if not each.init}
     method = kind(None if kind is GivenMembers else copy_of(members.backbone), **settings)
     vars(method).update({name: value for name, value in results.items() if value is not None})
     columns = None if record["columns"] is None else tuple(record["columns"])
-    return with_fit(method, Fit(members, stored_classes(record["classes"]), device_of(members.backbone), columns))
+    return with_fit(method, Fit(members, as_classes(record["classes"]), device_of(members.backbone), columns))
 
 
 def with_backbones(record: dict[str, Any], change: Callable[[dict[str, Any]], dict[str, Any]]) -> dict[str, Any]:
@@ -101,7 +102,7 @@ def _encode_members(members: Members, prefix: str, tensors: Tensors) -> dict[str
     return record | {"logit_norm": getattr(state.get("heads"), "logit_norm", None)}
 
 
-def _decode_members(record: dict[str, Any], prefix: str, tensors: Tensors, given: Any, seed: int) -> Members:
+def _decode_members(record: dict[str, Any], prefix: str, tensors: Tensors, given: Any) -> Members:
     networks = len(record["parts"]) if record["kind"] == JoinedMembers.kind else 1
     modules = list(given) if isinstance(given, list | tuple | nn.ModuleList) else [given] * networks
     if len(modules) != networks:
@@ -110,8 +111,7 @@ def _decode_members(record: dict[str, Any], prefix: str, tensors: Tensors, given
         )
     if record["kind"] == JoinedMembers.kind:
         parts = [
-            _decode_members(part, f"{prefix}/{row}", tensors, modules[row], seed)
-            for row, part in enumerate(record["parts"])
+            _decode_members(part, f"{prefix}/{row}", tensors, modules[row]) for row, part in enumerate(record["parts"])
         ]
         return JoinedMembers(parts[0].backbone, parts)
     (given,) = modules
@@ -130,4 +130,4 @@ def _decode_members(record: dict[str, Any], prefix: str, tensors: Tensors, given
     for name, value in state.items():
         if isinstance(value, dict) and value.keys() - {"centre"} == {"weight", "bias"}:
             state[name] = Heads(**value, logit_norm=record["logit_norm"])
-    return KINDS[record["kind"]].from_state(backbones.rebuild(record["backbone"], given, tensors, seed), record | state)
+    return KINDS[record["kind"]].from_state(backbones.rebuild(record["backbone"], given, tensors), record | state)

@@ -7,23 +7,25 @@ from typing import Any
 import numpy as np
 import torch
 
-from bayes_llcm.datasets.items import Items, rare_classes
-from bayes_llcm.datasets.near_duplicates import grouped_by_clump
-from bayes_llcm.datasets.splits import CALIBRATION, scoring_folds, units_of
+from bayes_llcm._common.labels import rare_classes
+from bayes_llcm.datasets.items import Items, grouping_of, units_of
+from bayes_llcm.datasets.near_duplicates import grouped_by_clump, predicted_across_clumps
+from bayes_llcm.datasets.splits import CALIBRATION, ENOUGH_HELD_OUT, scoring_folds
 from bayes_llcm.decisions.rule import has_spread_for_k
 from bayes_llcm.decisions.threshold import Threshold, accepting_nothing, fit_threshold
 from bayes_llcm.errors import CollapseWarning, InputError, ResultWarning, recorded_warnings, warn
 from bayes_llcm.methods.anchored import AnchoredLLCM
-from bayes_llcm.methods.base import Method, Training, fit_of, with_fit
+from bayes_llcm.methods.base import Method, fit_of, with_fit
 from bayes_llcm.methods.laplace import LastLayerLaplace
 from bayes_llcm.methods.single_head import PriorMethod
 from bayes_llcm.metrics.averaging import choose_averaging
-from bayes_llcm.metrics.intervals import Interval, bootstrap
+from bayes_llcm.metrics.interval import Interval
+from bayes_llcm.metrics.resampling import bootstrap
 from bayes_llcm.metrics.truth import true_columns
 from bayes_llcm.predictive import PosteriorPredictive
 from bayes_llcm.stack import MemberStack, concatenate
+from bayes_llcm.survey.model import Budget, SurveyModel
 
-_ENOUGH_HELD_OUT = 10_000
 _KS = (1, 2, 3)
 
 
@@ -57,22 +59,16 @@ class HeldOutScores:
 
 
 @dataclass(frozen=True)
-class Budget:
-    max_error: float
-    guarantee: bool
-
-
-@dataclass(frozen=True)
 class HeldOut:
     stack: MemberStack
     items: Items
-    unaided: MemberStack | None = None  # For the accuracy, where `stack` borrowed a setting that these items chose.
+    for_accuracy: MemberStack | None = (
+        None  # For the accuracy, where `stack` borrowed a setting that these items chose.
+    )
 
 
 @dataclass(frozen=True)
 class Calibrated:
-    """After cross-fitting, `items` have their cross-validated "probs" and "spread" in `extra`: NaN if not scored."""
-
     predictive: PosteriorPredictive
     scores: dict[str, HeldOutScores]
     items: Items
@@ -80,15 +76,10 @@ class Calibrated:
 
     def recorded(self, summary: Mapping[str, Any]) -> PosteriorPredictive:
         """The predictive, which saves its scores and, if a review could refit it, its items."""
-        items, method = self.items if "probs" in self.items.extra else None, self.predictive.method
-        summary = {
-            **summary,
-            "items": len(self.items),
-            "scores": {name: asdict(each) for name, each in self.scores.items()},
-        }
-        max_error, guarantee = (None, False) if self.budget is None else (self.budget.max_error, self.budget.guarantee)
-        training = Training(lambda: items, max_error, guarantee, summary)
-        return replace(self.predictive, method=with_fit(method, replace(fit_of(method), training=training)))
+        scores = {name: asdict(each) for name, each in self.scores.items()}
+        items = None if self.items.held_out_probs is None else self.items
+        summary = {**summary, "items": len(self.items), "scores": scores}
+        return SurveyModel.of(self.predictive, items, self.budget, summary).predictive
 
 
 def cross_fit(
@@ -99,7 +90,7 @@ def cross_fit(
     With `refit`, the method has been fitted before, and the new fit starts from that one where it can.
     """
     # Answers were picked for being hard, so they would misjudge the temperature.
-    fair = ~(items.doubted | items.extra.get("answered", False))
+    fair = ~(items.doubted | items.answered)
     classes = list(dict.fromkeys([*(method.classes if refit else ()), *sorted(set(items.labels))]))
     trains = np.flatnonzero(items.splits == "train")
     training = _without_lone_groups(items)[trains]
@@ -108,22 +99,22 @@ def cross_fit(
         fitted: Method = with_fit(method, fit_of(method)).refit(training, groups=_groups(training))
     else:
         fitted = with_fit(method, None).fit(training, classes=classes, groups=_groups(training))
-    folds, scored = scoring_folds(training, method.seed), np.empty(0, dtype=np.int64)
-    stacks, unaided = [], []
+    folds, scored = scoring_folds(grouping_of(training), method.seed), np.empty(0, dtype=np.int64)
+    stacks, for_accuracy = [], []
     for number, held in enumerate(folds, 1):
         rest = training[~held]
-        if fair[scored].sum() < _ENOUGH_HELD_OUT and len(set(rest.labels)) > 1:
+        if fair[scored].sum() < ENOUGH_HELD_OUT and len(set(rest.labels)) > 1:
             on_step(f"Cross-validating: fold {number} of {len(folds)}")
             with recorded_warnings(silence=CollapseWarning):  # The fit to all the items has given that warning.
                 own, alike = _fold_fits(fitted, rest, classes, refit)
-            unaided.append(PosteriorPredictive(own)(training[held]))
-            stacks.append(unaided[-1] if alike is own else PosteriorPredictive(alike)(training[held]))
+            for_accuracy.append(PosteriorPredictive(own)(training[held]))
+            stacks.append(for_accuracy[-1] if alike is own else PosteriorPredictive(alike)(training[held]))
             scored = np.append(scored, trains[held])
     crossed = concatenate(stacks) if stacks else None
     fair, held_out = fair[scored], None
     if crossed is not None and fair.any():
-        borrowed = any(first is not second for first, second in zip(stacks, unaided, strict=True))
-        held_out = HeldOut(crossed[fair], items[scored[fair]], concatenate(unaided)[fair] if borrowed else None)
+        borrowed = any(first is not second for first, second in zip(stacks, for_accuracy, strict=True))
+        held_out = HeldOut(crossed[fair], items[scored[fair]], concatenate(for_accuracy)[fair] if borrowed else None)
     result = calibrated(fitted, items, held_out, "cross-validation", budget)
     threshold = result.predictive.threshold
     if threshold is not None and not threshold.guaranteed and CALIBRATION in items.splits:
@@ -136,21 +127,15 @@ def cross_fit(
     probs, spread = np.full((2, len(items), len(classes)), np.nan, dtype=np.float32)
     if crossed is not None:
         probs[scored], spread[scored] = _as_calibrated(crossed, result.predictive).mean(), crossed.std()
-    return replace(result, items=replace(items, extra={**items.extra, "probs": probs, "spread": spread}))
+    return replace(result, items=replace(items, held_out_probs=probs, held_out_spread=spread))
 
 
 def scores_across_clumps(predictive: PosteriorPredictive, items: Items) -> HeldOutScores | None:
     """Cross-validates again with whole clumps held out, if the training `items` look clumped."""
     if (training := grouped_by_clump(items.part("train"))) is None:
         return None
-    method, stacks, scored = predictive.method, [], np.empty(0, dtype=np.int64)
-    with recorded_warnings(silence=ResultWarning):  # These fits only give a figure.
-        for held in scoring_folds(training, method.seed):
-            if len(scored) < _ENOUGH_HELD_OUT:
-                fold = with_fit(method, None).fit(training[~held], classes=list(method.classes))
-                stacks.append(PosteriorPredictive(fold)(training[held]))
-                scored = np.append(scored, np.flatnonzero(held))
-    return _scores(predictive, HeldOut(concatenate(stacks), training[scored]))
+    stack, rows = predicted_across_clumps(predictive.method, training)
+    return _scores(predictive, HeldOut(stack, training[rows]))
 
 
 def calibrated(method: Method, items: Items, held_out: HeldOut | None, name: str, budget: Budget | None) -> Calibrated:
@@ -241,6 +226,6 @@ def _scores(predictive: PosteriorPredictive, held_out: HeldOut) -> HeldOutScores
         accuracy = float(right[accepted].mean()) if accepted.any() else None
         at_k[k] = {"accepted": float(accepted.mean()), "accuracy": accuracy}
     groups = _groups(_without_lone_groups(items))
-    unaided = stack if held_out.unaided is None else _as_calibrated(held_out.unaided, predictive)
-    interval = bootstrap(unaided, items.labels, groups=groups, metrics=["accuracy"])["accuracy"]
+    for_accuracy = stack if held_out.for_accuracy is None else _as_calibrated(held_out.for_accuracy, predictive)
+    interval = bootstrap(for_accuracy, items.labels, groups=groups, metrics=["accuracy"])["accuracy"]
     return HeldOutScores(len(stack), interval, int(own.accepted.sum()), int((own.accepted & ~right).sum()), at_k)

@@ -15,7 +15,7 @@ from bayes_llcm._common.runtime import Device, choose_device, standard_torch
 from bayes_llcm.backbones.loading import Features
 from bayes_llcm.datasets.blind_spots import warn_of_blind_spots
 from bayes_llcm.datasets.embedding import Embedder
-from bayes_llcm.datasets.items import Items, texts
+from bayes_llcm.datasets.items import Items, texts, units_of, with_needed_splits
 from bayes_llcm.datasets.near_duplicates import CLUMPED, with_scenes_together
 from bayes_llcm.datasets.points import Sampling
 from bayes_llcm.datasets.preparing import (
@@ -32,7 +32,7 @@ from bayes_llcm.datasets.preparing import (
 )
 from bayes_llcm.datasets.private_paths import path_shortener, with_short_names
 from bayes_llcm.datasets.reader import Reader, ReadOptions
-from bayes_llcm.datasets.splits import assign_calibration, assign_splits, drop_untrainable
+from bayes_llcm.datasets.splits import CALIBRATION, calibration_mask
 from bayes_llcm.decisions.threshold import check_max_error
 from bayes_llcm.decisions.threshold_search import fewest_units
 from bayes_llcm.errors import InputError, recorded_warnings, warn
@@ -41,7 +41,6 @@ from bayes_llcm.methods.registry import RECOMMENDED
 from bayes_llcm.predictive import PosteriorPredictive
 from bayes_llcm.storage.folder import check_writable
 from bayes_llcm.survey.cross_fitting import (
-    Budget,
     Calibrated,
     HeldOut,
     HeldOutScores,
@@ -50,6 +49,7 @@ from bayes_llcm.survey.cross_fitting import (
     scores_across_clumps,
 )
 from bayes_llcm.survey.export.labelset import labelset_record
+from bayes_llcm.survey.model import Budget
 
 
 @dataclass(frozen=True)
@@ -172,8 +172,11 @@ def fit_survey(
             rows = texts(f"row {row}" for row in range(len(items)))
             items = replace(items, groups=items.images if items.has_pictures else rows)
         if budget is not None and budget.guarantee:
-            preferred = items.extra["given split"] == "validation"
-            items = assign_calibration(items, preferred, fewest_units(budget.max_error), seed)
+            trains, preferred = items.splits == "train", items.given_splits == "validation"
+            held = calibration_mask(
+                items.labels, units_of(items), trains, preferred, fewest_units(budget.max_error), seed
+            )
+            items = replace(items, splits=np.where(held, CALIBRATION, items.splits))
         if on_features:
             end_unless_main()
             result = cross_fit(method, items, budget, lambda step: say(step, progress))
@@ -182,7 +185,8 @@ def fit_survey(
                 warn(CLUMPED)
         else:
             result = _fit_network(method, replace(items, features=None), budget)
-    summary = {"warnings": list(map(shorten, warnings)), "left_out": dict(items.left_out)}
+    summary: dict[str, Any] = {"warnings": list(map(shorten, warnings)), "left_out": dict(items.left_out)}
+    summary["regions_only"] = bool(items.places[:, 2:].any()) and not items.patch_sizes
     predictive = result.recorded(summary | labelset_record(listed))
     if out is not None:
         predictive.save(out)
@@ -226,10 +230,10 @@ def _named(name: str, settings: Mapping[str, Any], fast: bool) -> Method:
 
 
 def _split(listed: Items, needed: tuple[str, ...], seed: int, progress: bool) -> Items:
-    """Cross-validation uses a given validation split as it does the rest, so `extra` remembers it."""
+    """Cross-validation uses a given validation split as it does the rest, so `given_splits` remembers it."""
     splits = listed.splits if needed else np.where(listed.splits == "test", "test", "train").astype(object)
-    listed = replace(listed, splits=splits, extra={**listed.extra, "given split": listed.splits})
-    return drop_untrainable(assign_splits(with_scenes_together(listed, progress), needed, seed), needed)
+    listed = replace(listed, splits=splits, given_splits=listed.splits)
+    return with_needed_splits(with_scenes_together(listed, progress), needed, seed)
 
 
 def _fit_network(method: Method, items: Items, budget: Budget | None) -> Calibrated:

@@ -21,13 +21,15 @@ from bayes_llcm.datasets.reader import Reader, ReadOptions
 from bayes_llcm.datasets.tables.placing import ABSENT
 from bayes_llcm.decisions.ksigma import just_above
 from bayes_llcm.errors import InputError, warn
+from bayes_llcm.loading import load
 from bayes_llcm.members.base import LastLayerMembers
 from bayes_llcm.methods.base import fit_of
 from bayes_llcm.methods.given import GivenMembers
-from bayes_llcm.predictive import PosteriorPredictive, load
+from bayes_llcm.predictive import PosteriorPredictive
 from bayes_llcm.stack import MemberStack, uncertainty_of
 from bayes_llcm.survey.export.outputs import LOCAL_FILES, Output
 from bayes_llcm.survey.export.predictions import Rows, input_columns
+from bayes_llcm.survey.model import SurveyModel
 from bayes_llcm.survey.shift import ShiftWatch
 
 
@@ -114,7 +116,7 @@ def predict_survey(
     if not is_main_process():
         deque(chunks, 0)  # Its share of the features goes to the main process.
         end_unless_main()
-    watch, counts = ShiftWatch(fit), Counter[tuple[str, str]]()
+    watch, counts = ShiftWatch(SurveyModel(predictive)), Counter[tuple[str, str]]()
     rows = (_rows(predictive, chunk, k, watch) for chunk in chunks)
     if out is None:
         frame = output.frame(rows)
@@ -155,7 +157,7 @@ def reader_for(
             f"{rows.provenance.root} has none of the table's images, such as {rows.images[0]}. "
             "Name their folder with --images."
         )
-    if reader.are_whole_photos and fit.regions_only:
+    if reader.are_whole_photos and SurveyModel(predictive).regions_only:
         warn("The model was fitted to outlined regions, and these are whole photos. Pass crops, or a table of regions.")
     reader.use_patches(sizes)
     return reader

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from bayes_llcm.datasets.items import Items, numbers
-from bayes_llcm.datasets.splits import units_of
+from bayes_llcm.datasets.items import Items, numbers, units_of
 from bayes_llcm.errors import InputError, warn
-from bayes_llcm.methods.base import Fit
+from bayes_llcm.survey.model import SurveyModel
 from bayes_llcm.survey.shift_tests import EXPECTED, SAMPLED, measure_class_shift, measure_shift
 
 _ADVICE = (
@@ -21,13 +20,13 @@ _ADVICE = (
 class ShiftWatch:
     """It keeps a count for each class and a random sample of the features, however long the survey is."""
 
-    def __init__(self, fit: Fit) -> None:
-        self._fit, self._picker = fit, np.random.default_rng(0)
+    def __init__(self, model: SurveyModel) -> None:
+        self._model, self._picker = model, np.random.default_rng(0)
         self._counts, self._sample = Counter[Any](), list[np.ndarray]()
 
     def add(self, features: np.ndarray, labels: np.ndarray) -> None:
         """Of some more items, with their predicted labels."""
-        if self._fit.training is None:
+        if not self._model.summary:
             return
         # Reservoir sampling: the n-th item takes a random place among n, and is kept if that is in the sample.
         places = self._picker.integers(self._counts.total() + 1 + np.arange(len(features)))
@@ -40,7 +39,7 @@ class ShiftWatch:
     def warn(self) -> None:
         """Only a model that keeps its labelled items has something to compare with."""
         try:
-            labelled = self._fit.training.items() if self._fit.training and self._sample else None
+            labelled = self._model.labelled_items() if self._sample else None
         except InputError as error:
             warn(f"The survey was not compared with the model's labelled items. {error}")
             return
@@ -60,9 +59,10 @@ class ShiftWatch:
         ]
 
     def _classes(self, labelled: Items) -> list[str]:
-        probs, classes = labelled.extra["probs"], self._fit.classes
+        probs, classes = labelled.held_out_probs, self._model.predictive.classes
+        assert probs is not None
         # A review's answers were picked for being hard, so their classes are no sample.
-        fair = ~(np.isnan(probs[:, 0]) | labelled.extra.get("answered", False))
+        fair = ~(np.isnan(probs[:, 0]) | labelled.answered)
         if not fair.any():
             return []
         new, held_out = np.array([self._counts[label] for label in classes]), probs[fair].argmax(1)

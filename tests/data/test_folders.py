@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bayes_llcm as bl
-from bayes_llcm.datasets.splits import held_out_folds
+from bayes_llcm.inputs.folds import held_out_folds
 
 
 def touch(root, *names):

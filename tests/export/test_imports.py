@@ -208,4 +208,4 @@ def test_a_targeted_point_is_still_one_when_read_back(export, model, reef, tmp_p
     lines = ["point.media.key,point.x,point.y,point.is_targeted", "dive0_1,0.1,0.5,True", "dive0_1,0.9,0.5,False"]
     export(model, lines, form="csv")
     rows = Reader(tmp_path / "o.csv", {"images": reef}, labelled=False).rows
-    assert (rows.extra["targeted"].tolist(), rows.labels.tolist()) == ([True, False], ["Sponge", "+Sand"])
+    assert (rows.targeted.tolist(), rows.labels.tolist()) == ([True, False], ["Sponge", "+Sand"])

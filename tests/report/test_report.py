@@ -15,7 +15,7 @@ from bayes_llcm.comparison.report.analysis import score_method
 from bayes_llcm.comparison.report.choice import choose
 from bayes_llcm.comparison.stacks import KeptStack
 from bayes_llcm.datasets.memory import digits
-from bayes_llcm.metrics.intervals import Resampled
+from bayes_llcm.metrics.resampling import Resampled
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
 LONG_NAME = "A_method_whose_owner_gave_it_a_very_long_name_indeed"

@@ -12,7 +12,7 @@ from PIL import Image
 from scipy.stats import beta
 
 import bayes_llcm as bl
-from bayes_llcm.survey.review.version import labelled_items
+from bayes_llcm.survey.model import SurveyModel
 
 
 def test_the_queue_is_the_librarys_order_with_a_blind_item_after_every_four(review, survey):
@@ -95,7 +95,7 @@ def test_a_refit_learns_answers_but_never_the_audit_or_calibration(review, surve
     state = opened.refit()
     assert (state["version"], state["refit"]["message"].count("leaves out 50")) == (2, 1)
     model = bl.load(tmp_path / "review/models/2")
-    trained = labelled_items(model)
+    trained = SurveyModel(model).labelled_items()
     assert trained.labels[:3].tolist() == ["coral"] * 3
     assert sorted(trained.keys[1500:]) == sorted(session.items.keys[asked[:20]])
     assert (model.classes[-1], model.threshold.guaranteed, model.threshold.units) == ("Kelp bed", True, 600)
@@ -112,7 +112,7 @@ def test_a_refit_learns_answers_but_never_the_audit_or_calibration(review, surve
     other = review("--audit", 0, data=tmp_path / "other.npz")
     assert other.call("state")["version"] == 2
     assert other.refit()["version"] == 3
-    assert sorted(labelled_items(other.session.version.predictive).keys) == sorted(trained.keys)
+    assert sorted(SurveyModel(other.session.version.predictive).labelled_items().keys) == sorted(trained.keys)
 
 
 def test_cover_is_the_librarys_and_narrows_once_the_queue_is_done(review, survey, exported):
@@ -194,7 +194,7 @@ def test_fit_takes_an_export_with_the_data_that_the_model_was_fitted_to(
     opened.answer([4], None, unsure=True)
     labels = tmp_path / "review/exports" / opened.call("export", format="csv")["folder"] / "labels.csv"
     cli("fit", *old, labels, *flags, "--members", 2, "--out", tmp_path / "again")
-    before, after = opened.session.labelled, labelled_items(bl.load(tmp_path / "again"))
+    before, after = opened.session.labelled, SurveyModel(bl.load(tmp_path / "again")).labelled_items()
     added = dict.fromkeys(opened.session.items.keys[answered], "kelp")
     assert (
         dict(zip(after.keys, after.labels, strict=True)) == dict(zip(before.keys, before.labels, strict=True)) | added
@@ -253,7 +253,7 @@ def test_a_primary_label_beats_two_votes_in_fit_in_review_and_in_the_export(revi
     opened = review("--images", marked_up.photos, model=marked_up.model, data=table)
     assert opened.call("state", first=0)["items"][0]["given"] == first
     assert opened.refit()["version"] == 2
-    assert labelled_items(opened.session.version.predictive).labels[60:].tolist() == [first]
+    assert SurveyModel(opened.session.version.predictive).labelled_items().labels[60:].tolist() == [first]
     opened.call("export", format="csv")
     assert [row["label"] for row in exported()] == [first] * 3
 

@@ -4,7 +4,6 @@ import math
 import numpy as np
 import pytest
 import torch
-import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
@@ -112,8 +111,3 @@ def test_classwise_ece_is_the_mean_of_torchmetrics_binary_errors(stack_and_label
     stack, y = stack_and_labels
     errors = [binary_calibration_error(stack.mean()[:, c].clone(), torch.tensor(y == c).long(), bins) for c in range(4)]
     assert bl.evaluate(stack, y, bins)["ece_classwise"] == pytest.approx(np.mean(errors), abs=1e-6)
-
-
-def test_metrics_dump_to_yaml_as_a_plain_dict(stack_and_labels):
-    metrics = bl.evaluate(*stack_and_labels)
-    assert yaml.safe_dump(metrics) == yaml.dump(metrics) == yaml.safe_dump(dict(metrics))

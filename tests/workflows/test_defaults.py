@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import bayes_llcm as bl
-from bayes_llcm.survey.review.version import labelled_items
+from bayes_llcm.survey.model import SurveyModel
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
 
@@ -25,7 +25,7 @@ def test_what_is_saved_holds_no_absolute_path_and_moves_with_its_data(kind, clas
     saved = [path for name in ("model", "compared") for path in (project / name).rglob("*") if path.is_file()]
     assert [path.name for path in saved if b"private place" in path.read_bytes()] == []
     moved = shutil.move(project, tmp_path / "moved")
-    for items in (labelled_items(bl.load(moved / "model")), bl.Comparison.open(moved / "compared").data):
+    for items in (SurveyModel(bl.load(moved / "model")).labelled_items(), bl.Comparison.open(moved / "compared").data):
         assert sum(photo.path.is_file() for photo in items.photos) == 19
 
 

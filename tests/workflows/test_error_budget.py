@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bayes_llcm as bl
-from bayes_llcm.survey.review.version import labelled_items
+from bayes_llcm.survey.model import SurveyModel
 
 
 def clusters(count, seed):
@@ -60,13 +60,13 @@ def test_without_a_guarantee_every_label_trains_and_only_an_estimate_accepts(fit
     assert ("NOT GUARANTEED" in said) == (model.threshold.value is not None) == ("--estimate" in flags)
     assert ("A guarantee needs about" in said) == ("--estimate" not in flags)
     assert model.threshold.units_needed >= 45
-    assert set(labelled_items(model).splits) == {"train"}
+    assert set(SurveyModel(model).labelled_items().splits) == {"train"}
 
 
 @pytest.mark.parametrize("validation", [np.arange(1600) % 2 == 0, np.arange(1600) < 120])
 def test_calibration_is_a_quarter_of_the_dives_and_shares_none_with_training(fit, validation):
     arrays = clusters(1600, 0) | {"groups": np.arange(1600) // 2, "splits": np.where(validation, "val", "train")}
-    items = labelled_items(fit(arrays, "--max-error", 0.15)[1])
+    items = SurveyModel(fit(arrays, "--max-error", 0.15)[1]).labelled_items()
     dives = {split: set(items.groups[items.splits == split]) for split in ("calibration", "train")}
     assert (len(dives["calibration"]), len(dives["train"]), len(dives["train"] & dives["calibration"])) == (200, 600, 0)
 

@@ -5,6 +5,7 @@ import torch
 import bayes_llcm as bl
 from bayes_llcm.errors import recorded_warnings
 from bayes_llcm.methods.base import fit_of
+from bayes_llcm.survey.model import SurveyModel
 from bayes_llcm.survey.shift import ShiftWatch
 from bayes_llcm.survey.shift_tests import SAMPLED, measure_class_shift, measure_shift
 
@@ -74,7 +75,7 @@ def test_a_model_keeps_an_npzs_groups_and_predicts_without_its_labels_file(tmp_p
     (x, y), groups = survey(90, 0), [f"dive {row % 9}" for row in range(90)]
     np.savez(tmp_path / "data.npz", features=x, labels=y, groups=groups)
     bl.fit_survey(tmp_path / "data.npz", members=3, out=tmp_path / "model")
-    assert fit_of(bl.load(tmp_path / "model").method).training.items().groups.tolist() == groups
+    assert SurveyModel(bl.load(tmp_path / "model")).labelled_items().groups.tolist() == groups
     (labels,) = tmp_path.glob("model/labels-*")
     labels.write_bytes(b"cut short")
     assert "was not compared" in warnings_of(tmp_path / "model", x + 5)

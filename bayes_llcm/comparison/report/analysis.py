@@ -16,8 +16,9 @@ from bayes_llcm.decisions.rule import RANKINGS, Ranking, decide
 from bayes_llcm.errors import ResultWarning, recorded_warnings
 from bayes_llcm.methods.registry import BASELINE
 from bayes_llcm.metrics.confusion import confusion_matrix
-from bayes_llcm.metrics.evaluation import ItemScores, Metric, metric_table
-from bayes_llcm.metrics.intervals import Interval, Resampled, resample
+from bayes_llcm.metrics.evaluation import ItemScores, Metric, named_metrics
+from bayes_llcm.metrics.interval import Interval
+from bayes_llcm.metrics.resampling import Resampled, resample
 from bayes_llcm.metrics.selection import Selection
 from bayes_llcm.metrics.temperature import fit_temperature
 from bayes_llcm.stack import MemberStack
@@ -80,7 +81,7 @@ class MethodScores:
 _DECISION: dict[str, Metric] = {
     "kept": lambda items: np.mean(items.critical_k > 0),
     "kept_accuracy": lambda items: items.right[kept].mean() if (kept := items.critical_k > 0).any() else math.nan,
-    "ranking_aurc": metric_table()["aurc"],
+    "ranking_aurc": named_metrics()["aurc"],
 }
 
 
@@ -114,7 +115,7 @@ def score_method(key: str, trials: Sequence[Trial], data: Items, rare: Sequence[
     raw, tempered, decided, members = zip(*map(on_test, trials, choices), strict=True)
     groups = _groups(test)
     ranked = [replace(each.items, confidence=getattr(each.items, ranking)) for each in choices]
-    table, decision = metric_table(target_accuracy=TARGET_ACCURACY), resample(decided, _DECISION, groups)
+    table, decision = named_metrics(target_accuracy=TARGET_ACCURACY), resample(decided, _DECISION, groups)
     accuracies = [items.right[items.critical_k > 0].mean() for items in decided if items.critical_k.any()]
     if accuracies:  # A seed that accepts nothing has no accuracy, and must not hide the others'.
         decision["kept_accuracy"] = replace(decision["kept_accuracy"], value=float(np.mean(accuracies)))

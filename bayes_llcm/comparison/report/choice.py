@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from bayes_llcm.comparison.report.analysis import MethodScores
 from bayes_llcm.methods.registry import BASELINE, RECOMMENDED, title_of
-from bayes_llcm.metrics.intervals import Interval
+from bayes_llcm.metrics.interval import Interval
 
 # Among methods that tie, the first of these wins.
 _PREFERRED = {

@@ -17,16 +17,16 @@ from PIL import Image, ImageOps
 
 from bayes_llcm._version import __version__
 from bayes_llcm.comparison.folder import classes_of
+from bayes_llcm.comparison.next_step import flags_to_fit
 from bayes_llcm.comparison.report.analysis import TARGET_ACCURACY, MethodScores
 from bayes_llcm.comparison.report.choice import Choice, choose
 from bayes_llcm.datasets.items import Items
 from bayes_llcm.datasets.splits import SPLITS, UNKNOWN_CLASS
 from bayes_llcm.errors import warn
-from bayes_llcm.inputs.images import ImageFile, UnreadableImage
-from bayes_llcm.inputs.source import Picture
-from bayes_llcm.methods.registry import METHODS, flags_to_fit, title_of
+from bayes_llcm.inputs.images import ImageFile, Picture, UnreadableImage
+from bayes_llcm.methods.registry import METHODS, title_of
 from bayes_llcm.metrics.evaluation import ItemScores
-from bayes_llcm.plots import plot_intervals, plot_reliability, plot_sigma
+from bayes_llcm.plots import plot_confusion, plot_intervals, plot_reliability, plot_sigma
 from bayes_llcm.stack import MemberStack
 
 _LEAST_CERTAIN = 24
@@ -58,9 +58,7 @@ class _OnDemand(Mapping[str, MemberStack]):
         return len(self.loaders)
 
 
-def render(
-    scores: Mapping[str, MethodScores], confusion: Mapping[str, bytes], data: Items, about: Mapping[str, Any]
-) -> str:
+def render(scores: Mapping[str, MethodScores], data: Items, about: Mapping[str, Any]) -> str:
     test, choice = data.part("test"), choose(scores)
     best = choice.method
     titles = {name: title_of(name) for name in scores}
@@ -94,7 +92,7 @@ def render(
         sigma=_data_url(_SVG, as_svg(plot_sigma(raw, test.labels))),
         reliability_raw=_data_url(_SVG, as_svg(plot_reliability(raw, test.labels))),
         reliability_tempered=_data_url(_SVG, as_svg(plot_reliability(tempered, test.labels))),
-        confusion={name: _data_url(_SVG, picture) for name, picture in confusion.items()},
+        confusion={name: _data_url(_SVG, as_svg(plot_confusion(raw[titles[name]], test.labels))) for name in scores},
         cards=_least_certain(scores[best], test),
     )
 

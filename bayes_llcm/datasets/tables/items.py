@@ -14,15 +14,14 @@ from bayes_llcm.datasets.tables.placing import place
 from bayes_llcm.datasets.tables.reading import Table
 from bayes_llcm.errors import InputError, warn
 
-_CARRIED = ("url", "line", "targeted", "tied", "class id")
+_CARRIED = {"url": "urls", "line": "lines", "targeted": "targeted", "tied": "tied", "class id": "class_ids"}
 
 
 def from_tables(table: Table, paths: Sequence[Path], images: Path) -> Items:
-    """An entry for each row. In `extra`, rows at one place of one photo share an "item"."""
+    """An entry for each row."""
     rows, placed = table.rows, place(table.rows, images)
-    carried = [name for name in rows if name.startswith("id ") or name in _CARRIED]
-    extra, labels = {name: rows[name].to_numpy() for name in carried}, rows["label"].to_numpy(object)
-    extra["sheet"] = _picked(texts(Path(name).name for name in table.sheets), rows["sheet"].to_numpy())
+    carried = {field: rows[name].to_numpy() for name, field in _CARRIED.items() if name in rows}
+    labels = rows["label"].to_numpy(object)
     is_region = (rows["width"] > 0) | (rows["height"] > 0)
     shapes = np.where(rows["x"].isna(), 0, is_region.to_numpy(np.int8) + 1)
     return make_items(
@@ -38,7 +37,11 @@ def from_tables(table: Table, paths: Sequence[Path], images: Path) -> Items:
         authority=np.where(rows["machine"], MACHINE, PERSON + rows["primary"]).astype(np.int8),
         doubted=rows["doubted"].to_numpy(),
         problems=placed.problems,
-        extra=extra | {"item": _item_numbers(rows, placed.photo_of), "given label": labels},
+        item_of=_item_numbers(rows, placed.photo_of),
+        given_labels=labels,
+        sheets=_picked(texts(Path(name).name for name in table.sheets), rows["sheet"].to_numpy()),
+        ids={name.removeprefix("id "): rows[name].to_numpy() for name in rows if name.startswith("id ")},
+        **carried,
         provenance=Provenance(
             "tables",
             tuple(paths),
@@ -92,22 +95,23 @@ def check_table(rows: Items, items: Items) -> None:
         warn(f"Items with no dive or site, whose photos are split alone: {(~grouped).sum():,}. Fill that column.")
     if parted := with_several(items.groups, items.splits):
         warn(f"Dives or sites that are in two splits: {len(parted):,}, such as {parted[0]!r}. Results may flatter.")
-    if "id image id" in rows.extra and (shared := with_several(rows.images, rows.extra["id image id"])):
+    if "image id" in rows.ids and (shared := with_several(rows.images, rows.ids["image id"])):
         warn(f"File names with several image ids, which count as one photo: {len(shared):,}, such as {shared[0]}.")
     if len(rows) > len(items):
         _warn_of_joined_rows(rows)
 
 
 def _warn_of_joined_rows(rows: Items) -> None:
-    item_of, from_table = rows.extra["item"], rows.extra["line"] > 0  # A class folder's photo has no line.
-    joined = rows[from_table & (np.bincount(item_of, from_table)[item_of] > 1)]
+    assert rows.item_of is not None
+    item_of, from_table = rows.item_of, rows.lines > 0  # A class folder's photo has no line.
+    joined = rows[is_joined := from_table & (np.bincount(item_of, from_table)[item_of] > 1)]
     if not len(joined):
         return
-    are_whole, count = (joined.shapes == "image").all(), len(set(joined.extra["item"]))
+    are_whole, count = (joined.shapes == "image").all(), len(set(item_of[is_joined]))
     warn(
         f"{len(joined):,} rows become {count:,} item{'s' * (count > 1)} by a vote, since they share "
         f"{'an image' if are_whole else 'an image and a place'}. The first is {joined[:1].names[0]}, on line "
-        f"{joined.extra['line'][0]} of {joined.extra['sheet'][0]}."
+        f"{joined.lines[0]} of {joined.sheets[0]}."
         + " If they are points or boxes, name their columns with --x-column and --y-column."
         * bool(are_whole)
     )
@@ -117,7 +121,7 @@ def _check_splits(rows: Items) -> None:
     first = pd.Series(rows.splits, dtype=object).groupby(rows.photo_of).transform("first").to_numpy(object)
     for row in np.flatnonzero(rows.splits != first)[:1]:
         raise InputError(
-            f"The image {rows.images[row]!r} is in two splits (line {rows.extra['line'][row]} of "
-            f"{rows.extra['sheet'][row]}), which would flatter the results. Keep each photo in one split, or remove "
+            f"The image {rows.images[row]!r} is in two splits (line {rows.lines[row]} of "
+            f"{rows.sheets[row]}), which would flatter the results. Keep each photo in one split, or remove "
             "the column."
         )

@@ -1,8 +1,8 @@
-"""Moves a committee to the posterior, by Hamiltonian steps with friction and noise.
+"""Langevin dynamics, with a chain for each member of a committee.
 
-The integrator is BAOAB (Leimkuhler and Matthews, arXiv 1203.5428). For a Gaussian posterior its draws are exact at
-any stable step, so it can take long steps and skip the Metropolis test. The step shortens where the posterior proves
-far from Gaussian.
+The integrator is the BAOAB splitting (Leimkuhler and Matthews, arXiv 1203.5428). For a Gaussian posterior its draws
+are exact at any stable step, so it can take long steps and skip the Metropolis test. The step shortens where the
+posterior proves far from Gaussian.
 
 The way from the mode to the bulk of the posterior is long, and the same for all. So a few members go first. They are
 then copied to fill the committee, which moves until the copies of one member are as unlike as any others.

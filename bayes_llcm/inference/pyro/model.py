@@ -14,11 +14,12 @@ from torch import nn
 from torch.nn import functional as F
 
 from bayes_llcm._common.labels import Label, as_labels, check_length, to_columns
+from bayes_llcm._common.runtime import digest
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.extraction import extract_features
-from bayes_llcm.datasets.keys import content_digest
 from bayes_llcm.errors import InputError
 from bayes_llcm.inference.pyro.specification import LastLayerModel, is_code
+from bayes_llcm.inputs.fingerprints import fingerprints
 from bayes_llcm.inputs.source import Source
 from bayes_llcm.members.pyro_isolation import empty_store, private_store, users_code
 
@@ -138,7 +139,7 @@ class PyroModel:
             return features
         if not source.repeatable:
             return extract_features(self.backbone, x, device=self._device)
-        key = content_digest(source)
+        key = digest(*(fingerprints(batch.inputs).tobytes() for batch in source.batches(1024)))
         if self._last is None or self._last[0] != key:
             self._last = key, extract_features(self.backbone, x, device=self._device)
         return self._last[1]

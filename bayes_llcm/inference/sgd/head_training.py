@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -15,7 +16,9 @@ from bayes_llcm.inference.loss import Loss, held_out_nll
 from bayes_llcm.inference.scaling import Scaling
 from bayes_llcm.inference.sgd.schedule import Schedule, check_not_diverged, make_optimizer
 from bayes_llcm.members.heads import Heads
-from bayes_llcm.members.noise import Noise
+
+if TYPE_CHECKING:
+    from bayes_llcm.members.noise import Noise
 
 _STEPS_BETWEEN_CHECKS = 20
 _MOST_CHECKS = 150
@@ -29,7 +32,7 @@ def train_heads(
     data: FeatureData,
     loss: Loss,
     schedule: Schedule,
-    dropout: Noise | None,
+    dropout: "Noise | None",
     seed: int,
     device: torch.device,
     progress_name: str | None,
@@ -59,7 +62,7 @@ class _Descent:
     scale: torch.Tensor
     loss: Loss
     schedule: Schedule
-    dropout: Noise | None
+    dropout: "Noise | None"
     progress_name: str | None
 
     def run(self, train: Labelled, epochs: int) -> Heads:
@@ -104,7 +107,7 @@ class _Descent:
         return 0.02 / math.sqrt(width) if self.schedule.optimizer == "adam" else members / width
 
     def _scaled(self, features: torch.Tensor) -> torch.Tensor:
-        return (features - self.centre) / self.scale
+        return (features - self.centre).float() / self.scale
 
     @torch.no_grad()
     def _nll(self, heads: Heads, held_out: Labelled) -> float:

@@ -15,7 +15,7 @@ from torch.nn.parallel import DistributedDataParallel
 from bayes_llcm._common.distributed import gathered, rank_and_size
 from bayes_llcm._common.progress import progress_bar
 from bayes_llcm._common.runtime import device_of, digest, evaluating, half_precision, module_digest, seeded
-from bayes_llcm.backbones.base import Backbone, copy_of, settled
+from bayes_llcm.backbones.base import Backbone, copy_of, hashed_once
 from bayes_llcm.backbones.extraction import to_device
 from bayes_llcm.errors import InputError
 from bayes_llcm.inference.examples import Examples
@@ -23,7 +23,8 @@ from bayes_llcm.inference.loss import Loss, held_out_nll
 from bayes_llcm.inference.sgd.checkpoint import Checkpoint, TrainingState
 from bayes_llcm.inference.sgd.schedule import Schedule, check_not_diverged, cosine, make_optimizer
 from bayes_llcm.inputs.tensors import DictRows, Rows, digest_parts
-from bayes_llcm.members.heads import Heads, Init
+from bayes_llcm.members.heads import Heads
+from bayes_llcm.nn import Init
 
 DEFAULT_EPOCHS = 10
 
@@ -175,7 +176,8 @@ def train_network(
         network.load_state_dict(state.best_weights)
     network.eval().zero_grad()
     network.backbone.origin = network.backbone.origin.after_training()
-    settled(network.backbone)
+    network.backbone.trained_on = examples.fingerprints(network.backbone)
+    hashed_once(network.backbone)
     return state.best_epoch or epochs
 
 
@@ -228,17 +230,8 @@ def _identity(
         data = examples.digest(network.backbone)
     weights = None if loss.class_weights is None else loss.class_weights.tolist()
     trained = [weight.requires_grad for weight in network.parameters()]
-    settings = (
-        schedule.epochs,
-        schedule.batch_size,
-        schedule.optimizer,
-        schedule.decay,
-        schedule.half_precision,
-    )
-    objective: tuple[Any, ...] = (weights, loss.label_smoothing, network.heads.logit_norm)
-    if loss.of_mean:  # Named only when it is used, so that checkpoints from before this option are still found.
-        objective += ("loss of the mean",)
-    objective += tuple(network.frozen_norms)
+    settings = (schedule.epochs, schedule.batch_size, schedule.optimizer, schedule.decay, schedule.half_precision)
+    objective = (weights, loss.label_smoothing, loss.kind, network.heads.logit_norm, list(network.frozen_norms))
     return digest(
         module_digest(network), data, *digest_parts(augmented), repr((settings, objective, rates, trained, seed))
     )

@@ -194,7 +194,7 @@ def _class_codes(labelset: Labelset, items: Items, by_id: bool) -> Mapping[str, 
         return labelset.codes
     if by_id:
         return labelset.ids
-    code_of = dict(zip(items.extra.get("id label id", ()), items.extra["given label"], strict=False))
+    code_of = dict(zip(items.ids.get("label id", ()), items.given_labels, strict=False))
     return {name: code_of[number] for name, number in labelset.codes.items() if number in code_of}
 
 

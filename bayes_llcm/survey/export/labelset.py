@@ -8,12 +8,13 @@ from typing import Any
 from bayes_llcm.datasets.classes import class_ids
 from bayes_llcm.datasets.items import Items
 from bayes_llcm.datasets.tables.layouts.coralnet import CORALNET_TOOL, TOOLBOX_TOOL
-from bayes_llcm.methods.base import Method, fit_of
+from bayes_llcm.predictive import PosteriorPredictive
+from bayes_llcm.survey.model import SurveyModel
 
 
 @dataclass(frozen=True)
 class Labelset:
-    """It is empty for a model that was not fitted to a table, or was fitted by the first release."""
+    """It is empty for a model that was not fitted to a table."""
 
     tool: str = ""  # As `tool_of` gives it.
     codes: Mapping[str, str] = field(default_factory=dict)  # From class to its label in that tool.
@@ -21,9 +22,8 @@ class Labelset:
     ids: Mapping[str, str] = field(default_factory=dict)  # From class to the id of its label.
 
     @classmethod
-    def saved_with(cls, method: Method) -> "Labelset":
-        training = fit_of(method).training
-        return cls(**({} if training is None else training.summary.get("labelset", {})))
+    def saved_with(cls, predictive: PosteriorPredictive) -> "Labelset":
+        return cls(**SurveyModel(predictive).summary.get("labelset", {}))
 
 
 def labelset_record(items: Items) -> dict[str, Any]:
@@ -44,7 +44,7 @@ def tool_of(items: Items) -> str:
 def _codes(items: Items) -> dict[str, str]:
     """A class that a merge only renamed keeps its code. One that joins several under a new name has none."""
     given = defaultdict(set)
-    for name, code in set(zip(items.labels, items.extra["given label"], strict=True)):
+    for name, code in set(zip(items.labels, items.given_labels, strict=True)):
         given[name].add(code)
     renamed = {name: min(codes) for name, codes in given.items() if len(codes) == 1}
     return dict(sorted((renamed | {code: code for code in items.provenance.codes}).items()))

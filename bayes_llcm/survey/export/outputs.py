@@ -1,18 +1,14 @@
 """The file that `predict` or a review's export writes."""
 
-import csv
-import itertools
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TextIO
 
 import pandas as pd
 
-from bayes_llcm._common.edits import are_equal, copy_beside, has_checksum, is_replaceable, record_checksum
-from bayes_llcm._common.files import as_typed, check_writable_file, followed, replacing
+from bayes_llcm._common.edits import copy_beside, is_replaceable, record_checksum
+from bayes_llcm._common.files import check_writable_file, followed, replacing
 from bayes_llcm.datasets.items import are_files, texts
 from bayes_llcm.datasets.reader import Reader
 from bayes_llcm.errors import InputError, check_choice, some, warn
@@ -24,7 +20,6 @@ from bayes_llcm.survey.export.predictions import NEW_LABEL_ID, Rows
 FORMATS = ("csv", "coralnet", "label-studio")
 LOCAL_FILES = "/data/local-files/?d="  # Where Label Studio serves a folder.
 _TABLE_SUFFIXES = {".csv", ".json", ".tsv", ".xlsx", ".xls", ".ods", ".parquet", ".npz", ".zip", ".gz"}
-_FIXED_COLUMNS = 9  # Every release starts its tables with the same so many.
 
 
 def formats_for(reader: Reader) -> list[str]:
@@ -61,7 +56,7 @@ class Output:
     format: str
     machine_labels: str
     url_prefix: str
-    model: PosteriorPredictive | None = None
+    model: PosteriorPredictive
 
     def __post_init__(self) -> None:
         check_choice("format", self.format, FORMATS)
@@ -70,7 +65,7 @@ class Output:
             raise InputError(obstacle)
         if self.format != "coralnet" and self.machine_labels != "none":
             raise InputError("--machine-labels is for --format coralnet. Leave it out.")
-        if self.url_prefix != LOCAL_FILES and "url" in (extra := self.reader.rows.extra) and extra["url"].all():
+        if self.url_prefix != LOCAL_FILES and self.reader.rows.urls.all():
             raise InputError("--url-prefix changes nothing, since the table gives every image's URL. Leave it out.")
 
     @property
@@ -80,7 +75,7 @@ class Output:
     def cautions(self) -> list[str]:
         """What to tell the user that is known before any row is."""
         rows, said = self.reader.rows, []
-        if self.format == "csv" and "id label id" in rows.extra and not tool_of(rows) and not self._labelset.ids:
+        if self.format == "csv" and "label id" in rows.ids and not tool_of(rows) and not self._labelset.ids:
             said.append(
                 f"There is no {NEW_LABEL_ID} column, since the model has no ids for its classes. If you need them, "
                 "fit it again to an export that has label ids."
@@ -103,16 +98,10 @@ class Output:
         content = ".json" if self.format == "label-studio" else ".csv"
         if out.suffix.lower() in _TABLE_SUFFIXES - {content}:
             warn(f"{out} will hold {content[1:].upper()}, whatever its extension says. End its name in {content}.")
-        if overwrite or is_replaceable(out):
-            return
-        if not self._may_be_repeated(out):
+        if not overwrite and not is_replaceable(out):
             raise InputError(
                 f"{out} holds something other than our unedited predictions. Name another --out, or add --overwrite."
             )
-        warn(
-            f"{out} has no checksum to show that it is unedited, so it is replaced only if this run repeats it. "
-            "Otherwise the new rows go beside it."
-        )
 
     def frame(self, chunks: Iterable[Rows]) -> pd.DataFrame:
         return predictions.as_frame(map(self._with_label_ids, chunks), self.header)
@@ -126,7 +115,7 @@ class Output:
         """As `write`, after `check_place`. It looks again at the end, since `out` may have been edited meanwhile."""
         with replacing(out) as scratch:
             notes = self._fill(scratch, chunks)
-            if not overwrite and not is_replaceable(out) and not self._repeats(scratch, out):
+            if not overwrite and not is_replaceable(out):
                 raise InputError(
                     f"{out} may have been edited, so it is left as it is, and the new predictions are in "
                     f"{copy_beside(out, 'new', scratch)}. To replace it, add --overwrite."
@@ -155,55 +144,8 @@ class Output:
 
     @cached_property
     def _labelset(self) -> Labelset:
-        return Labelset() if self.model is None else Labelset.saved_with(self.model.method)
+        return Labelset.saved_with(self.model)
 
     def _with_label_ids(self, rows: Rows) -> Rows:
         ids = self._labelset.ids
         return rows | {NEW_LABEL_ID: texts(ids.get(label, "") for label in rows["label"])} if ids else rows
-
-    def _may_be_repeated(self, out: Path) -> bool:
-        """A file without a checksum is known to be unedited only if this run repeats it. Some edits show sooner."""
-        if has_checksum(out):
-            return False
-        with _as_text(out) as file, suppress(csv.Error):
-            found = file.readline(10_000).rstrip().split(",")
-            if self.format == "label-studio":
-                return found == ["["]
-            for_coralnet = coralnet.CoralNetFile(self.reader.rows, self._labelset, self.machine_labels)
-            header = self.header if self.format == "csv" else for_coralnet.header
-            if found[:_FIXED_COLUMNS] != header[:_FIXED_COLUMNS] or not set(found) <= set(header):
-                return False
-            rows = csv.DictReader(file, found, restval="")
-            if self.format == "coralnet":
-                return all(row["Annotator"] in ("", "robot") for row in rows)
-            return self._could_be_predicted(rows)
-        return False
-
-    def _could_be_predicted(self, rows: Iterable[dict[str, str]]) -> bool:
-        """A corrected label is usually the runner-up, or no class of the model's."""
-        assert self.model is not None
-        classes, count = set(map(str, self.model.classes)), 0
-        for row in rows:
-            label = as_typed(row["label"])
-            is_ours = not label or (label in classes and row["label"] != row["runner_up"])
-            if not is_ours or row.get("source") != "machine":
-                return False
-            count += 1
-        return count == self.reader.size or self.reader.are_whole_photos  # An unreadable photo gets no points.
-
-    def _repeats(self, new: Path, old: Path) -> bool:
-        """Whether `new` has all that `old` has. A table may have gained columns since an earlier release."""
-        if self.format == "label-studio":
-            return are_equal(new, old)
-        with _as_text(new) as new_file, _as_text(old) as old_file, suppress(csv.Error):
-            new_rows, old_rows = csv.reader(new_file), csv.reader(old_file)
-            header, old_header = next(new_rows), next(old_rows, [""])
-            if set(old_header) <= set(header):
-                columns = [header.index(name) for name in old_header]
-                repeated = ([row[column] for column in columns] for row in new_rows)
-                return all(ours == theirs for ours, theirs in itertools.zip_longest(repeated, old_rows))
-        return False
-
-
-def _as_text(path: Path) -> TextIO:
-    return path.open(encoding="utf-8-sig", errors="surrogateescape", newline="")

@@ -31,12 +31,12 @@ NEW_LABEL_ID = "new_label_id"  # The annotation tool's id for `label`. The input
 
 def id_columns(items: Items) -> dict[str, np.ndarray]:
     """The input's own ids, by which its rows can be joined back."""
-    return {name[3:].replace(" ", "_"): values for name, values in items.extra.items() if name.startswith("id ")}
+    return {name.replace(" ", "_"): values for name, values in items.ids.items()}
 
 
 def table_header(items: Items, has_groups: bool, has_label_ids: bool) -> list[str]:
     place = _PLACE if items.has_pictures else ("group",) * has_groups
-    optional = ["targeted"] * ("targeted" in items.extra) + [NEW_LABEL_ID] * has_label_ids
+    optional = ["targeted"] * (items.targeted is not None) + [NEW_LABEL_ID] * has_label_ids
     return ["item", *PREDICTED, "problem", "source", *place, *id_columns(items), "novelty", *optional]
 
 
@@ -47,8 +47,8 @@ def input_columns(items: Items) -> Rows:
     rows |= {"item": items.names, "problem": items.problems.copy()} | id_columns(items)
     if items.groups is not None:
         rows["group"] = items.groups
-    if "targeted" in items.extra:
-        rows["targeted"] = items.extra["targeted"]
+    if items.targeted is not None:
+        rows["targeted"] = items.targeted
     if not items.has_pictures:
         return rows
     root = "" if items.provenance.root is None else f"{items.provenance.root.as_posix()}/"
@@ -61,10 +61,10 @@ def input_columns(items: Items) -> Rows:
     )
     rows |= {"image": items.images, "file": files[items.photo_of], "shape": items.shapes}
     rows |= {"row": row, "column": column, "width": width, "height": height}
-    if "url" in items.extra:
+    if items.item_of is not None:
         # A review puts its answers in given_label. table_label stays, to show what they changed.
-        by_people = np.where(items.authority >= PERSON, items.extra["given label"], "")
-        rows |= {"url": items.extra["url"], "given_label": by_people, "table_label": by_people.copy()}
+        by_people = np.where(items.authority >= PERSON, items.given_labels, "")
+        rows |= {"url": items.urls, "given_label": by_people, "table_label": by_people.copy()}
     return rows
 
 

@@ -43,7 +43,7 @@ def make_catalogue(embedded: Embedded, labelled: Items | None, classes: list[str
     if not usable.any():
         raise InputError("No item of the data can be read, so there is nothing to review. Check the files.")
     # A row with a problem has no key, so it is numbered by its place in the table instead.
-    place_of = numbers(np.where(usable, rows.keys, rows.extra.get("item", np.arange(len(rows)))))
+    place_of = numbers(np.where(usable, rows.keys, np.arange(len(rows)) if rows.item_of is None else rows.item_of))
     voted = vote(rows, place_of)
     item_of = np.where(usable, np.cumsum(voted.problems == "")[place_of] - 1, -1)
     firsts = np.unique(item_of[usable], return_index=True)[1]
@@ -70,11 +70,9 @@ def _with_winning_labels(rows: Items, winners: Items) -> Items:
     """An export has no Primary tags, so an outvoted row takes the winner's label. Tied rows keep their own."""
     own = np.where(rows.authority >= PERSON, rows.labels, "")
     outvoted = (winners.labels != "") & (winners.labels != own)
-    extra = dict(rows.extra)
-    if "given label" in extra:
-        extra["given label"] = np.where(outvoted, winners.extra["given label"], extra["given label"])
+    given = np.where(outvoted, winners.given_labels, rows.given_labels)
     authority = np.where(outvoted, winners.authority, rows.authority)
-    return replace(rows, labels=np.where(outvoted, winners.labels, own), authority=authority, extra=extra)
+    return replace(rows, labels=np.where(outvoted, winners.labels, own), authority=authority, given_labels=given)
 
 
 def _with_labelled(survey: Catalogue, labelled: Items, classes: list[str]) -> Catalogue:

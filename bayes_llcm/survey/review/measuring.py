@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_llcm.decisions.cover import cover_table, error_rate
+from bayes_llcm.decisions.cover import cover_frame, error_rate
 from bayes_llcm.survey.review.plan import QUEUES, Guide, Notice, Offer, Plan, Progress, Verdict, counted
 from bayes_llcm.survey.review.session import Session
 from bayes_llcm.survey.review.version import Version
@@ -124,7 +124,7 @@ class Measuring(Plan):
         if not (session.unlabelled & ~self.accepted).any():
             model = session.version
             census = census | ~self.accepted | (model.trained & session.answered & ~self._sampled)
-        return cover_table(
+        return cover_frame(
             model.probs[items],
             model.classes,
             session.human_labels()[items],

@@ -9,8 +9,8 @@ import pandas as pd
 
 from bayes_llcm.datasets.items import Items, concatenate, make_items, texts
 from bayes_llcm.errors import InputError, first_line
-from bayes_llcm.methods.base import fit_of
-from bayes_llcm.survey.cross_fitting import Budget, cross_fit
+from bayes_llcm.survey.cross_fitting import cross_fit
+from bayes_llcm.survey.model import SurveyModel
 from bayes_llcm.survey.review.plan import Plan
 from bayes_llcm.survey.review.session import Session
 from bayes_llcm.survey.review.version import Version
@@ -62,14 +62,14 @@ class Refitter:
     def _refit(self, labels: Items, answers: int) -> Version:
         # Always from the first version, so that an answer since undone leaves no trace.
         session, method = self._session, self._session.base.predictive.method
-        training = fit_of(method).training
-        assert training is not None
-        budget = None if training.max_error is None else Budget(training.max_error, training.guarantee)
+        model = SurveyModel(session.base.predictive)
         same_classes = list(method.classes) == session.base.classes  # A review's labels are text.
-        result = cross_fit(method, labels, budget, lambda step: setattr(self, "message", step), refit=same_classes)
+        result = cross_fit(
+            method, labels, model.budget, lambda step: setattr(self, "message", step), refit=same_classes
+        )
         with session.lock:
             number = session.store.new_version(session.base_id, answers)
-        predictive = result.recorded(training.summary)
+        predictive = result.recorded(model.summary)
         predictive.save(session.version_folder(number))
         return session.version_of(number, predictive)
 
@@ -101,7 +101,7 @@ def training_labels(session: Session, kept_out: np.ndarray) -> tuple[Items, int]
         added,
         groups=texts(group_of.get(each, each) for each in added.digests),
         splits=np.full(len(added), "train", dtype=object),
-        extra={"answered": np.ones(len(added), dtype=bool)},
+        answered=np.ones(len(added), dtype=bool),
     )
     return concatenate([own[own.labels != ""], added[~withheld]]), int(withheld.sum())
 

@@ -13,20 +13,22 @@ from bayes_llcm._common.progress import say
 from bayes_llcm._common.runtime import choose_device, digest
 from bayes_llcm.backbones.loading import load_backbone
 from bayes_llcm.datasets.embedding import Embedder
+from bayes_llcm.datasets.items import units_of
 from bayes_llcm.datasets.points import Sampling
 from bayes_llcm.datasets.preparing import check_outside
 from bayes_llcm.datasets.reader import ReadOptions
-from bayes_llcm.datasets.splits import units_of
 from bayes_llcm.decisions.threshold import check_max_error
 from bayes_llcm.errors import InputError, warn
 from bayes_llcm.inputs.images import ImageFile
-from bayes_llcm.predictive import PosteriorPredictive, load
+from bayes_llcm.loading import load
+from bayes_llcm.predictive import PosteriorPredictive
 from bayes_llcm.storage.backbones import describe
+from bayes_llcm.survey.model import SurveyModel
 from bayes_llcm.survey.predict import reader_for
 from bayes_llcm.survey.review.catalogue import make_catalogue
 from bayes_llcm.survey.review.features import embed_or_recall
 from bayes_llcm.survey.review.store import Answer, AnsweredItem, Entry, Store
-from bayes_llcm.survey.review.version import Version, features_of, labelled_items, last_layer
+from bayes_llcm.survey.review.version import Version, features_of, last_layer
 from bayes_llcm.survey.shift_tests import Shift, measure_shift
 from bayes_llcm.uncertainty import has_spread
 
@@ -76,7 +78,7 @@ class Session:
         self.settings, self.folder, self.lock = settings, settings.folder, threading.RLock()
         device = choose_device(settings.device)
         predictive = load(settings.model, None if settings.backbone is None else load_backbone(settings.backbone))
-        members, self.labelled = last_layer(predictive), labelled_items(predictive)
+        members, self.labelled = last_layer(predictive), SurveyModel(predictive).labelled_items()
         self.reader = reader_for(predictive, settings.paths, settings.reading, settings.sampling, settings.k)
         check_outside(self.folder, self.reader.rows)
         if not (self.folder / "answers.sqlite").is_file():  # A copy may have lost its hidden marker.

@@ -1,14 +1,14 @@
 """What one version of the model says of every item."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import torch
 
 from bayes_llcm.datasets.items import Items, texts
-from bayes_llcm.decisions.priority import doubt_of, spread_out, sureness
+from bayes_llcm.decisions.priority import certainty, doubt_of, spread_out
 from bayes_llcm.decisions.rule import DEFAULT_RULE
 from bayes_llcm.decisions.threshold import Threshold
 from bayes_llcm.errors import InputError
@@ -16,6 +16,7 @@ from bayes_llcm.members.base import LastLayerMembers
 from bayes_llcm.methods.base import fit_of
 from bayes_llcm.predictive import PosteriorPredictive
 from bayes_llcm.stack import uncertainty_of
+from bayes_llcm.survey.model import SurveyModel
 from bayes_llcm.survey.review.catalogue import Catalogue
 
 EXAMPLES = 4
@@ -29,13 +30,6 @@ def last_layer(predictive: PosteriorPredictive) -> LastLayerMembers:
             "Fit one with --method llcm-anchored, or with any other that keeps its backbone frozen."
         )
     return members
-
-
-def labelled_items(predictive: PosteriorPredictive) -> Items | None:
-    """Those that the model was fitted to, if it has them."""
-    training = fit_of(predictive.method).training
-    items = None if training is None else training.items()
-    return None if items is None else replace(items, labels=texts(map(str, items.labels)))
 
 
 def features_of(items: Items) -> torch.Tensor:
@@ -81,7 +75,7 @@ class Version:
                 stack.mean().numpy(),
                 stack.std().numpy(),
                 predictive.decide(stack, k).accepted,
-                sureness(stack, order),
+                certainty(stack, order),
                 uncertainty_of(stack).entropy,
             )
             for stack in predictive.batches(items)
@@ -91,12 +85,13 @@ class Version:
         # A doubt about a calibration or test label, once acted on, would flatter the model that raised it.
         judged = (columns >= 0) & np.isin(items.splits, ("", "train"))
         trained = np.zeros(len(items), dtype=bool)
-        if (labelled := labelled_items(predictive)) is not None:
+        if (labelled := SurveyModel(predictive).labelled_items()) is not None:
             own = labelled[(labelled.splits == "train") & (catalogue.find(labelled.keys) >= 0)]
-            found, scored = catalogue.find(own.keys), ~np.isnan(own.extra["probs"][:, 0])
+            assert own.held_out_probs is not None and own.held_out_spread is not None
+            found, scored = catalogue.find(own.keys), ~np.isnan(own.held_out_probs[:, 0])
             trained[found], judged[found[~scored]] = True, False
             shown = scored & (items.labels[found] != "")
-            probs[found[shown]], spread[found[shown]] = own.extra["probs"][shown], own.extra["spread"][shown]
+            probs[found[shown]], spread[found[shown]] = own.held_out_probs[shown], own.held_out_spread[shown]
         doubt = np.where(judged, doubt_of(probs, columns), 0)
         ranked = np.argsort(doubt, kind="stable")
         new = np.flatnonzero(items.splits == "")

@@ -1,7 +1,7 @@
 """The labelled items behind a model, kept beside it so that `review` can show them, doubt them and refit."""
 
 import json
-import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,30 +9,49 @@ import numpy as np
 import safetensors.numpy
 
 from bayes_llcm._common.files import parse_json
-from bayes_llcm.datasets.items import Items, images_of, make_items, texts
+from bayes_llcm.datasets.items import Items, Provenance, images_of, make_items, texts
+from bayes_llcm.errors import InputError, first_line
 from bayes_llcm.inputs.images import ImageFile, TarImage
+from bayes_llcm.methods.base import Attachment, Fit
+from bayes_llcm.storage.migrations import relative_to_model
 from bayes_llcm.storage.paths import path_from, relative_path
 
 # From each column's name in the file to its name in `Items`.
 _TEXTS = {"key": "keys", "digest": "digests", "label": "labels", "split": "splits", "group": "groups"}
 
 
-def encode_items(items: Items, folder: Path) -> bytes:
-    """`folder` is the model's. Paths are relative to it, so that a project can move whole."""
+def attachment_of(items: Items | None, record: Mapping[str, Any]) -> Attachment:
+    """Paths start from the photos' own folder, so that they say nothing of the folders above it."""
+    root = None if items is None else items.provenance.root
+    root = Path.cwd() if root is None else root.resolve()
+    return Attachment(record, lambda: None if items is None else _encode(items, root), None if items is None else root)
+
+
+def labelled_items(fit: Fit) -> Items | None:
+    """Those that a model from `fit_survey` was fitted to, with their labels as text. Other models have none."""
+    if fit.attachment is None or fit.attachment.root is None or not (content := fit.attachment.file()):
+        return None
+    try:
+        return _decode(content, fit.attachment.root, fit.patch_sizes)
+    except (KeyError, TypeError, ValueError, IndexError) as error:
+        raise InputError(
+            f"The model's labels are damaged ({first_line(error)}). Copy it again, or fit it again."
+        ) from error
+
+
+def _encode(items: Items, folder: Path) -> bytes:
     own, photo_of = np.unique(items.photo_of, return_inverse=True)
     photos = [_encode_photo(items.photos[number] if items.has_pictures else None, folder) for number in own]
     table: dict[str, Any] = {name: list(map(str, getattr(items, column))) for name, column in _TEXTS.items()}
-    answered = items.extra.get("answered", np.zeros(len(items), dtype=bool))
-    table |= {"name": items.names.tolist(), "doubted": items.doubted.tolist(), "answered": answered.tolist()}
+    table |= {"name": items.names.tolist(), "doubted": items.doubted.tolist(), "answered": items.answered.tolist()}
     text = json.dumps({"table": table, "photos": photos, "folder": ""})
     arrays: dict[str, Any] = {"record": np.frombuffer(text.encode(), np.uint8), "photo_of": photo_of.astype(np.int64)}
     arrays |= {"places": items.places, "features": items.features}
-    arrays |= {name: items.extra[name] for name in ("probs", "spread")}
+    arrays |= {"probs": items.held_out_probs, "spread": items.held_out_spread}
     return safetensors.numpy.save({name: np.ascontiguousarray(values) for name, values in arrays.items()})
 
 
-def decode_items(content: bytes, folder: Path, patch_sizes: tuple[int, ...]) -> Items:
-    """In `extra`, "answered" marks labels from a review, and "probs" and "spread" are cross-validated."""
+def _decode(content: bytes, folder: Path, patch_sizes: tuple[int, ...]) -> Items:
     arrays = safetensors.numpy.load(content)
     record = parse_json(arrays["record"].tobytes())
     table = record["table"]
@@ -43,11 +62,10 @@ def decode_items(content: bytes, folder: Path, patch_sizes: tuple[int, ...]) -> 
         **{column: texts(table[name]) for name, column in _TEXTS.items()},
         **{name: arrays[name] for name in ("photo_of", "places", "features")},
         doubted=np.array(table["doubted"], dtype=bool),
-        extra={
-            "answered": np.array(table["answered"], dtype=bool),
-            "probs": arrays["probs"],
-            "spread": arrays["spread"],
-        },
+        answered=np.array(table["answered"], dtype=bool),
+        held_out_probs=arrays["probs"],
+        held_out_spread=arrays["spread"],
+        provenance=Provenance(root=folder),
         patch_sizes=patch_sizes,
     )
 
@@ -62,8 +80,5 @@ def _encode_photo(photo: Any, folder: Path) -> Any:
 def _decode_photo(saved: Any, then: str, now: Path) -> ImageFile | None:
     if saved is None:
         return None
-    path = path_from(now, saved[0])
-    # Older models hold absolute paths, and the folder that they were saved in.
-    if not path.exists() and path.anchor == Path(then).anchor:
-        path = path_from(now, os.path.relpath(path, then))
+    path = path_from(now, relative_to_model(saved[0], then))
     return ImageFile(path) if len(saved) == 1 else TarImage(path, tar=path, start=saved[1], size=saved[2])

@@ -9,8 +9,8 @@ from scipy.special import betaincinv
 
 from bayes_llcm._common.labels import as_labels, group_numbers
 from bayes_llcm.errors import InputError, check_choice, check_count, check_seed, check_share, first_line
-from bayes_llcm.metrics.evaluation import CountedMetric, ItemScores, Metric, Resampler, metric_table
-from bayes_llcm.metrics.results import Interval, Intervals
+from bayes_llcm.metrics.evaluation import CountedMetric, ItemScores, Metric, Resampler, named_metrics
+from bayes_llcm.metrics.interval import Interval, Intervals
 from bayes_llcm.stack import MemberStack, check_stack
 
 OwnMetric = Callable[[MemberStack, np.ndarray], Any]
@@ -47,7 +47,7 @@ class Resampled:
             low, high = low - unseen * (low - self.lowest), high + unseen * (1 - high)
         if self.trials:
             right, wrong = self.value * self.trials, (1 - self.value) * self.trials
-            # No result shows more than a perfect one would, which matters where the groups are few.
+            # With few groups, the interval is at least as wide as if every item had been right, or every one wrong.
             low = min(low, 1 - unseen, betaincinv(right, wrong + 1, tail) if right else 0)
             high = max(high, unseen, betaincinv(right + 1, wrong, 1 - tail) if wrong else 1)
         return Interval(self.value, float(low), float(high))
@@ -64,7 +64,7 @@ def resample(
 
     Args:
         runs: The scores of the same items, from each seed.
-        metrics: By name. Those from `metric_table` are quick; any other function is called on each resample.
+        metrics: By name. Those from `named_metrics` are quick; any other function is called on each resample.
         groups: Each item's group as a number from 0, to resample whole groups.
         resamples: How many to draw.
         seed: Picks the resamples. Results from one seed are paired.
@@ -152,7 +152,7 @@ def bootstrap(
         stack: The members' predictions.
         y: The true label of each item.
         minus: A stack for the same items. The intervals are then of the paired difference `stack − minus`.
-        groups: A name for each item's photo, dive or site. Whole groups are then resampled.
+        groups: A name for each item's patient or site. Whole groups are then resampled.
         metrics: Names from `evaluate`, all by default, and functions. A function is called as `function(stack, y)`
             on each resample, with `y` as a NumPy array, and returns a number, or NaN where it is undefined.
             It is reported under its `__name__`; a dict gives names of your choice.
@@ -176,8 +176,8 @@ def bootstrap(
     check_count("resamples", resamples, 2)
     check_share("level", level)
     check_seed(seed)
-    table = metric_table(bins, target_accuracy)
-    wanted = _by_name(list(table) if metrics is None else metrics, table)
+    known = named_metrics(bins, target_accuracy)
+    wanted = _by_name(list(known) if metrics is None else metrics, known)
     numbers = group_numbers(groups, len(stack))
     if numbers is not None and not numbers.any():
         raise InputError("groups names one group, which cannot be resampled. Pass several, or none.")
@@ -185,7 +185,7 @@ def bootstrap(
 
     def resampled(each: MemberStack, items: ItemScores) -> dict[str, Resampled]:
         chosen = {
-            name: table[metric] if isinstance(metric, str) else _as_metric(name, metric, each, as_labels(y))
+            name: known[metric] if isinstance(metric, str) else _as_metric(name, metric, each, as_labels(y))
             for name, metric in wanted.items()
         }
         return resample([items], chosen, numbers, resamples, seed)
@@ -196,7 +196,7 @@ def bootstrap(
     return Intervals({name: result.interval(level) for name, result in results.items()})
 
 
-def _by_name(metrics: Any, table: Mapping[str, Metric]) -> dict[str, str | OwnMetric]:
+def _by_name(metrics: Any, known: Mapping[str, Metric]) -> dict[str, str | OwnMetric]:
     # Any other mapping, such as an earlier result, is read as its keys.
     if isinstance(metrics, Mapping) and all(callable(each) or isinstance(each, str) for each in metrics.values()):
         pairs = list(metrics.items())
@@ -206,7 +206,7 @@ def _by_name(metrics: Any, table: Mapping[str, Metric]) -> dict[str, str | OwnMe
     named: dict[str, str | OwnMetric] = {}
     for name, metric in pairs:
         if not callable(metric):
-            check_choice("Each of metrics that is not a function", metric, table)
+            check_choice("Each of metrics that is not a function", metric, known)
         if named.setdefault(name, metric) != metric:
             raise InputError(f"Two of metrics are called {name!r}. Pass a dict, with a name for each.")
     return named
