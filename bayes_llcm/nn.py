@@ -65,6 +65,12 @@ class CommitteeHead(nn.Module):
 
         Returns:
             Logits over (members, items, classes).
+
+        Examples:
+            >>> import bayes_llcm as bl
+            >>> import torch
+            >>> bl.CommitteeHead(4, 3).forward(torch.randn(5, 4)).softmax(-1).mean(0).shape  # The prediction.
+            torch.Size([5, 3])
         """
         members, classes, width = self.weight.shape
         if features.ndim != 2 or features.shape[1] != width:
@@ -74,6 +80,7 @@ class CommitteeHead(nn.Module):
         return logits.view(members, classes, features.shape[0]).transpose(1, 2)
 
     def extra_repr(self) -> str:
+        """The sizes, for `print`."""
         return "members={}, classes={}, features={}".format(*self.weight.shape)
 
 

@@ -11,7 +11,7 @@ from torch import nn
 
 import bayes_llcm as bl
 from bayes_llcm._common import runtime as _runtime
-from bayes_llcm.backbones import base, extraction
+from bayes_llcm.backbones import base, pipeline
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
 P = bl.PosteriorPredictive
@@ -70,7 +70,7 @@ def test_the_trained_backbones_that_a_fit_gives_out_are_copies(blobs):
 def test_a_call_does_not_hash_the_weights_and_shares_the_cache_of_equal_ones(trains, blobs, cache, monkeypatch):
     method = bl.MCDropout(bl.Backbone(network(), cache=True), 2, train_backbone=trains, epochs=1).fit(*blobs)
     hashed = []
-    for module in (base, extraction):
+    for module in (base, pipeline):
         monkeypatch.setattr(module, "module_digest", lambda net: hashed.append(net) or _runtime.module_digest(net))
     P(method)(blobs[0])
     assert not hashed

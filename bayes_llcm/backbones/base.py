@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn, TypeVar
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional as F

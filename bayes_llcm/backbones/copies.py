@@ -10,6 +10,7 @@ from types import CellType, FunctionType, MethodType
 from typing import Any
 
 import torch
+from torch import nn
 
 from bayes_llcm._common.runtime import is_device_fault
 from bayes_llcm._common.torch_internals import uncompiled
@@ -44,7 +45,9 @@ def copy_module(module: ModuleT, tensors: dict[int, Any] | None = None) -> Modul
     if not tensors:  # TorchScript's copies forget which weights are frozen.
         for weight, copied in zip(module.parameters(), duplicate.parameters(), strict=False):
             copied.requires_grad = weight.requires_grad
-    copies |= {id(each): each for each in copies.values()}  # A copy is not copied again.
+    copies |= {
+        id(each): each for each in (*duplicate.modules(), *duplicate.parameters())
+    }  # A copy is not copied again.
     # deepcopy shares functions, so a replaced `forward` or a hook would still use the layers that it closes over.
     for layer in list(duplicate.modules()):
         if uncompiled(layer) is layer:

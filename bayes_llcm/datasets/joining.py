@@ -35,6 +35,7 @@ def with_class_folders(table: Items, folders: Items) -> Items:
     )
     groups, sheets = (np.full(len(own), text, object) for text in ("", folders.source))
     both = concatenate([replace(folders, groups=groups, given_labels=folders.labels, sheets=sheets), table])
+    assert table.item_of is not None
     is_same_item = is_shared & (table.shapes == "image")
     item_of = np.r_[own, np.where(is_same_item, in_folders, len(own) + table.item_of)]
     around = (folders.provenance.root, *folders.provenance.root.parents)

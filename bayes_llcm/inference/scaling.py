@@ -45,7 +45,7 @@ class Scaling:
         shared, own = in_units(variance.new_ones(())), in_units(torch.where(variance > 0, variance.sqrt(), 1))
         some = torch.randperm(len(features), generator=torch.Generator().manual_seed(0))[:_ITEMS_COMPARED]
         if_shared, if_own = (_log_evidence(scaling(features[some]), targets[some]) for scaling in (shared, own))
-        # One strong, large column can hide the use of a small one, so between columns of very unlike size any gain counts.
+        # One strong, large column can hide the use of a small one, so where sizes are very unlike, any gain counts.
         share = _SHARE_NEEDED if variance.max() < _UNLIKE**2 * variance[variance > 0].min() else 0
         return own if if_own - if_shared > _GAIN_NEEDED + share * if_shared else shared
 

@@ -175,7 +175,7 @@ def _check_fills_16_bits(pixels: np.ndarray) -> None:
     """Cameras put 10, 12 or 14 bits in a 16-bit file. Scaling each by its own pixels would brighten the dark ones."""
     if (pixels >= 1 / 4).mean() < 0.005:  # A hot pixel or a caption does not count.
         raise InputError(
-            "it has 16 bits but uses at most 14, so its white level is unknown; "
+            "it is a 16-bit image that uses at most 14 bits, so its white level is unknown; "
             "save all the images with 8 bits, scaled alike"
         )
 

@@ -23,7 +23,7 @@ from bayes_llcm.backbones.extraction import Forward, to_device
 from bayes_llcm.backbones.huggingface import class_names
 from bayes_llcm.backbones.preprocessing import UnknownPreprocessing, default_for
 from bayes_llcm.errors import InputError, check_positive, first_line
-from bayes_llcm.inputs.tensors import ModelInputs, as_model_inputs, as_tensor, cloned, count_items, map_tensors
+from bayes_llcm.inputs.tensors import ModelInputs, as_model_inputs, as_tensor, count_items, map_tensors
 from bayes_llcm.members.base import LastLayerMembers, Members, nearly_equal
 from bayes_llcm.members.heads import Heads
 from bayes_llcm.members.joined import JoinedMembers
@@ -53,8 +53,8 @@ class FunctionMembers(Members):
         run, forward = self.runner(device), super().forward(device)
         if not all(nearly_equal(run(to_device(inputs, device)).cpu(), logits) for inputs, logits in self.known):
             raise InputError(
-                "member_logits now gives other logits for the same items, so a network that it calls has changed. "
-                "Make the predictive again, and calibrate it again."
+                "member_logits now gives other logits for the same items, so a network that it calls has changed, "
+                "or is in training mode. Make the predictive again, and calibrate it again."
             )
 
         def remembering(inputs: Any) -> torch.Tensor:
@@ -64,7 +64,7 @@ class FunctionMembers(Members):
             two = map_tensors(as_model_inputs(inputs), lambda values: values[:2].clone())
             logits = forward(inputs)
             if self.is_fixed:
-                self.known.append((two, run(cloned(two)).to("cpu", copy=True)))
+                self.known.append((two, logits[:2].transpose(0, 1).to("cpu", copy=True)))
             return logits
 
         return remembering

@@ -20,15 +20,15 @@ def run_watched(run: Callable[[Any], torch.Tensor], inputs: ModelInputs, earlier
     suspects = ((earlier >= 0) & (earlier <= 1)).flatten(1).all(1).nonzero()[:, 0].tolist()
     if not suspects:
         return run(inputs)
-    for member in suspects:  # Compiled code and NumPy cannot be watched, but logits this narrow would be of no use.
-        if earlier[member].unique().numel() >= _MANY_VALUES:
-            raise InputError(f"Member {member} gives only values from 0 to 1, as a sigmoid or softmax does. {_FIX}")
     with (recorder := _ProbabilityRecorder(earlier.numel())):
         logits = run(inputs)
     for name, probabilities in recorder.results:
         for member in suspects:
             if torch.isin(logits[member, :, -1].float().cpu(), probabilities).all():
                 raise InputError(f"Member {member} ends in a {name}, so it gives probabilities. {_FIX}")
+    for member in suspects:  # Compiled code cannot be watched. But as one logit, these would all mean the same class.
+        if not logits[member, :, :-1].any() and logits[member].unique().numel() >= _MANY_VALUES:
+            raise InputError(f"Member {member} gives only values from 0 to 1, as a sigmoid does. {_FIX}")
     return logits
 
 

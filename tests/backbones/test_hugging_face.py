@@ -1,5 +1,6 @@
 import json
 import shutil
+from unittest import mock
 
 import huggingface_hub
 import pytest
@@ -47,7 +48,8 @@ def as_first_released(folder, weights=None, **changes):
     if weights is not None:
         tensors = {name: each for name, each in tensors.items() if not name.startswith("members/backbone/")}
         tensors |= {f"members/backbone/{name}": each for name, each in weights.items()}
-    write_model(folder, model, tensors, None)
+    with mock.patch("bayes_llcm.storage.folder.FORMAT_VERSION", 1):
+        write_model(folder, model, tensors, None)
 
 
 def test_a_classifiers_checkpoint_fitted_with_any_seed_loads_again(classifier, items, tmp_path):

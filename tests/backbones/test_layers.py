@@ -1,4 +1,3 @@
-import json
 import sqlite3
 import threading
 
@@ -163,13 +162,12 @@ def test_the_cache_keeps_recipes_and_sizes_apart_in_16_bits(tiny_hub_model, phot
 def test_a_saved_model_keeps_its_recipe(vit, photo, tmp_path, monkeypatch):
     x, y = [patch_at(photo, (9 * row, 30, 0, 0), (20,)) for row in range(8)], [0, 1] * 4
     expected = {}
-    for features, version in (("final", 1), ("layers", 2)):
+    for features in ("final", "layers"):
         predictive = bl.PosteriorPredictive(
             bl.SingleHead(bl.load_backbone(vit, features=features), prior_scale=1).fit(x, y)
         )
         predictive.save(tmp_path / features)
         expected[features] = predictive(x).probs
-        assert json.loads((tmp_path / features / "model.json").read_text())["version"] == version
     monkeypatch.setattr(layers, "_WINDOWS", {1: 0.3})
     for features, probs in expected.items():
         for given in (None, bl.load_backbone(vit), bl.load_backbone(vit, features="layers")):

@@ -87,7 +87,11 @@ def test_the_prior_widens_with_the_signal(blobs):
 @pytest.mark.parametrize("inference", ["svi", "nuts"])
 def test_fits_leave_each_other_and_the_users_parameters_alone(blobs, inference):
     x, y = blobs
-    quick = {"members": 5, "inference": inference, "steps": 20, "chains": 1, "warmup": 20, "draws": 5}
+    quick = {
+        "members": 5,
+        "inference": inference,
+    }
+    quick |= {"steps": 20} if inference == "svi" else {"chains": 1, "warmup": 20, "draws": 5}
     with pyro.get_param_store().scope():
         pyro.param("weights", torch.tensor(7.0))
         first = bl.LastLayerBNN(**quick).fit(x, y)

@@ -96,13 +96,13 @@ def test_the_loss_of_the_mean_by_hand(weights, smoothing, expected):
     # The two members' mean is (0.7, 0.3) for the first item and (0.4, 0.6) for the second.
     probs = torch.tensor([[[0.9, 0.1], [0.2, 0.8]], [[0.5, 0.5], [0.6, 0.4]]])
     logits = probs.log() + torch.tensor([5.0, -3.0])[:, None, None]
-    loss = Loss(weights and torch.tensor(weights), smoothing, of_mean=True)
+    loss = Loss(weights and torch.tensor(weights), smoothing, "loss-of-mean")
     assert float(loss(logits, torch.tensor([0, 1]))) == pytest.approx(expected, rel=1e-5)
 
 
 def test_the_loss_of_the_mean_moves_each_member_by_its_share_of_the_true_class():
     logits, y = torch.randn(4, 6, 3, requires_grad=True), torch.randint(3, (6,))
-    Loss(None, 0.0, of_mean=True)(logits, y).backward()
+    Loss(None, 0.0, "loss-of-mean")(logits, y).backward()
     probs, truth = logits.detach().softmax(2), nn.functional.one_hot(y, 3)
     of_truth = (probs * truth).sum(2, keepdim=True)
     torch.testing.assert_close(logits.grad, of_truth / of_truth.sum(0) * (probs - truth) / 6)
@@ -110,7 +110,7 @@ def test_the_loss_of_the_mean_moves_each_member_by_its_share_of_the_true_class()
 
 def test_the_loss_of_the_mean_is_exact_where_every_member_is_sure_and_wrong():
     logits = torch.tensor([[[0.0, 500.0]], [[0.0, 900.0]]])
-    assert float(Loss(None, 0.0, of_mean=True)(logits, torch.tensor([0]))) == pytest.approx(500 + log(2))
+    assert float(Loss(None, 0.0, "loss-of-mean")(logits, torch.tensor([0]))) == pytest.approx(500 + log(2))
 
 
 @pytest.mark.filterwarnings("ignore::bayes_llcm.CollapseWarning")

@@ -49,7 +49,7 @@ def test_it_notices_a_class_of_which_the_members_are_sure():
 
 
 def test_a_sample_of_many_items_keeps_the_small_classes_whole(monkeypatch):
-    monkeypatch.setattr(novelty, "_MOST_ITEMS", 50)
+    monkeypatch.setattr("bayes_llcm.inference.familiar._MOST_ITEMS", 50)
     kept = novelty.Familiar.of(Labelled(torch.randn(1010, 3), (torch.arange(1010) < 10).long())).source
     assert torch.bincount(kept.targets).tolist() == [40, 10]
 
