@@ -29,6 +29,7 @@ class HuggingFaceBackbone(PretrainedBackbone):
     revision: str | None = None  # The hub's commit. A folder has none.
     # A pooler that the checkpoint lacks, taken out of the network. In a tuple, so that it is not a layer of ours.
     random_pooler: tuple[nn.Module, ...] = ()
+    pooler_seed = 0
 
     def _final(self, inputs: torch.Tensor) -> torch.Tensor:
         output = self.module(pixel_values=inputs, **self._options(inputs))

@@ -1,6 +1,7 @@
 """The labelled items behind a model, kept beside it so that `review` can show them, doubt them and refit."""
 
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -22,17 +23,21 @@ _TEXTS = {"key": "keys", "digest": "digests", "label": "labels", "split": "split
 
 def attachment_of(items: Items | None, record: Mapping[str, Any]) -> Attachment:
     """Paths start from the photos' own folder, so that they say nothing of the folders above it."""
-    root = None if items is None else items.provenance.root
-    root = Path.cwd() if root is None else root.resolve()
-    return Attachment(record, lambda: None if items is None else _encode(items, root), None if items is None else root)
+    if items is None:
+        return Attachment(record, lambda: None, None)
+    photos = items.photos if items.has_pictures else ()
+    folders = [Path(each.path).resolve().parent for each in photos if isinstance(each, ImageFile)]
+    root = items.provenance.root or (Path(os.path.commonpath(folders)) if folders else None)
+    root = root and root.resolve()
+    return Attachment(record, lambda: _encode(items, root or Path()), root)
 
 
 def labelled_items(fit: Fit) -> Items | None:
     """Those that a model from `fit_survey` was fitted to, with their labels as text. Other models have none."""
-    if fit.attachment is None or fit.attachment.root is None or not (content := fit.attachment.file()):
+    if fit.attachment is None or not (content := fit.attachment.file()):
         return None
     try:
-        return _decode(content, fit.attachment.root, fit.patch_sizes)
+        return _decode(content, fit.attachment.root or Path(), fit.patch_sizes)
     except (KeyError, TypeError, ValueError, IndexError) as error:
         raise InputError(
             f"The model's labels are damaged ({first_line(error)}). Copy it again, or fit it again."

@@ -43,6 +43,7 @@ def describe(backbone: Backbone, prefix: str, tensors: Tensors) -> dict[str, Any
         record["preprocessing_unknown"] = True
     if isinstance(backbone, HuggingFaceBackbone):
         record |= {"revision": backbone.revision, "holds_random_pooler": backbone.holds_random_pooler}
+        record["pooler_seed"] = backbone.pooler_seed
     return record
 
 
@@ -69,7 +70,9 @@ def rebuild(saved: dict[str, Any], given: nn.Module | None, tensors: Tensors) ->
     elif weights_digest(backbone) != saved["weights_sha256"]:
         if (seed := saved.get("pooler_seed")) and getattr(backbone, "holds_random_pooler", False):
             assert isinstance(backbone, PretrainedBackbone)
-            return rebuild(saved | {"pooler_seed": 0}, _loaded_again(saved, backbone, seed), tensors)
+            again: Any = _loaded_again(saved, backbone, seed)
+            again.pooler_seed = seed
+            return rebuild(saved | {"pooler_seed": 0}, again, tensors)
         raise InputError(
             f"This backbone's weights are not those of the {name} on which the model was fitted. Pass those."
         )

@@ -13,6 +13,7 @@ import safetensors
 import safetensors.torch
 import torch
 
+from bayes_llcm._common.edits import keeping_edits
 from bayes_llcm._common.files import (
     check_writable_folder,
     claim_folder,
@@ -50,7 +51,7 @@ def write_model(folder: Path, model: dict[str, Any], tensors: Tensors, labels: b
     labels_name = labels and _labels_name(labels)
     model = json.loads(json.dumps(model | {"weights": weights, "labels": labels_name}))
     manifest = {"format": _FORMAT, "version": FORMAT_VERSION, "bayes_llcm": __version__, "checksum": _checksum(model)}
-    with locked(folder):
+    with locked(folder), keeping_edits([folder / _MANIFEST]):
         write_bytes(folder / weights, content)
         if labels:
             write_bytes(folder / _labels_name(labels), labels)

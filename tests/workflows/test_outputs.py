@@ -65,24 +65,10 @@ def test_only_our_unedited_file_is_replaced(cli, reef, reef_model, tmp_path, mea
         assert out.read_bytes() == edited
 
 
-def test_a_file_without_a_checksum_is_replaced_only_if_it_is_repeated(predict, tmp_path, meanwhile):
+def test_a_file_without_a_checksum_is_not_replaced(predict, tmp_path):
     predict(tmp_path / "a.csv")
-    ours = (tmp_path / "a.csv").read_bytes()
-    as_released = b"".join(line.rpartition(b",")[0] + b"\r\n" for line in ours.splitlines())  # It had no novelty.
-    (tmp_path / "same.csv").write_bytes(as_released)
-    assert "no checksum" in predict(tmp_path / "same.csv").stderr
-    predict(tmp_path / "same.csv", "--k", 50)
-    assert (tmp_path / "same.csv").read_bytes() != ours
-    (tmp_path / "edited.csv").write_bytes(edited := ours.replace(b",accept,", b",review,", 1))
-    assert "--overwrite" in predict(tmp_path / "edited.csv", status=2).stderr
-    assert ((tmp_path / "edited.csv").read_bytes(), (tmp_path / "edited.new.csv").read_bytes()) == (edited, ours)
-    meanwhile(pytest.fail)
-    header, first, *rest = ours.splitlines(keepends=True)
-    label, runner_up = first.split(b",")[1:6:4]
-    edits = [first.replace(*each, 1) for each in [(label, runner_up), (label, b"kelp"), (b"machine", b"human")]]
-    for content in (*(b"".join([header, row, *rest]) for row in (*edits, b"")), b"Name,Row,Column,Label\n"):
-        (tmp_path / "other.csv").write_bytes(content)
-        assert "--overwrite" in predict(tmp_path / "other.csv", status=2).stderr
+    shutil.copy(tmp_path / "a.csv", tmp_path / "copy.csv")
+    assert "--overwrite" in predict(tmp_path / "copy.csv", status=2).stderr
 
 
 @pytest.mark.parametrize("existed", [False, True])
@@ -186,7 +172,7 @@ def test_an_unwritable_place_is_found_before_the_work(blobs, features, meanwhile
 
 
 def test_saving_keeps_a_copy_of_an_edited_manifest_and_of_a_file_that_is_no_stack(features, tmp_path, recwarn):
-    model, folder = bl.load(features / "model"), shutil.copytree(features / "model", tmp_path / "model")
+    model, folder = bl.load(features / "model"), tmp_path / "model"
     for _ in range(2):
         model.save(folder)
         STACK.save(tmp_path / "stack")

@@ -4,7 +4,6 @@ import torch
 
 import bayes_llcm as bl
 from bayes_llcm.errors import recorded_warnings
-from bayes_llcm.methods.base import fit_of
 from bayes_llcm.survey.model import SurveyModel
 from bayes_llcm.survey.shift import ShiftWatch
 from bayes_llcm.survey.shift_tests import SAMPLED, measure_class_shift, measure_shift
@@ -48,7 +47,7 @@ def test_a_small_drift_in_many_features_is_noticed():
 
 
 def test_the_sample_is_bounded_and_from_the_whole_stream(model):
-    watch = ShiftWatch(fit_of(bl.load(model).method))
+    watch = ShiftWatch(SurveyModel(bl.load(model)))
     for rows in np.array_split(np.arange(50_000), 70):
         watch.add(rows[:, None], rows % 3)
     assert len(set(kept := np.ravel(watch._sample))) == SAMPLED
