@@ -43,7 +43,7 @@ def as_first_released(folder, weights=None, **changes):
     """Rewrites a model without the fields that the first release lacked."""
     model, tensors = read_model(folder)
     backbone = model["members"]["backbone"]
-    del backbone["recipe"], backbone["revision"], backbone["holds_random_pooler"]
+    del backbone["recipe"], backbone["revision"], backbone["holds_random_pooler"], backbone["pooler_seed"]
     backbone.update(changes)
     if weights is not None:
         tensors = {name: each for name, each in tensors.items() if not name.startswith("members/backbone/")}
