@@ -1,6 +1,6 @@
 """Runs the tutorials and GUIDES, or the pages named, and rewrites the output under each block, and the figures.
 
-A `python` or `sh` block runs, and the `text` block after it is what it prints. A `console` block is only shown.
+A `python` or `sh` block runs, and the `text` block after it is what it prints. A `py` or `console` block is only shown.
 """
 
 import io

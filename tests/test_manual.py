@@ -169,8 +169,10 @@ def test_a_survey_ends_with_a_label_for_every_photo_and_a_certificate_that_holds
     assert (final["label"] != final["item"].map(ran["truth"])).mean() <= 0.05 < ran["wrong"].mean()
 
 
-def test_logit_norm_caps_the_confidence_where_the_guide_says(tmp_path):
-    assert 0.8 < follow("guides/llcm", tmp_path)["stack"].mean().max() < 0.885
+def test_the_guide_caps_the_confidence_and_trains_a_committee_in_a_plain_loop(tmp_path):
+    ran = follow("guides/llcm", tmp_path)
+    assert 0.8 < ran["stack"].mean().max() < 0.885
+    assert ran["predictive"](ran["x"]).probs.allclose(ran["network"](ran["x"]).softmax(-1), atol=1e-4)
 
 
 def test_the_guides_example_of_prior_scale_prints_what_it_shows(tmp_path):
