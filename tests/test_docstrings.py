@@ -18,6 +18,7 @@ def members(cls):
     ours = [base for base in reversed(cls.__mro__) if base.__module__.startswith("bayes_llcm.")]
     written = PROPERTY | FunctionType | classmethod | staticmethod
     names = [name for base in ours for name, each in vars(base).items() if isinstance(each, written)]
+    names = [name for name in names if name != "extra_repr"]  # torch calls it, and users don't.
     return {name: getattr(cls, name) for name in names if name[0] != "_" or name == "__call__"}
 
 
