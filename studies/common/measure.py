@@ -56,6 +56,11 @@ def in_own_process(module: str, *arguments: object) -> dict[str, Any]:
     return json.loads(done.stdout.splitlines()[-1])
 
 
+def command(*arguments: object) -> dict[str, Any]:
+    """The seconds, CPU seconds and peak memory of `bayes-llcm ARGUMENTS`, with its imports."""
+    return in_own_process("common.measured_command", *arguments)
+
+
 def race(works: Mapping[str, Callable[[], Any]], seconds: float) -> dict[str, Measured]:
     """Medians. The contenders take turns, so that a slow spell hits all alike, until each has had `seconds`.
 

@@ -1,8 +1,7 @@
-"""A program that runs `bayes-llcm ARGUMENTS` from the package in FOLDER, then prints its time and peak memory."""
+"""A program that runs `bayes-llcm ARGUMENTS`, then prints its time and peak memory."""
 
 import json
 import runpy
-import sys
 import time
 
 from common import measure
@@ -17,7 +16,6 @@ def run_command() -> None:
 
 
 if __name__ == "__main__":
-    sys.path.insert(0, sys.argv.pop(1))
     seconds = measure.once(run_command).seconds
     peak = measure.resident_mib("VmHWM")
     print(json.dumps({"seconds": seconds, "cpu_seconds": time.process_time(), "peak_mib": peak}))

@@ -60,28 +60,10 @@ def test_the_benchmarks_that_need_no_peer(smoke, class_folders, tiny_hub_model, 
     assert (changed, again["backbones"]) == (["refit"], record["backbones"])
 
 
-@pytest.fixture
-def other_version(tmp_path, monkeypatch):
-    """A stand-in for an earlier package. The present one is slow to start, and is timed by `on_digits` instead."""
-    (folder := tmp_path / "other/bayes_llcm").mkdir(parents=True)
-    (folder / "__init__.py").write_text(
-        "from unittest.mock import Mock\nAnchoredLLCM = lambda **_: Mock(fitted_prior_scale=7, fitted_steps=0)"
-    )
-    (folder / "__main__.py").write_text("held = b'x' * (100 << 20)")
-    real = measure.in_own_process
-    monkeypatch.setattr(measure, "in_own_process", lambda module, _, *rest: real(module, folder.parent, *rest))
-    return folder.parent
-
-
-def test_the_commands_run_beside_another_version(smoke, on_digits, other_version, tmp_path, monkeypatch):
-    record = smoke("benchmark_commands", "--against", other_version)
-    assert record["settings"]["against"] == "other"
-    assert [run["command"] for run in record["runs"]] == ["predict", "inspect"]
-    monkeypatch.undo()
-    for run, own in zip(record["runs"], on_digits("benchmark_commands")["runs"], strict=True):
-        assert sys.platform != "linux" or 100 < run["earlier"]["peak_mib"] < 150 < own["present"]["peak_mib"]
-    with pytest.raises(SystemExit, match="2"):
-        smoke("benchmark_commands", "--against", tmp_path / "absent")
+def test_each_command_is_measured_in_a_process_of_its_own(on_digits):
+    predict, inspect = on_digits("benchmark_commands")["runs"]
+    assert (predict["command"], inspect["command"]) == ("predict", "inspect")
+    assert sys.platform != "linux" or 100 < inspect["peak_mib"] < predict["peak_mib"]
 
 
 @pytest.mark.parametrize(("job", "races"), [("peers", 5), ("dropout", 2), ("jax", 2)])
@@ -103,13 +85,17 @@ def features_file(blobs, tmp_path):
     return tmp_path / "blobs.npz"
 
 
-def test_the_fits_run_beside_another_version(smoke, on_digits, other_version, features_file, monkeypatch):
-    flags = ["--data", features_file, "--against", other_version, "--jobs", "committee", "wider", "classes"]
-    jobs = smoke("benchmark_fits", *flags)["jobs"]
-    assert [race["beside"] for race in jobs["wider"] + jobs["classes"]] == ["`fit`, 6 features", "The same", "Not run"]
-    monkeypatch.undo()
-    (own,) = on_digits("benchmark_fits")["jobs"]["committee"]
-    assert jobs["committee"][0]["earlier"]["steps"] == 0 < own["present"]["steps"]
+def test_the_fits_are_timed_on_the_data_that_they_name(smoke, features_file, cli, monkeypatch):
+    def command(*arguments):
+        cli(*arguments, "--members", 3)
+        with np.load(arguments[1]) as file:
+            return {"seconds": 1, "shape": file["features"].shape}
+
+    monkeypatch.setattr(measure, "command", command)
+    jobs = smoke("benchmark_fits", "--data", features_file, "--jobs", "committee", "wider", "classes")["jobs"]
+    assert jobs["wider"]["`fit`, 6 features"]["shape"] == [150, 6]
+    assert jobs["classes"]["`fit`, 40 items in 4 classes"]["shape"] == [40, 8]
+    assert jobs["committee"]["One committee, 6 features"]["steps"] > 0
 
 
 @pytest.mark.parametrize(("flags", "items"), [([], [50, 50, 50]), (["--per-class", 10], [30, 60, 60])])
