@@ -28,8 +28,7 @@ class Downloads:
 
 
 def download(paths: Sequence[Path], images: Path, options: ReadOptions) -> Downloads:
-    columns, encoding = options.get("columns") or {}, options.get("encoding")
-    rows = read_tables(paths, columns, False, encoding, bool(options.get("fractions"))).rows
+    rows = read_tables(paths, options, labelled=False).rows
     if not (rows["url"] != "").any():
         raise InputError(f"{paths[0]} has no URLs. Export it with point.media.path_best, or add a column named url.")
     rows = rows.drop_duplicates(["image", "group", "url"]).sort_values("url", ascending=False)
@@ -59,9 +58,8 @@ def download(paths: Sequence[Path], images: Path, options: ReadOptions) -> Downl
                 failures += [failure] if failure else []
                 bar.update()
     finally:
-        fetcher.stop()
+        fetcher.stopped.set()
         pool.shutdown(cancel_futures=True)
-        fetcher.close()
     present = sum(not isinstance(file, str) for file in files)
     return Downloads(len(wanted) - len(failures), present, failures)
 
