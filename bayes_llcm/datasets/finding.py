@@ -32,7 +32,7 @@ class Finder:
         candidates = self._by_stem.get(_stem(parts[-1]), [])
         if len(candidates) == 1:
             return ImageFile(self._root.joinpath(*candidates[0]))
-        scores = [_likeness(parts, candidate, group) for candidate in candidates]
+        scores = [_match_score(parts, candidate, group) for candidate in candidates]
         best = [each for each, score in zip(candidates, scores, strict=True) if score == max(scores)]
         if len(best) > 1:
             raise InputError(
@@ -42,7 +42,7 @@ class Finder:
         return ImageFile(self._root.joinpath(*best[0])) if best else None
 
 
-def rightful(file: ImageFile, claims: list[tuple[str, str]]) -> list[bool]:
+def owners_of(file: ImageFile, claims: list[tuple[str, str]]) -> list[bool]:
     """Which of the (name, group) pairs that found one file it belongs to: not to two folders, nor to two dives."""
     folders, fits = Path(file.path).parts[:-1], [True] * len(claims)
     named = [_folded("".join(name_parts(name)[-2:-1])) for name, _ in claims]
@@ -87,7 +87,7 @@ def _stem(name: str) -> str:
     return _folded((image_names(name) or [name])[-1])
 
 
-def _likeness(parts: list[str], candidate: tuple[str, ...], group: str) -> tuple[int, ...]:
+def _match_score(parts: list[str], candidate: tuple[str, ...], group: str) -> tuple[int, ...]:
     pairs = zip(reversed(parts[:-1]), reversed(candidate[:-1]), strict=False)
     shared = len(list(itertools.takewhile(lambda pair: _folded(pair[0]) == _folded(pair[1]), pairs)))
     whole = shared > 0 and shared == len(candidate) - 1

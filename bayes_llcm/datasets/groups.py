@@ -1,4 +1,4 @@
-"""One name for each dive or site, so that no split parts it."""
+"""One name for each dive or site, so that all its photos stay in one split."""
 
 import re
 import unicodedata

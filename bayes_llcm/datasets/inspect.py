@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from bayes_llcm._common.labels import FEWEST_EXAMPLES, rare_classes
-from bayes_llcm.datasets.blind_spots import warn_of_copies
 from bayes_llcm.datasets.folders import NO_CLASS_FOLDER
 from bayes_llcm.datasets.items import Items, grouping_of
 from bayes_llcm.datasets.problems import names_for, rows_by_problem
@@ -98,7 +97,6 @@ def inspect_dataset(data: Any, **reading: Unpack[ReadOptions]) -> Inspection:
             warn("There is one dive or site only, so splits will be by photo, and results will hold only there.")
         if leak := groups_in_two_splits(items.splits[labelled], grouping_of(items)[labelled]):
             warn(leak)
-        warn_of_copies(items)
         if len(classes) < 2:
             warn("Fitting needs at least two classes.")
         if rare:

@@ -20,7 +20,7 @@ CLUMPED = (
 
 
 def with_scenes_together(items: Items, progress: bool) -> Items:
-    """Pictures of one scene get one group. Where the given splits part a scene, only the earliest split keeps it."""
+    """Pictures of one scene get one group. Where the given splits divide a scene, only the earliest split keeps it."""
     if not items.has_pictures:
         return items
     photos, photo_of = np.unique(items.photo_of, return_inverse=True)

@@ -98,10 +98,8 @@ def load_dataset(
         encoding=encoding,
     )
     items = Reader(path, options, labelled=True).labelled()
-    if leak := groups_in_two_splits(
-        items.splits, grouping_of(items)
-    ):  # Whatever uses the splits refuses them. Reading the items does no harm.
-        warn(leak)
+    if leak := groups_in_two_splits(items.splits, grouping_of(items)):
+        warn(leak)  # Only a warning: whatever uses the splits refuses them.
     return items
 
 
@@ -115,7 +113,7 @@ class Reader:
     def __init__(self, data: Any, options: ReadOptions, *, labelled: bool, sampling: Sampling | None = None) -> None:
         self._options, self._labelled, self._sampling = options, labelled, sampling or Sampling()
         self._was_items = isinstance(data, Items)
-        self._needs_points = self._has_text = False
+        self._needs_points = False
         if unknown := options.keys() - ReadOptions.__annotations__.keys():
             raise InputError(f"There is no keyword {min(unknown)!r}. Check its spelling.")
         self.rows = self._opened(data)
@@ -233,7 +231,6 @@ class Reader:
                 return from_memory(*data, labelled=True)
             return from_memory(list(data) if isinstance(data, tuple) else data, labelled=self._labelled)
         if tables:
-            self._has_text = True
             return outline_with_exports(paths, self._options.get("encoding"))
         if not _is_photos(paths[0]):
             return outline_npz(paths[0], self._labelled)
@@ -241,22 +238,24 @@ class Reader:
 
     def _from_tables(self, paths: list[Path], folders: Path | None) -> Items:
         options = self._options
-        named, given = options.get("columns") or {}, options.get("images")
-        table = read_tables(paths, named, self._labelled, options.get("encoding"), options.get("fractions", False))
+        table, given = read_tables(paths, options, self._labelled), options.get("images")
         for role, sentence in table.unused.items():
             # Labels, splits and groups matter only to a fit.
             if (self._labelled or role in ("x", "targeted")) and not (role == "group" and options.get("group_pattern")):
                 warn(sentence)
-        self._has_text, images = table.has_text, Path(given or paths[0].parent)
+        images = Path(given or paths[0].parent)
         if folders is None:
-            return from_tables(table, paths, images)
+            return from_tables(table, images)
         if not given and not list_files(images)[0]:  # The class folders themselves may have been reviewed.
             images = folders
-        return with_class_folders(from_tables(table, paths, images.resolve()), from_class_folders(folders.resolve()))
+        return with_class_folders(from_tables(table, images.resolve()), from_class_folders(folders.resolve()))
 
     def _check_options(self) -> None:
         options, sample = self._options, self._sampling.sample
-        if options.get("encoding") and not self._has_text and not isinstance(options.get("merge"), str | os.PathLike):
+        has_text = any(
+            not _is_photos(path) and path.suffix.lower() not in (".npz", ".xlsx") for path in self.rows.provenance.paths
+        )
+        if options.get("encoding") and not has_text and not isinstance(options.get("merge"), str | os.PathLike):
             raise InputError(f"--encoding changes nothing, since {self.rows.source} is not a text file. Leave it out.")
         if options.get("group_pattern") and (options.get("columns") or {}).get("group", "none").lower() != "none":
             raise InputError("--group-column is not used, since --group-pattern gives the groups. Leave one out.")

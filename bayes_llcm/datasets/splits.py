@@ -1,4 +1,4 @@
-"""Seeded splits, folds and samples. None of them parts a photo, nor a group if there are several."""
+"""Seeded splits, folds and samples. A photo stays whole in each, and so does a group if there are several."""
 
 import itertools
 from dataclasses import dataclass
@@ -59,12 +59,12 @@ def groups_in_two_splits(splits: np.ndarray, items: Grouping) -> str:
     """What to say of them, or "" if there are none. Data that is all one group can only be split by photo."""
     if items.groups is None or len(set(items.groups)) < 2:
         return ""
-    parted = with_several(items.groups, np.where(splits == "", "train", splits))
-    if not parted:
+    leaked = with_several(items.groups, np.where(splits == "", "train", splits))
+    if not leaked:
         return ""
     return (
-        f"{items.source} has dives, sites or other groups that are in two splits: {len(parted):,}, such as "
-        f"{parted[0]!r}. That would flatter the results. Keep each in one split, or give no splits; or "
+        f"{items.source} has dives, sites or other groups that are in two splits: {len(leaked):,}, such as "
+        f"{leaked[0]!r}. The accuracy would come out too high. Keep each in one split, or give no splits; or "
         f"{_WITHOUT_GROUPS}."
     )
 

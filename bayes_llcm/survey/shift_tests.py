@@ -15,7 +15,7 @@ from bayes_llcm._common.matmul import linear
 EXPECTED = 0.05
 SAMPLED = 1000  # New items. More would not change the verdict.
 _ALARMING = 0.15
-_ALARMING_MOVE = 0.1
+_ALARMING_DISTANCE = 0.1
 _ALARMING_DRIFT = 0.2  # Of the usual distance to the nearest training item.
 _BY_CHANCE = 0.01
 _REFERENCE = 20_000
@@ -104,10 +104,12 @@ def measure_class_shift(new: np.ndarray, held_out: np.ndarray, groups: np.ndarra
         np.add.at(counts, (groups, held_out), 1)
     # By chance, two samples of the labelled units differ too: one as large as they are, and one as the survey is.
     picker, sizes = np.random.default_rng(0), (units, max(1, round(units * new.sum() / len(groups))))
-    by_chance = [_moved(*(picker.multinomial(size, weights) @ counts for size in sizes)) for _ in range(_RESAMPLES)]
-    moved = _moved(new, weights @ counts)
-    return Shift(moved, bool(moved > max(_ALARMING_MOVE, np.quantile(by_chance, 1 - _BY_CHANCE))))
+    by_chance = [
+        _total_variation(*(picker.multinomial(size, weights) @ counts for size in sizes)) for _ in range(_RESAMPLES)
+    ]
+    distance = _total_variation(new, weights @ counts)
+    return Shift(distance, bool(distance > max(_ALARMING_DISTANCE, np.quantile(by_chance, 1 - _BY_CHANCE))))
 
 
-def _moved(first: np.ndarray, second: np.ndarray) -> float:
+def _total_variation(first: np.ndarray, second: np.ndarray) -> float:
     return float(np.abs(first / first.sum() - second / second.sum()).sum() / 2)

@@ -199,10 +199,10 @@ def test_places_that_were_measured_on_another_size_get_a_warning(read, header):
 @pytest.mark.parametrize(
     ("header", "cells", "role", "mention"),
     [
-        ("X coordinate,Y coordinate", "1,2", "x", "whole images, but their places could be in 'x coordinate', 'y coo"),
+        ("X coordinate,Y coordinate", "1,2", "x", "whole images, but their coordinates could be in 'x coordinate' or"),
         ("x1,y1,x2,y2,x3,y3", "1,1,9,1,9,9", "x", "whole images"),
         ("polygon", '"[[1,1],[9,1],[9,9]]"', "x", "'polygon'"),
-        ("x,y,radius", "5,5,3", "x", "taken as points, but their places could be in 'radius'"),
+        ("x,y,radius", "5,5,3", "x", "taken as points, but their coordinates could be in 'radius'"),
         ("set", "test", "split", "without splits, but they could be in 'set'"),
         ("Aux1", "North", "group", "could be in 'aux1'"),
         ("sequence_id", "7", "group", "could be in 'sequence id'"),
@@ -495,8 +495,8 @@ def test_windows_1252_is_read_and_mentioned(read, label):
 
 def test_a_guessed_encoding_is_shown_by_the_labels_or_by_a_header_that_fails(read):
     said = read("site,image,label", "Côte,a.jpg,éponge", "Côte,b.jpg,épave", saved_as="cp1252")[1]
-    assert "gives 'éponge', 'épave'." in said
-    with pytest.raises(bl.InputError, match=r"read as Windows-1252: .* --encoding"):
+    assert "gives 'Côte', 'éponge', 'épave'." in said
+    with pytest.raises(bl.InputError, match=r"if that is garbled, .* --encoding"):
         read("фото,вид", "a.jpg,P", saved_as="cp1251", columns={"image": "фото", "label": "вид"})
 
 

@@ -134,7 +134,7 @@ def test_a_renamed_class_gets_its_code_back_and_a_made_up_one_stays_blank(export
     model = fit(rubble=60, merge={"Sponge": "Porifera", "+Sand": "bottom", "Rubble": "bottom"})
     said = export(model, [HEADER, "dive0_1.png,9,9,,", "dive0_1.png,9,50,,"], *ALL)
     assert coralnet_import(tmp_path / "o.csv", ["dive0_1.png"]) == {"dive0_1.png": [(9, 9, "Sponge"), (9, 50, "")]}
-    assert "is known for bottom" in said
+    assert "these have none: bottom" in said
 
 
 def test_ids_go_under_label_id(export, fit, reef, tmp_path):
@@ -183,7 +183,7 @@ def test_a_reviews_answers_become_codes(model, reef, tmp_path):
     notes = Output(reader, "coralnet", "none", LOCAL_FILES, bl.load(model)).write(tmp_path / "o.csv", [rows])
     imported = coralnet_import(tmp_path / "o.csv", reader.rows.images)
     assert [code for ((_, _, code),) in imported.values()] == ["Sponge", "", "", "Rubble"]
-    assert "is known for new class" in " ".join(notes)
+    assert "these have none: new class" in " ".join(notes)
     assert formats_for(reader) == ["csv", "coralnet", "label-studio"]
     assert formats_for(Reader(reef / "images", {}, labelled=False)) == ["csv", "label-studio"]
 

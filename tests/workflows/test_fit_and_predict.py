@@ -202,13 +202,6 @@ def test_mistakes_are_refused_before_the_backbone_runs(
     assert "fitted to points" in predict(tmp_path / "whole.csv", "--images", reef, status=2).stderr
 
 
-def test_identical_images_in_two_splits_are_reported(cli, class_folders, tmp_path):
-    for split in ("train", "test"):
-        class_folders(tmp_path / split, count=3)
-    shutil.copy(tmp_path / "train/sand/1.png", tmp_path / "test/sand/2.png")
-    assert "will not score them: test/sand/2.png = train/sand/1.png" in cli("inspect", tmp_path).stdout
-
-
 def test_the_cache_is_shown_and_cleared_but_for_others_files(cli, predict, reef, cache):
     predict(reef / "images", "--points", 1)
     (cache / "features/notes.txt").touch()

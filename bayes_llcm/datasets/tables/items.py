@@ -1,6 +1,5 @@
 """Label tables as `Items`."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import pandas as pd
 
 from bayes_llcm.datasets.folders import UNKNOWN_SPLIT
 from bayes_llcm.datasets.groups import with_several
-from bayes_llcm.datasets.items import MACHINE, PERSON, Items, Provenance, make_items, numbers, texts
+from bayes_llcm.datasets.items import MACHINE, PERSON, Items, make_items, numbers, texts
 from bayes_llcm.datasets.tables.placing import place
 from bayes_llcm.datasets.tables.reading import Table
 from bayes_llcm.errors import InputError, warn
@@ -17,7 +16,7 @@ from bayes_llcm.errors import InputError, warn
 _CARRIED = {"url": "urls", "line": "lines", "targeted": "targeted", "tied": "tied", "class id": "class_ids"}
 
 
-def from_tables(table: Table, paths: Sequence[Path], images: Path) -> Items:
+def from_tables(table: Table, images: Path) -> Items:
     """An entry for each row."""
     rows, placed = table.rows, place(table.rows, images)
     carried = {field: rows[name].to_numpy() for name, field in _CARRIED.items() if name in rows}
@@ -25,7 +24,7 @@ def from_tables(table: Table, paths: Sequence[Path], images: Path) -> Items:
     is_region = (rows["width"] > 0) | (rows["height"] > 0)
     shapes = np.where(rows["x"].isna(), 0, is_region.to_numpy(np.int8) + 1)
     return make_items(
-        ", ".join(map(str, paths)),
+        ", ".join(map(str, table.provenance.paths)),
         placed.photos,
         rows["image"].to_numpy(object),
         photo_of=placed.photo_of,
@@ -42,17 +41,7 @@ def from_tables(table: Table, paths: Sequence[Path], images: Path) -> Items:
         sheets=_picked(texts(Path(name).name for name in table.sheets), rows["sheet"].to_numpy()),
         ids={name.removeprefix("id "): rows[name].to_numpy() for name in rows if name.startswith("id ")},
         **carried,
-        provenance=Provenance(
-            "tables",
-            tuple(paths),
-            images,
-            tuple(table.understood),
-            tools=frozenset(table.tools),
-            codes=frozenset(labels) - {""},
-            codes_are_ids=table.codes_are_ids,
-            maybe_machine=table.maybe_machine,
-            decomposed=table.decomposed,
-        ),
+        provenance=replace(table.provenance, root=images),
     )
 
 
@@ -92,9 +81,7 @@ def check_table(rows: Items, items: Items) -> None:
     assert items.groups is not None
     grouped = items.groups != ""
     if grouped.any() and not grouped.all():
-        warn(f"Items with no dive or site, whose photos are split alone: {(~grouped).sum():,}. Fill that column.")
-    if parted := with_several(items.groups, items.splits):
-        warn(f"Dives or sites that are in two splits: {len(parted):,}, such as {parted[0]!r}. Results may flatter.")
+        warn(f"{(~grouped).sum():,} items have no dive or site, so each of their photos is a group. Fill that column.")
     if "image id" in rows.ids and (shared := with_several(rows.images, rows.ids["image id"])):
         warn(f"File names with several image ids, which count as one photo: {len(shared):,}, such as {shared[0]}.")
     if len(rows) > len(items):
@@ -122,6 +109,6 @@ def _check_splits(rows: Items) -> None:
     for row in np.flatnonzero(rows.splits != first)[:1]:
         raise InputError(
             f"The image {rows.images[row]!r} is in two splits (line {rows.lines[row]} of "
-            f"{rows.sheets[row]}), which would flatter the results. Keep each photo in one split, or remove "
-            "the column."
+            f"{rows.sheets[row]}), so the accuracy would come out too high. Keep each photo in one split, or "
+            "remove the column."
         )

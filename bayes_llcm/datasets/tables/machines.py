@@ -3,11 +3,11 @@
 import re
 from collections.abc import Callable
 
-import numpy as np
 import pandas as pd
 
 from bayes_llcm.datasets.blanks import is_blank
-from bayes_llcm.datasets.tables.cells import Cells
+from bayes_llcm.datasets.tables.cells import Cells, Frame
+from bayes_llcm.datasets.tables.layouts.base import Layout
 
 _MACHINE = re.compile(
     r"robot|alleviate|machine|model|predict|suggest|classifier|detector|algorithm|automat|pseudolabel|yolo|resnet"
@@ -54,8 +54,13 @@ def suspect_columns(header: list[str], with_scores: bool) -> list[str]:
     return [column for column in header if _test_for(column, with_scores)]
 
 
-def sign_of_machines(cells: Cells, columns: tuple[str, ...], trusted: np.ndarray) -> str:
-    """A sentence, or "" if there is no sign. `trusted` is a mask of the rows whose labels count as people's."""
+def sign_of_machines(cells: Cells, layout: Layout, columns: tuple[str, ...], frame: Frame) -> str:
+    """A sentence, or "" if there is no sign among the rows whose labels count as people's."""
+    if not (trusted := (frame["label"] != "") & ~frame["machine"]).any():
+        return ""
+    telling = (cell for role in layout.machine_roles if role in cells for cell in cells.column(role))
+    if layout.if_no_annotator and all(map(is_blank, telling)):
+        return f"{cells.sheet.name} {layout.if_no_annotator}"
     sheet, label = cells.sheet, cells.found["label"]
     if _MACHINE.search(label):
         return f"The labels of {sheet.name} are from its column {label!r}, and may be a machine's."

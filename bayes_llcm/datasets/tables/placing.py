@@ -4,13 +4,14 @@ import itertools
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from bayes_llcm.datasets.finding import Finder, is_named, name_parts, rightful
-from bayes_llcm.datasets.tables.layouts.benthicnet_files import BenthicNetFinder, as_downloaded, benthicnet_parts
+from bayes_llcm.datasets.finding import Finder, is_named, name_parts, owners_of
+from bayes_llcm.datasets.tables.layouts.benthicnet_files import as_downloaded, dataset_files, find_in_dataset
 from bayes_llcm.errors import InputError, warn
 from bayes_llcm.inputs.images import ImageFile, UnreadableImage
 from bayes_llcm.inputs.patches import WHOLE
@@ -87,22 +88,17 @@ def find_files(rows: pd.DataFrame, images: Path) -> tuple[np.ndarray, list[Image
     """Each row's photo. Two names for one file give one photo."""
     name_of = rows.groupby(["image", "group"], sort=False).ngroup().to_numpy()
     firsts = rows.iloc[np.unique(name_of, return_index=True)[1]]
-    in_benthicnet = firsts["dataset"] != "" if "dataset" in rows else np.zeros(len(firsts), dtype=bool)
-    benthicnet, plain = BenthicNetFinder(images), None if in_benthicnet.all() else Finder(images)
-    records, found, claims = (
-        firsts[[name for name in ("image", "group", "dataset", "site") if name in rows]].to_dict("records"),
-        [],
-        defaultdict(list),
-    )
-    for number, (row, is_benthicnet) in enumerate(zip(records, in_benthicnet, strict=True)):
-        if plain is None or is_benthicnet:
-            file = benthicnet.find(*benthicnet_parts(row))
-        elif file := plain.find(row["image"], row["group"]):
+    records = firsts.filter(["image", "group", "dataset", "site"]).to_dict("records")
+    finder, files_of, found, claims = cache(Finder), cache(dataset_files), [], defaultdict(list)
+    for number, row in enumerate(records):
+        if row.get("dataset"):
+            file = find_in_dataset(files_of(images, row["dataset"]), row)
+        elif file := finder(images).find(row["image"], row["group"]):
             claims[file].append(number)
         found.append(file)
     for file, claimants in claims.items():
         if len(claimants) > 1:
-            owns = rightful(file, [(records[each]["image"], records[each]["group"]) for each in claimants])
+            owns = owners_of(file, [(records[each]["image"], records[each]["group"]) for each in claimants])
             for number in itertools.compress(claimants, np.logical_not(owns)):
                 found[number] = None
     _warn_of_other_names([row["image"] for row in records], found)

@@ -1,20 +1,21 @@
 """Several tables as one frame of rows."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayes_llcm.datasets.blanks import is_blank
 from bayes_llcm.datasets.folders import UNKNOWN_SPLIT
+from bayes_llcm.datasets.items import Provenance
 from bayes_llcm.datasets.tables.cells import Cells, Frame
 from bayes_llcm.datasets.tables.groups import check_is_no_taxon, table_groups, with_group_columns
 from bayes_llcm.datasets.tables.layouts import ROLES, Match, recognise
 from bayes_llcm.datasets.tables.layouts.coco import read_coco
 from bayes_llcm.datasets.tables.machines import sign_of_machines
-from bayes_llcm.datasets.tables.refusals import shown_header, why_refused
+from bayes_llcm.datasets.tables.refusals import why_refused
 from bayes_llcm.datasets.tables.rows import frame_of
 from bayes_llcm.datasets.tables.sheets import Sheet, as_header, read_sheets
 from bayes_llcm.datasets.tables.unused import unused_columns
@@ -27,42 +28,32 @@ _SHOWN_ROLES = (*ROLES, "points", "bbox", "left", "top", "right", "bottom", "cen
 class Table:
     """rows.py describes `rows`, to which this adds `sheet`, a position in `sheets`."""
 
+    provenance: Provenance
     rows: pd.DataFrame = field(default_factory=pd.DataFrame)
     sheets: list[str] = field(default_factory=list)
-    understood: dict[str, None] = field(default_factory=dict)  # Each distinct layout, with the columns that it used.
-    tools: set[str] = field(default_factory=set)
-    has_text: bool = False
-    codes_are_ids: bool = False
-    maybe_machine: str = ""
-    decomposed: dict[str, str] = field(default_factory=dict)
     unused: dict[str, str] = field(default_factory=dict)  # For each role, a sentence on columns that might play it.
 
 
-def read_tables(
-    paths: Sequence[Path],
-    named: Mapping[str, str],
-    labelled: bool,
-    encoding: str | None = None,
-    fractions: bool = False,
-) -> Table:
+def read_tables(paths: Sequence[Path], options: Mapping[str, Any], labelled: bool) -> Table:
+    """`options` are the keywords of `load_dataset`."""
+    named, fractions = options.get("columns") or {}, bool(options.get("fractions"))
     _check_roles(named)
-    table, frames, source = Table(), [], ", ".join(map(str, paths))
+    table, frames, source = Table(Provenance("tables", tuple(paths))), [], ", ".join(map(str, paths))
     idle = {f"--{role}-column {named[role]}" for role in named} | ({"--fractions"} if fractions else set())
-    for sheet in _sheets(paths, named, labelled, encoding):
+    for sheet in _sheets(paths, named, labelled, options.get("encoding")):
         match = recognise(sheet.header, named, labelled)
         assert match is not None
         choices = (as_header(named["group"]),) if "group" in named else match.layout.roles.get("group", ())
         cells = Cells(sheet, with_group_columns(match.found, sheet, choices), named)
-        if labelled:
-            _check_label_column(cells)
         frame = frame_of(cells, match, fractions)
         if labelled:
             _check_split_column(cells, frame["split"])
             check_is_no_taxon(cells, frame["label"])
         if len(sheet.lines):
             frames.append(frame | {"sheet": cells.constant(len(table.sheets), np.int32)})
-        _describe(table, cells, match, frame)
-        unused = unused_columns(cells, match, frame)
+        table.sheets.append(sheet.name)
+        table.provenance = _with_sheet(table.provenance, cells, match, frame)
+        unused = unused_columns(cells, match.layout, frame)
         table.unused = {role: said for role, said in unused.items() if role not in named} | table.unused
         idle -= _flags_used(cells, match, frame) | {f"--{role}-column {named.get(role)}" for role in unused}
     if not frames:
@@ -105,15 +96,6 @@ def _sheets(paths: Sequence[Path], named: Mapping[str, str], labelled: bool, enc
         yield from (sheet for sheet in sheets if sheet.columns)
 
 
-def _check_label_column(cells: Cells) -> None:
-    sheet = cells.sheet
-    if "label" not in cells:
-        raise InputError(
-            f"{sheet.name} has no column of labels. Its header is: {shown_header(sheet)}. "
-            "Name one with --label-column, or columns= in Python."
-        )
-
-
 def _check_split_column(cells: Cells, splits: np.ndarray) -> None:
     if (kinds := set(splits) - {""}) == {UNKNOWN_SPLIT}:
         unknown = splits == UNKNOWN_SPLIT
@@ -130,23 +112,18 @@ def _check_split_column(cells: Cells, splits: np.ndarray) -> None:
         )
 
 
-def _describe(table: Table, cells: Cells, match: Match, frame: Frame) -> None:
-    layout = match.layout
+def _with_sheet(so_far: Provenance, cells: Cells, match: Match, frame: Frame) -> Provenance:
     roles = ", ".join(f"{role} from {cells.found[role]!r}" for role in _SHOWN_ROLES if role in cells)
     units = ", in fractions of the image" * bool((frame["fractions"] & ~np.isnan(frame["x"])).any())
-    table.understood[f"{layout.name} ({roles}{units})"] = None
-    table.sheets.append(cells.sheet.name)
-    table.tools.add(layout.tool)
-    table.has_text |= cells.sheet.is_text
-    table.codes_are_ids |= cells.found.get("label") == "label id"
-    table.decomposed |= cells.sheet.decomposed
-    if table.maybe_machine or not (trusted := (frame["label"] != "") & ~frame["machine"]).any():
-        return
-    telling = (cell for role in layout.machine_roles if role in cells for cell in cells.column(role))
-    if layout.without_machine_roles and all(map(is_blank, telling)):
-        table.maybe_machine = f"{cells.sheet.name} {layout.without_machine_roles}"
-    else:
-        table.maybe_machine = sign_of_machines(cells, match.suspects, trusted)
+    return replace(
+        so_far,
+        layouts=tuple(dict.fromkeys([*so_far.layouts, f"{match.layout.name} ({roles}{units})"])),
+        tools=so_far.tools | {match.layout.tool},
+        codes=so_far.codes | (set(frame["label"]) - {""}),
+        codes_are_ids=so_far.codes_are_ids or cells.found.get("label") == "label id",
+        maybe_machine=so_far.maybe_machine or sign_of_machines(cells, match.layout, match.suspects, frame),
+        decomposed={**so_far.decomposed, **cells.sheet.decomposed},
+    )
 
 
 def _flags_used(cells: Cells, match: Match, frame: Frame) -> set[str]:

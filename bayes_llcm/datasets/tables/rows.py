@@ -45,7 +45,7 @@ def frame_of(cells: Cells, match: Match, fractions: bool) -> Frame:
         raise InputError(
             f"Line {cells.line(half)} of {cells.sheet.name} has only half of a point. Give both or neither."
         )
-    frame |= layout.quirks(cells, frame)
+    frame |= layout.adjust(cells, frame)
     if not layout.fixed_units:
         _check_units(cells, frame, fractions)
     return frame

@@ -17,8 +17,8 @@ from typing import IO, Any
 import numpy as np
 
 from bayes_llcm._common.files import as_typed, check_unpacked_size
-from bayes_llcm.datasets.tables.text import NAME_ENCODING, is_unicode, open_text
-from bayes_llcm.errors import InputError, first_line, some, warn
+from bayes_llcm.datasets.tables.text import open_text
+from bayes_llcm.errors import InputError, first_line, warn
 
 MOST_BYTES = 1 << 32  # Of a table, and of all that an archive expands to.
 _SEPARATORS = ",;\t|"
@@ -42,14 +42,17 @@ class Sheet:
     top: list[list[str]]  # The header and the first rows below it, as they were typed.
     columns: dict[str, np.ndarray]
     lines: np.ndarray
-    is_text: bool = False  # It was decoded from bytes, unlike a worksheet.
-    guessed_encoding: str = ""  # Unless it is Unicode, or was named.
     separator: str = ""
     decomposed: Mapping[str, str] = field(default_factory=dict)  # From a cell to its own form, if that is not NFC.
 
     @property
     def header(self) -> list[str]:
         return [as_header(cell) for cell in self.top[0]] if self.top else []
+
+    def first_cells(self) -> dict[str, list[str]]:
+        """The cells of the first rows, for every column that has a header, whether or not it is read."""
+        padded = [row + [""] * len(self.top[0]) for row in self.top[1:]]
+        return {name: [row[place].strip() for row in padded] for place, name in enumerate(self.header) if name}
 
 
 def as_header(cell: str) -> str:
@@ -156,21 +159,9 @@ def _from_text(name: str, opener: Callable[[], IO[bytes]], wanted: Wanted, encod
             else:
                 separator = max(counts, key=counts.__getitem__)
                 sheet = sheet_of(name, _csv_rows(name, text, separator), wanted, is_quoted=is_quoted)
-            return decoded(replace(sheet, separator=separator), None if encoding else text.encoding)
+            return replace(sheet, separator=separator)
     finally:
         csv.field_size_limit(limit)
-
-
-def decoded(sheet: Sheet, detected: str | None) -> Sheet:
-    """Marks a sheet as read from text. No detector is always right, so any guess but Unicode is shown."""
-    guess = detected if detected and not is_unicode(detected) else ""
-    if guess and sheet.columns:
-        # Labels come first. Accents in the columns that are not read do no harm.
-        columns = (dict.fromkeys(cells) for cells in sheet.columns.values())
-        accented = ([repr(cell[:60]) for cell in cells if not cell.isascii()] for cells in columns)
-        examples = f", which gives {some(cells)}" if (cells := next(filter(None, accented), [])) else ""
-        warn(f"{sheet.name} is read as {guess}{examples}. If that is wrong, {NAME_ENCODING}.")
-    return replace(sheet, is_text=True, guessed_encoding=guess)
 
 
 def _cells(line: str, separator: str) -> list[str]:

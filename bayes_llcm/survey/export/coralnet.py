@@ -7,9 +7,10 @@ exactly, ignores suggestions, and rejects the whole file for one label that its 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bayes_llcm._common.files import fill_csv, is_formula
 from bayes_llcm.datasets.blanks import is_placeholder
@@ -21,26 +22,11 @@ from bayes_llcm.datasets.tables.placing import OUTSIDE
 from bayes_llcm.errors import some
 from bayes_llcm.inputs.images import EXTENSIONS
 from bayes_llcm.survey.export.labelset import Labelset, tool_of
-from bayes_llcm.survey.export.predictions import Rows, records
+from bayes_llcm.survey.export.predictions import PREDICTED, Rows, records
 
 MOST_POINTS, LONGEST_CODE = 1000, 10
 _SUGGESTIONS = [f"Machine {what} {rank}" for rank in (1, 2) for what in ("suggestion", "confidence")]
-
-
-class _Point(NamedTuple):
-    """The columns of `Rows` that the file is made from."""
-
-    image: str
-    file: str
-    row: Any
-    column: Any
-    table_label: str
-    given_label: str
-    label: str
-    decision: str
-    confidence: Any
-    runner_up: str
-    runner_up_confidence: Any
+_COLUMNS = ("image", "file", "row", "column", "table_label", "given_label", *PREDICTED)
 
 
 def obstacle(reader: Reader) -> str:
@@ -101,9 +87,9 @@ class CoralNetFile:
 
     def _lines(self, rows: Rows) -> Iterator[list[Any]]:
         images = defaultdict(list)
-        for point in map(_Point._make, records([rows], _Point._fields)):
+        for point in pd.DataFrame(list(records([rows], _COLUMNS)), columns=_COLUMNS, dtype=object).itertuples():
             if point.row != "":  # A photo that could not be read has no points to replace.
-                images[_image_name(point.image, point.file, bool(self._tool))].append(point)
+                images[_image_name(str(point.image), str(point.file), bool(self._tool))].append(point)
         for name, points in images.items():
             labels = [self._label(point) for point in points]
             is_new = (
@@ -120,7 +106,7 @@ class CoralNetFile:
                 for point, (label, whose) in zip(points, labels, strict=True):
                     yield self._line(name, point, self._code(label), whose)
 
-    def _label(self, point: _Point) -> tuple[str, str]:
+    def _label(self, point: Any) -> tuple[str, str]:
         """The label that the point should have, and whether it is from the "table", a "review" or the "model"."""
         if point.given_label:
             return point.given_label, "table" if point.given_label == point.table_label else "review"
@@ -128,11 +114,11 @@ class CoralNetFile:
         return str(point.label) if is_wanted else "", "model"
 
     def _code(self, label: str) -> str:
-        """What the source calls a label; or "". Where no table has shown its codes, a class's name is taken as one."""
+        """A label's code in CoralNet, or "". If no table came from CoralNet, the class's name is taken as its code."""
         code = self._codes.get(label, "") if self._codes else label
         return code if len(code) <= LONGEST_CODE or self._for_toolbox else ""
 
-    def _line(self, name: str, point: _Point, code: str, whose: str) -> list[Any]:
+    def _line(self, name: str, point: Any, code: str, whose: str) -> list[Any]:
         suggestions: list[Any] = []
         for label, confidence in ((point.label, point.confidence), (point.runner_up, point.runner_up_confidence)):
             if confidence != "" and (suggested := self._code(str(label))):  # A person's label has no confidence.
@@ -156,16 +142,16 @@ class CoralNetFile:
             yield f"Images left out for having over {MOST_POINTS:,} points, CoralNet's limit: {some(crowded)}."
         if self._without_code:
             yield (
-                f"Labels left out because CoralNet would reject the whole file: {self._without_code.total():,}. No "
-                f"code of the source's, of at most {LONGEST_CODE} characters, is known for "
-                f"{some(sorted(self._without_code), 10)}. Fit with a --merge into its codes, or use --format csv."
+                f"CoralNet needs a short code for each class, and these have none: "
+                f"{some(sorted(self._without_code), 10)}. Their {self._without_code.total():,} points are left without "
+                "a label. Fit with a --merge into your labelset's codes, or use --format csv."
             )
         elif self._machine_labels != "none" and not self._labels["model"]:
-            yield f"--machine-labels {self._machine_labels} changed nothing: no such label of the model's was needed."
+            yield f"--machine-labels {self._machine_labels} changed nothing: the model labelled none of these points."
         if codes and not self._codes:
             yield (
-                "No export from CoralNet has shown which codes the source knows, and it rejects the whole file for "
-                f"one that it lacks. Check that its labelset has {some(codes, 10)}."
+                "The names of the classes are written as codes, and CoralNet rejects the whole file if it does not "
+                f"know one. Check that your labelset has {some(codes, 10)}."
             )
         if long := [code for code in codes if len(code) > LONGEST_CODE]:
             yield f"Only the Toolbox can import this file: {long[0]!r} is too long to be a code in CoralNet."

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from bayes_llcm._common.edits import copy_beside, is_replaceable, record_checksum
-from bayes_llcm._common.files import check_writable_file, followed, replacing
+from bayes_llcm._common.files import check_writable_file, fill_csv, followed, replacing
 from bayes_llcm.datasets.items import are_files, texts
 from bayes_llcm.datasets.reader import Reader
 from bayes_llcm.errors import InputError, check_choice, some, warn
@@ -33,21 +33,6 @@ def _obstacle(reader: Reader, format: str) -> str:
     return coralnet.obstacle(reader) if format == "coralnet" else ""
 
 
-@dataclass
-class _Tally:
-    """Of the rows that have been written."""
-
-    labels: set[str] = field(default_factory=set)
-    from_table: int = 0  # Rows that give the input's own label as a person's.
-
-    def add(self, rows: Rows) -> Rows:
-        self.labels.update(rows["label"])
-        if "table_label" in rows:
-            stands = (rows["table_label"] != "") & (rows["table_label"] == rows["given_label"])
-            self.from_table += int((stands & (rows["source"] == "human")).sum())
-        return rows
-
-
 @dataclass(frozen=True)
 class Output:
     """Making one refuses a format that cannot hold the reader's items. `model` knows its classes' codes and ids."""
@@ -57,6 +42,7 @@ class Output:
     machine_labels: str
     url_prefix: str
     model: PosteriorPredictive
+    _without_id: set[str] = field(default_factory=set, init=False)  # Of the labels written so far.
 
     def __post_init__(self) -> None:
         check_choice("format", self.format, FORMATS)
@@ -127,25 +113,21 @@ class Output:
         rows = self.reader.rows
         if self.format == "coralnet":
             return coralnet.CoralNetFile(rows, self._labelset, self.machine_labels).fill(scratch, chunks)
-        tally = _Tally()
-        chunks = map(tally.add, map(self._with_label_ids, chunks))
+        chunks = map(self._with_label_ids, chunks)
         if self.format == "label-studio":
             predictions.fill_label_studio(scratch, chunks, self.url_prefix, list(predictions.id_columns(rows)))
         else:
-            predictions.fill_table(scratch, chunks, self.header)
-        notes = []
-        if self.format == "csv" and self._labelset.ids and (lacking := tally.labels - {"", *self._labelset.ids}):
-            notes.append(
-                f"{NEW_LABEL_ID} is blank for {some(sorted(lacking), 10)}, which had no single id in training."
-            )
-        if rows.provenance.maybe_machine and tally.from_table:
-            notes.append(f"{rows.provenance.maybe_machine} The file gives {tally.from_table:,} of them as people's.")
-        return notes
+            fill_csv(scratch, self.header, predictions.records(chunks, self.header))
+        if self.format == "csv" and (lacking := sorted(self._without_id)):
+            return [f"{NEW_LABEL_ID} is blank for {some(lacking, 10)}, which had no single id in training."]
+        return []
 
     @cached_property
     def _labelset(self) -> Labelset:
         return Labelset.saved_with(self.model)
 
     def _with_label_ids(self, rows: Rows) -> Rows:
-        ids = self._labelset.ids
-        return rows | {NEW_LABEL_ID: texts(ids.get(label, "") for label in rows["label"])} if ids else rows
+        if not (ids := self._labelset.ids):
+            return rows
+        self._without_id.update(set(rows["label"]) - {"", *ids})
+        return rows | {NEW_LABEL_ID: texts(ids.get(label, "") for label in rows["label"])}

@@ -9,7 +9,6 @@ from urllib.parse import quote
 import numpy as np
 import pandas as pd
 
-from bayes_llcm._common.files import fill_csv
 from bayes_llcm._version import __version__
 from bayes_llcm.datasets.items import PERSON, Items, texts
 
@@ -84,10 +83,6 @@ def records(chunks: Iterable[Rows], names: Iterable[str]) -> Iterator[tuple[Any,
         yield from zip(
             *(rows[name].tolist() if name in rows else [""] * len(rows["item"]) for name in names), strict=True
         )
-
-
-def fill_table(scratch: Path, chunks: Iterable[Rows], header: list[str]) -> None:
-    fill_csv(scratch, header, records(chunks, header))
 
 
 def fill_label_studio(scratch: Path, chunks: Iterable[Rows], url_prefix: str, ids: list[str]) -> None:

@@ -49,7 +49,7 @@ class Match:
 
 
 def layout_of(header: list[str]) -> Layout:
-    return next(each for each in _LAYOUTS if set(each.marks) <= set(header) and set(each.unless).isdisjoint(header))
+    return next(each for each in _LAYOUTS if set(each.required) <= set(header) and set(each.unless).isdisjoint(header))
 
 
 def recognise(header: list[str], named: Mapping[str, str], labelled: bool) -> Match | None:
@@ -70,7 +70,7 @@ def recognise(header: list[str], named: Mapping[str, str], labelled: bool) -> Ma
         found = {role: name for role, name in found.items() if role not in ("x", "y")}
     if layout.refusal or "image" not in found or not set(named.values()) <= set(header):
         return None
-    if (layout.needs_label and labelled and "label" not in found) or not layout.has_items(header, named):
+    if (labelled and "label" not in found) or not layout.has_items(header, named):
         return None
     ids = tuple(dict.fromkeys(column for column in (*layout.ids, "id", "point id") if column in header))
     single = [column for column in header if header.count(column) == 1]

@@ -17,23 +17,22 @@ COMMON_ROLES = {
 
 @dataclass(frozen=True)
 class Layout:
-    """A header with all of `marks` is in this layout. Each role takes the first of its names that is there."""
+    """A header with all of `required` is in this layout. Each role takes the first of its names that is there."""
 
     name: str
-    marks: tuple[str, ...]
+    required: tuple[str, ...]
     roles: Mapping[str, tuple[str, ...]]
     ids: tuple[str, ...] = ()  # Columns that are carried into the predictions.
     tool: str = ""  # Its name in an export, where we write a file for its import.
     class_id: str = "label id"  # Which of those has the tool's id for the label's class.
     unless: tuple[str, ...] = ()  # Columns that rule it out.
-    rivals: tuple[str, ...] = ()  # Columns that could each be the label.
+    other_labels: tuple[str, ...] = ()  # Columns that could each be the label.
     label: Callable[[str], str] = as_label
     coordinate: Callable[[Cells, str], np.ndarray] = Cells.pixels
-    quirks: Callable[[Cells, Frame], Frame] = lambda cells, frame: {}  # The columns that it adds or replaces.
+    adjust: Callable[[Cells, Frame], Frame] = lambda cells, frame: {}  # The columns that it adds or replaces.
     more_roles: Callable[[list[str]], Mapping[str, str]] = lambda header: {}  # Columns that only count together.
     has_items: Callable[[list[str], Mapping[str, str]], bool] = lambda header, named: True  # Not, say, label names.
     fixed_units: bool = False  # So --fractions is not for it.
-    needs_label: bool = False  # Its marks are too few to tell its header from a title that lacks a label.
     machine_roles: tuple[str, ...] = ()  # Those that tell a machine's labels from people's.
-    without_machine_roles: str = ""  # What to say if it has none of them.
+    if_no_annotator: str = ""  # What to say if it has none of them.
     refusal: str = ""  # Why it cannot be read at all.

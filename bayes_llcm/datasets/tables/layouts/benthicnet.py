@@ -26,7 +26,7 @@ def _label(cell: str) -> str:
     return f"[{', '.join(labels)}]" if len(labels) > 1 else as_label("".join(labels))
 
 
-def _quirks(cells: Cells, frame: Frame) -> Frame:
+def _adjust(cells: Cells, frame: Frame) -> Frame:
     dataset, site = cells.column("dataset"), cells.column("site")
     found = {"dataset": dataset, "site": site, "tied": cells.flags("label", lambda cell: _label(cell).startswith("["))}
     found["image"] = np.where(dataset == "", frame["image"], dataset + "/" + site + "/" + frame["image"])
@@ -63,13 +63,13 @@ _BENCHMARK = Layout(
         "site": ("site",),
         "url": ("url",),
     },
-    rivals=(*_LABELS, "catami relief", "catami bedforms", "original label"),
+    other_labels=(*_LABELS, "catami relief", "catami bedforms", "original label"),
     label=_label,
     coordinate=Cells.numbers,
-    quirks=_quirks,
+    adjust=_adjust,
 )
 # A copy of the main table may have lost its partition.
 BENTHICNET = tuple(
-    replace(_BENCHMARK, marks=("dataset", "site", "image", mark))
+    replace(_BENCHMARK, required=("dataset", "site", "image", mark))
     for mark in ("partition", "annotation column", "catami substrate", "catami biota")
 )

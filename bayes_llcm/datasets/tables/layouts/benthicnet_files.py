@@ -1,14 +1,13 @@
 """Where BenthicNet keeps a row's image: in a folder for its dataset and site, or in its dataset's tar."""
 
-import os
 import re
 import tarfile
 from collections.abc import Mapping
-from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from bayes_llcm.datasets.finding import image_names
+from bayes_llcm.datasets.folders import list_files
 from bayes_llcm.errors import InputError, first_line
 from bayes_llcm.inputs.images import ImageFile, TarImage
 
@@ -23,52 +22,29 @@ def benthicnet_parts(row: Mapping[Any, Any]) -> tuple[str, str, str]:
     return row["dataset"], row["site"], row["image"].removeprefix(f"{row['dataset']}/{row['site']}/")
 
 
-class BenthicNetFinder:
-    """Matches names against listings, so that no cell of the table is ever opened as a path."""
-
-    def __init__(self, root: Path) -> None:
-        self._root = root
-        self._entries = cache(self._list)
-        self._images_in_folder = cache(self._index_folder)
-        self._images_in_tar = cache(self._index_tar)
-
-    def find(self, dataset: str, site: str, image: str) -> ImageFile | None:
-        datasets, sites, stems = ([name, as_downloaded(name)] for name in (dataset, site, image))
-        top = self._entries(self._root)
-        for folder in (self._root / name for name in datasets if name in top):
-            for name in (name for name in sites if name in self._entries(folder)):
-                if found := _first(self._images_in_folder(folder / name), stems):
-                    return found
-        for tar in (self._root / f"{name}.tar" for name in datasets if f"{name}.tar" in top):
-            if found := _first(self._images_in_tar(tar), [f"{name}/{stem}" for name in sites for stem in stems]):
-                return found
-        return None
-
-    @staticmethod
-    def _list(folder: Path) -> frozenset[str]:
-        try:
-            return frozenset(os.listdir(folder)) if folder.is_dir() else frozenset()  # noqa: PTH208
-        except OSError as error:
-            raise InputError(f"Cannot list {folder}: {error.strerror}. Check its permissions.") from error
-
-    def _index_folder(self, folder: Path) -> dict[str, ImageFile]:
-        return {key: ImageFile(folder / name) for name in sorted(self._entries(folder)) for key in image_names(name)}
-
-    @staticmethod
-    def _index_tar(path: Path) -> dict[str, ImageFile]:
-        try:
-            with tarfile.open(path, "r:") as tar:
-                return {
-                    key: TarImage(Path(f"{path}/{member.name}"), tar=path, start=member.offset_data, size=member.size)
-                    for member in tar
-                    if member.isfile()
-                    for key in image_names("/".join(PurePosixPath(member.name).parts[-2:]))
-                }
-        except (OSError, tarfile.TarError) as error:
-            raise InputError(
-                f"Cannot read {path} as a plain tar ({first_line(error)}). Unpack it, or get it again."
-            ) from error
+def find_in_dataset(files: Mapping[str, ImageFile], row: Mapping[Any, Any]) -> ImageFile | None:
+    sites, images = ((name, as_downloaded(name)) for name in benthicnet_parts(row)[1:])
+    return next((files[key] for site in sites for image in images if (key := f"{site}/{image}") in files), None)
 
 
-def _first(images: dict[str, ImageFile], keys: list[str]) -> ImageFile | None:
-    return next((images[key] for key in keys if key in images), None)
+def dataset_files(root: Path, dataset: str) -> dict[str, ImageFile]:
+    """By "SITE/IMAGE". The folder is listed, so that no cell of the table is ever opened as a path."""
+    files, names = dict[str, ImageFile](), (dataset, as_downloaded(dataset))
+    for path in sorted(root.glob("*"), reverse=True):  # A folder comes after its tar, and so wins.
+        if path.name in names and path.is_dir():
+            files |= {name: ImageFile(path / name) for name in list_files(path)[0]}
+        elif path.suffix == ".tar" and path.stem in names:
+            files |= _tar_members(path)
+    return {key: file for name, file in files.items() for key in image_names(name)}
+
+
+def _tar_members(path: Path) -> dict[str, ImageFile]:
+    try:
+        with tarfile.open(path, "r:") as tar:
+            members = {"/".join(PurePosixPath(each.name).parts[-2:]): each for each in tar if each.isfile()}
+    except (OSError, tarfile.TarError) as error:
+        raise InputError(f"{path} is not a plain tar ({first_line(error)}). Unpack it, or get it again.") from error
+    return {
+        name: TarImage(Path(f"{path}/{each.name}"), tar=path, start=each.offset_data, size=each.size)
+        for name, each in members.items()
+    }

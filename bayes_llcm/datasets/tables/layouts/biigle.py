@@ -33,7 +33,7 @@ BIIGLE_SHAPES = Layout(
     ("filename", "shape name", "points"),
     _ROLES | {"shape": ("shape name",), "points": ("points",)},
     ("annotation id", "annotation label id", "image id", "label id"),
-    quirks=_shapes,
+    adjust=_shapes,
     fixed_units=True,
 )
 BIIGLE_IMAGES = Layout(

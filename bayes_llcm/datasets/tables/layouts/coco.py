@@ -11,7 +11,7 @@ from bayes_llcm._common.files import parse_json
 from bayes_llcm.datasets.blanks import is_blank
 from bayes_llcm.datasets.tables.cells import LEVELS, Cells, Frame, as_box, as_numbers, as_places, bounds_of
 from bayes_llcm.datasets.tables.layouts.base import COMMON_ROLES, Layout
-from bayes_llcm.datasets.tables.sheets import Sheet, Wanted, as_cell, as_header, decoded, naming_faults, sheet_of
+from bayes_llcm.datasets.tables.sheets import Sheet, Wanted, as_cell, as_header, naming_faults, sheet_of
 from bayes_llcm.datasets.tables.text import open_text
 from bayes_llcm.errors import InputError, first_line
 
@@ -30,14 +30,14 @@ COCO = Layout(
     | {"image": ("file name",), "label": ("category",), "bbox": ("bbox",), "url": ("url",)}
     | {"photo width": ("photo width",), "photo height": ("photo height",)},
     ("annotation id", "image id"),
-    quirks=_boxes,
+    adjust=_boxes,
 )
 
 
 def read_coco(path: Path, wanted: Wanted, encoding: str | None) -> Sheet:
     """An annotation's place in its list stands for its line. An image without any gets a row with no label."""
     with naming_faults(path), open_text(str(path), lambda: path.open("rb"), encoding) as text:
-        content, detected = text.read(), None if encoding else text.encoding
+        content = text.read()
     try:
         coco = parse_json(content.removeprefix("\ufeff"))
     except ValueError as error:
@@ -51,7 +51,7 @@ def read_coco(path: Path, wanted: Wanted, encoding: str | None) -> Sheet:
         raise InputError(f"{path} is JSON, but not COCO: {cause}. {_EXPECTED}") from error
     header = list(dict.fromkeys([*_OWN, *(key for record in records for key in record)]))
     rows = [header, *([as_cell(record.get(key)) for key in header] for record in records)]
-    return decoded(sheet_of(f"{path}, annotations", enumerate(rows), wanted), detected)
+    return sheet_of(f"{path}, annotations", enumerate(rows), wanted)
 
 
 def _records(coco: Any, path: Path) -> Iterator[dict[str, Any]]:

@@ -31,7 +31,7 @@ def _means_not_yet_labelled(cells: Cells, frame: Frame) -> bool:
     return True
 
 
-def _quirks(cells: Cells, frame: Frame) -> Frame:
+def _adjust(cells: Cells, frame: Frame) -> Frame:
     if not frame["fractions"].any() and (odd := (frame["x"] % 1 != 0) | (frame["y"] % 1 != 0)).any():
         raise InputError(f"Line {cells.line(odd)} of {cells.sheet.name} needs whole pixels as its Row and Column.")
     machine = cells.flags("annotator", lambda cell: cell.lower() in ("robot", "alleviate"))
@@ -66,9 +66,9 @@ CORALNET = Layout(
     },
     ("label id",),
     tool=CORALNET_TOOL,
-    quirks=_quirks,
+    adjust=_adjust,
     machine_roles=("annotator", "verified"),
-    without_machine_roles=(
+    if_no_annotator=(
         "has no Annotator column, or an empty one, so machine labels cannot be told from people's, and all count as "
         "people's. Export it again from CoralNet with the optional annotator columns, or from the Toolbox with "
         "Verified."
@@ -76,6 +76,6 @@ CORALNET = Layout(
 )
 _TOOLBOX = replace(CORALNET, name="CoralNet-Toolbox", tool=TOOLBOX_TOOL)
 TOOLBOX = (
-    *(replace(_TOOLBOX, marks=(*CORALNET.marks, mark)) for mark in _OF_TOOLBOX),
-    replace(_TOOLBOX, marks=(*CORALNET.marks, "verified"), unless=_OF_CORALNET),
+    *(replace(_TOOLBOX, required=(*CORALNET.required, mark)) for mark in _OF_TOOLBOX),
+    replace(_TOOLBOX, required=(*CORALNET.required, "verified"), unless=_OF_CORALNET),
 )

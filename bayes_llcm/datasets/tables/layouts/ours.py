@@ -11,7 +11,7 @@ def is_machine(source: str) -> bool:
     return source.lower() != "human"
 
 
-def _quirks(cells: Cells, frame: Frame) -> Frame:
+def _adjust(cells: Cells, frame: Frame) -> Frame:
     sizes = {name: np.abs(np.nan_to_num(cells.numbers(name))) for name in ("width", "height")}
     return sizes | {"machine": cells.flags("source", is_machine)}
 
@@ -20,14 +20,14 @@ OURS = Layout(
     "bayes-llcm predictions",
     ("decision", "critical k", "source"),
     {**PLAIN.roles, **{name: (name,) for name in ("image", "source", "width", "height", "targeted")}},
-    quirks=_quirks,
+    adjust=_adjust,
     fixed_units=True,
     machine_roles=("source",),
 )
 # For rows of features there is no image, only each item's name.
 OURS_OF_FEATURES = Layout(
     OURS.name,
-    ("item", *OURS.marks),
+    ("item", *OURS.required),
     {},
     unless=("image",),
     refusal="holds labels for rows of features. To fit to them, pass it after their .npz file.",

@@ -16,7 +16,7 @@ _LABELS = (
     *("labels", "classname", "labelname", "category name", "species name", "scientific name", "scientificname"),
     "concept",
 )
-_RIVALS = ("kingdom", "phylum", "order", "family", "genus", "common name", "morphotype", "substrate", "habitat")
+_OTHER_LABELS = ("kingdom", "phylum", "order", "family", "genus", "common name", "morphotype", "substrate", "habitat")
 # Columns of a list of labels, where "name" is not an image's.
 LABEL_LISTS = {"short code", "parent id", "functional group", "color", "colour", "label id", "label code", "aphia id"}
 _CORNERS, _FROM_CORNER = ("left", "top", "right", "bottom"), ("left", "top", "width", "height")
@@ -128,9 +128,8 @@ PLAIN = Layout(
         "y": ("y", "row", "point y", "pixel y", "y pixel", "y px"),
         "url": ("url", "image url"),
     },
-    rivals=_LABELS + _RIVALS,
-    quirks=_boxes,
+    other_labels=_LABELS + _OTHER_LABELS,
+    adjust=_boxes,
     more_roles=_more_roles,
     has_items=_has_items,
-    needs_label=True,
 )

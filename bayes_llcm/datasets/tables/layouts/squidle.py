@@ -22,7 +22,7 @@ def _in_pixels(cells: Cells, frame: Frame) -> bool:
     return True
 
 
-def _quirks(cells: Cells, frame: Frame) -> Frame:
+def _adjust(cells: Cells, frame: Frame) -> Frame:
     found = {
         "primary": cells.flags("tags", lambda cell: re.search(r"\bprimary\b", cell, re.I)),
         "doubted": cells.flags("review", as_truth),
@@ -51,17 +51,17 @@ _NESTED = Layout(
     ("point media key",),
     _ROLES | {"image": ("point media key",)},
     ("id", "point id", "point media id", "label id"),
-    rivals=("label translated name", "label translated lineage names"),
+    other_labels=("label translated name", "label translated lineage names"),
     coordinate=Cells.numbers,
-    quirks=_quirks,
+    adjust=_adjust,
     fixed_units=True,
 )
 SQUIDLE = (
     _NESTED,
-    replace(_NESTED, marks=("point media path best",), roles=_ROLES | {"image": ("point media path best",)}),
+    replace(_NESTED, required=("point media path best",), roles=_ROLES | {"image": ("point media path best",)}),
     replace(
         _NESTED,
-        marks=("media key",),
+        required=("media key",),
         roles=_ROLES | {"image": ("media key",)},
         ids=("id", "point id", "media id", "label id", "class id"),
         class_id="class id",  # Its label_id is the id of the row.
