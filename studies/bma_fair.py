@@ -4,13 +4,13 @@ import itertools
 import math
 import warnings
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Any, Literal, get_args
 
 import numpy as np
 import torch
-from common import harness, last_layers, plots, sigma, study
+from common import harness, plots, study
 from common.corruptions import Corruption, corrupted
-from common.last_layers import Part
 from common.records import Result
 from common.seeds import over_seeds
 from common.tables import interval, number, provenance, table
@@ -53,6 +53,18 @@ BUDGETS = {
 }
 
 
+@dataclass(frozen=True)
+class Part:
+    """The features and labels of one split."""
+
+    x: torch.Tensor
+    y: np.ndarray
+    groups: np.ndarray | None
+
+    def only(self, chosen: np.ndarray) -> "Part":
+        return Part(self.x[chosen], self.y[chosen], None)
+
+
 def methods(run: study.Run[Settings]) -> dict[str, Any]:
     """None has class weights, logit normalisation or label smoothing."""
     settings = run.settings
@@ -74,26 +86,23 @@ def calibrated(run: study.Run[Settings], train: Part, validation: Part) -> dict[
     predictives = {}
     for name, method in methods(run).items():
         harness.say(f"{name}, on {len(train.y):,} items")
-        predictive = last_layers.fitted(method, train, validation)
+        predictive = bl.PosteriorPredictive(method.fit(train.x, train.y, validation=(validation.x, validation.y)))
         predictives[name] = predictive.calibrate(validation.x, validation.y, average="auto")
     return predictives
 
 
 def compared(predictives: dict[str, bl.PosteriorPredictive], test: Part, resamples: int) -> Result:
     stacks = {name: predictive(test.x) for name, predictive in predictives.items()}
+    difference = partial(bl.bootstrap, groups=test.groups, metrics=list(METRICS), resamples=resamples)
     results = {}
     for name, stack in stacks.items():
-        at_2 = bl.evaluate_at_k(stack, test.y, 2)
-        results[name] = test.scores(stack, [*METRICS, "confidence"]) | {
-            "average": stack.average,
-            "uncalibrated_nll": bl.evaluate(stack.using(average="probs", temperature=1), test.y)["nll"],
-            "relative_spread": sigma.relative_spread(stack),
-            "kept_at_2": at_2["fraction_kept"],
-            "accuracy_at_2": at_2["accuracy"],
+        scores = bl.evaluate(stack, test.y)
+        results[name] = {key: scores[key] for key in (*METRICS, "confidence")} | {
+            "kept_at_2": bl.evaluate_at_k(stack, test.y, 2)["fraction_kept"],
         }
         if name != HEAD:
-            results[name]["minus_head"] = test.difference(stack, stacks[HEAD], METRICS, resamples)
-    return {"methods": results, "llcm_minus_bnn": test.difference(stacks[LLCM], stacks[BNN], METRICS, resamples)}
+            results[name]["minus_head"] = difference(stack, test.y, minus=stacks[HEAD])
+    return {"methods": results, "llcm_minus_bnn": difference(stacks[LLCM], test.y, minus=stacks[BNN])}
 
 
 def corrupted_features(run: study.Run[Settings], test: bl.Items) -> dict[str, torch.Tensor]:
@@ -148,7 +157,9 @@ def measure(run: study.Run[Settings]) -> Result:
         if not 0 < share < 1:
             raise bl.InputError(f"{flag} must be between 0 and 1, not {share}.")
     data = run.dataset()
-    train, validation, test = last_layers.parts(data, run.features(data, settings.backbone, features=settings.features))
+    x = run.features(data, settings.backbone, features=settings.features)
+    splits = (np.flatnonzero(data.splits == split) for split in ("train", "validation", "test"))
+    train, validation, test = (Part(x[rows], data.labels[rows], harness.groups_of(data[rows])) for rows in splits)
     unseen = unseen_classes(test, settings.unseen_share, rng)
     predictives = calibrated(run, train, validation)
     cases = {CLEAN: compared(predictives, test, settings.resamples)}
@@ -193,11 +204,6 @@ def tables(record: Result) -> dict[str, str]:
     for metric, title in METRICS.items():
         rows = [[case, *map(interval, gaps_to_head(each, metric).values())] for case, each in cases.items()]
         sections[f"{title} minus the single head's"] = table(["Case", *names[1:]], rows)
-    rows = [
-        [title, *(number(each["uncalibrated_nll"]) for each in case["methods"].values())]
-        for title, case in cases.items()
-    ]
-    sections["NLL without calibration"] = table(["Case", *names], rows)
     rows = [[name, *(number(each[score]) for score in UNSEEN_SCORES)] for name, each in record["unseen"].items()]
     if rows:
         words = "Each score's AUROC for telling the test items of classes left out of training from the rest."

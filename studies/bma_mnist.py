@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import numpy as np
 from common import harness, mnist, sigma, study
+from common.measure import once
 from common.records import Result
 from common.sigma import figures
 
@@ -60,8 +61,8 @@ def costs(run: study.Run[Settings], train: study.Pair) -> dict[str, dict[str, fl
     for name, method in methods(run, epochs=1).items():
         method.checkpoint, method.progress = None, False
         method.fit(x[:256], y[:256])  # Imports and first calls are not the method's cost.
-        fit = harness.seconds(partial(method.fit, x, y))
-        predict = harness.seconds(partial(bl.PosteriorPredictive(method), x[:512]))
+        fit = once(partial(method.fit, x, y)).seconds
+        predict = once(partial(bl.PosteriorPredictive(method), x[:512])).seconds
         whole_fit = fit * settings.epochs * len(train[1]) / len(y)
         measured[name] = {
             "parameters": counts[name],

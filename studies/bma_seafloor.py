@@ -5,7 +5,8 @@ from functools import partial
 from typing import Annotated, Any
 
 import torch
-from common import harness, last_layers, sigma, study
+from common import harness, sigma, study
+from common.measure import once
 from common.records import Result
 from common.sigma import figures
 
@@ -67,16 +68,14 @@ def measure(run: study.Run[Settings]) -> Result:
     for name, method in fitted.items():
         harness.say(name)
         fit = partial(method.fit, train.items, train.labels, validation=(validation.items, validation.labels))
-        costs[name] = {"parameters": counts[name], "fit_seconds": harness.seconds(fit)}
+        costs[name] = {"parameters": counts[name], "fit_seconds": once(fit).seconds}
     cache, backbone.cache, sample = backbone.cache, False, test.items[:16]
     for name, method in fitted.items():
-        costs[name]["predict_ms"] = (
-            1000 * harness.seconds(partial(bl.PosteriorPredictive(method), sample)) / len(sample)
-        )
+        costs[name]["predict_ms"] = 1000 * once(partial(bl.PosteriorPredictive(method), sample)).seconds / len(sample)
     backbone.cache = cache
     harness.say("Predicting")
     stacks = {name: bl.PosteriorPredictive(method, progress=True)(test.items) for name, method in fitted.items()}
-    scores = sigma.score(run, stacks, test.labels, last_layers.groups_of(test))
+    scores = sigma.score(run, stacks, test.labels, harness.groups_of(test))
     return {"methods": scores, "costs": costs, "left_out": data.left_out}
 
 

@@ -1,17 +1,18 @@
-"""Table 1 of the LLCM paper, and the members' spread against the length of training, under either loss."""
+"""Table 1 of the LLCM paper, and the members' spread against the length of training."""
 
 import warnings
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from common import harness, mnist, plots, sigma, study
+from common import harness, mnist, plots, study
 from common.records import Result
 from common.study import Pair
 from common.tables import interval, number, provenance, sign, table, verdict
 from matplotlib.figure import Figure
 
 import bayes_llcm as bl
+from bayes_llcm.methods.llcm import relative_spread
 
 # Whether each row has class weights, logit normalisation and label smoothing.
 ROWS = {
@@ -23,7 +24,6 @@ ROWS = {
     "F: –/–/+": (False, False, True),
     "A, all ones": (False, False, False),
 }
-LOSSES = {"mean-of-losses": "Mean of the losses", "loss-of-mean": "Loss of the mean"}
 SPREADS = {"top_spread": "Mean σ of the top class", "relative_spread": "Relative spread"}
 PLAIN, *_, ONES = ROWS
 COLUMNS = {"accuracy": "Accuracy", "f1": "F1", "top2_gap": "CS", "brier": "BS", "ece": "ECE", "cv_sigma": "CVσ"}
@@ -43,7 +43,7 @@ class Settings:
     epochs: Annotated[int, "For Table 1, and for the backbone that is then frozen."]
     end_to_end_lengths: Annotated[tuple[int, ...], "Epochs of the whole network."]
     frozen_lengths: Annotated[tuple[int, ...], "Epochs of new heads on the frozen backbone."]
-    part: Annotated[Literal["table", "losses"], "Table 1, or the paper's loss beside the loss of the mean."] = "table"
+    loss: Annotated[Literal["mean-of-losses", "loss-of-mean"], "The first is the paper's."] = "mean-of-losses"
     members: Annotated[int, "Heads in the committee: at least two."] = 10
     logit_norm: Annotated[float, "τ, for the rows that normalise their logits."] = mnist.TAU
     label_smoothing: Annotated[float, "For the rows that smooth their labels."] = 0.1
@@ -67,18 +67,18 @@ def cv_sigma(committee: bl.LLCM, test: Pair) -> float:
 
 
 def spread(stack: bl.MemberStack, labels: np.ndarray) -> dict[str, float]:
+    """Both spreads take σ with ddof 1, as k-sigma does."""
     mean, deviation, metrics = stack.mean().double(), stack.std().double(), bl.evaluate(stack, labels)
-    heads = (bl.evaluate(stack.pick_members([member]), labels) for member in range(stack.members))
-    return {name: metrics[name] for name in ("accuracy", "nll", "auroc", "auroc_critical_k")} | {
-        "head_accuracy": np.mean([head["accuracy"] for head in heads]),
+    return {
+        "accuracy": metrics["accuracy"],
         "top_spread": float(deviation.gather(1, mean.argmax(1, keepdim=True)).mean()),
-        "relative_spread": sigma.relative_spread(stack),
+        "relative_spread": relative_spread(stack.probs.double()) * (stack.members / (stack.members - 1)) ** 0.5,
         "referred_at_2": int((~bl.k_sigma(stack, 2).accepted).sum()),
     }
 
 
 def trained(run: study.Run[Settings], train: Pair, epochs: int, **options: Any) -> bl.LLCM:
-    training = mnist.training(run, epochs, run.settings.learning_rate) | options
+    training = mnist.training(run, epochs, run.settings.learning_rate) | {"loss": run.settings.loss} | options
     return bl.LLCM(mnist.network(run), run.settings.members, train_backbone=True, **training).fit(*train)
 
 
@@ -104,16 +104,18 @@ def table_1(run: study.Run[Settings], train: Pair, test: Pair) -> Result:
     return rows
 
 
-def by_length(run: study.Run[Settings], train: Pair, test: Pair, loss: Any) -> Result:
-    """Under either loss, the frozen backbone is that of row A, which comes from its checkpoint."""
-    harness.say(f"Spread against the length of training: {loss}")
+def by_length(run: study.Run[Settings], train: Pair, test: Pair) -> Result:
+    """The frozen backbone is that of row A, which comes from its checkpoint."""
+    harness.say("Spread against the length of training")
     settings, whole, frozen = run.settings, {}, {}
     for epochs in sorted(settings.end_to_end_lengths):
-        whole[epochs] = spread(bl.PosteriorPredictive(trained(run, train, epochs, loss=loss))(test[0]), test[1])
+        whole[epochs] = spread(bl.PosteriorPredictive(trained(run, train, epochs))(test[0]), test[1])
     backbone = trained(run, train, settings.epochs).trained_backbone
     features, test_features = (bl.extract_features(backbone, x) for x, _ in (train, test))
     for epochs in sorted(settings.frozen_lengths):
-        committee = bl.LLCM(None, settings.members, epochs=epochs, loss=loss, **run.fitting).fit(features, train[1])
+        committee = bl.LLCM(None, settings.members, epochs=epochs, loss=settings.loss, **run.fitting).fit(
+            features, train[1]
+        )
         frozen[epochs] = spread(bl.PosteriorPredictive(committee)(test_features), test[1])
     return {"end to end": whole, "frozen": frozen}
 
@@ -123,48 +125,20 @@ def measure(run: study.Run[Settings]) -> Result:
     if run.settings.members < 2:
         raise bl.InputError("One head has no spread. Pass --members 2 or more.")
     train, test = mnist.load(run, run.settings.items)
-    if run.settings.part == "losses":
-        return {"losses": {title: by_length(run, train, test, loss) for loss, title in LOSSES.items()}}
-    return {"rows": table_1(run, train, test), "lengths": by_length(run, train, test, "mean-of-losses")}
+    return {"rows": table_1(run, train, test), "lengths": by_length(run, train, test)}
 
 
 def figures(record: Result) -> dict[str, Figure]:
     figure = Figure(figsize=(8, 3))
-    losses = record.get("losses") or {LOSSES["mean-of-losses"]: record["lengths"]}
     for axes, (key, title) in zip(figure.subplots(1, 2), SPREADS.items(), strict=True):
-        for (loss, lengths), colour in zip(losses.items(), plots.COLOURS, strict=False):
-            for (mode, runs), dashes in zip(lengths.items(), ("-", "--"), strict=True):
-                values = [each[key] for each in runs.values()]
-                plots.curve(axes, list(map(int, runs)), values, color=colour, ls=dashes, label=f"{loss}, {mode}")
+        for mode, runs in record["lengths"].items():
+            plots.curve(axes, list(map(int, runs)), [each[key] for each in runs.values()], label=mode.capitalize())
         axes.set(xlabel="Epochs", ylabel=title, xscale="log", ylim=(0, None))
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2)
     return {"spread": figure}
 
 
-def loss_tables(record: Result) -> dict[str, str]:
-    columns = {
-        "top_spread": (SPREADS["top_spread"], ".4f"),
-        "relative_spread": (SPREADS["relative_spread"], ".3f"),
-        "accuracy": ("Accuracy", ".3f"),
-        "head_accuracy": ("One head's", ".3f"),
-        "nll": ("NLL", ".3f"),
-        "auroc_critical_k": ("AUROC by critical k", ".3f"),
-        "auroc": ("By confidence", ".3f"),
-    }
-    header, sections = ["Loss", "Epochs", *(title for title, _ in columns.values())], {"Settings": provenance(record)}
-    for mode in ("end to end", "frozen"):
-        rows = [
-            [loss, epochs, *(number(each[key], form) for key, (_, form) in columns.items())]
-            for loss, lengths in record["losses"].items()
-            for epochs, each in lengths[mode].items()
-        ]
-        sections[mode.capitalize()] = table(header, rows)
-    return sections
-
-
 def tables(record: Result) -> dict[str, str]:
-    if "losses" in record:
-        return loss_tables(record)
     rows = record["rows"]
     beside = [
         [name, *(f"{number(row[key])} / {paper:.3f}" for key, paper in zip(COLUMNS, published, strict=True))]
@@ -231,6 +205,4 @@ def claims(record: Result) -> list[tuple[str, str]]:
 
 
 if __name__ == "__main__":
-    study.main(
-        measure, BUDGETS, tables, figures, data=mnist.DATA, variant=lambda settings: settings.part.removeprefix("table")
-    )
+    study.main(measure, BUDGETS, tables, figures, data=mnist.DATA)

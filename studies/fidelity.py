@@ -1,7 +1,6 @@
 """Every last-layer method against converged NUTS, under the same prior."""
 
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, Literal, get_args
@@ -14,31 +13,26 @@ from common import harness, plots, study
 from common.features import DINO, Backbone, Features, Members, PriorScale
 from common.records import Result
 from common.study import Pair
-from common.tables import interval, number, provenance, table
+from common.tables import number, provenance, table
 from matplotlib.figure import Figure
 from scipy.stats import spearmanr
 
 import bayes_llcm as bl
 
 FLOOR, SINGLE = "Noise floor", "Single head"
-Method = Literal["NUTS", "Anchored LLCM", "BNN by SVI", "Laplace", "LLCM", "MC dropout", "Single head"]
+Method = Literal["Anchored LLCM", "BNN by SVI", "Laplace", "LLCM", "MC dropout", "Single head"]
 METHODS = get_args(Method)
 MEASURES = {
     "spread_ratio": "Spread ÷ NUTS",
     "rank_correlation": "Rank correlation",
     "total_variation": "Total variation",
 }
-DETECTORS = {"confidence": "Confidence", "critical_k": "Critical k", "mutual_information": "Mutual information"}
 
 
 @dataclass(frozen=True)
 class Settings:
-    dataset: Annotated[Literal["images", "mnist"], "A backbone's features, or those of the LLCM paper's CNN."] = (
-        "images"
-    )
-    methods: Annotated[tuple[Method, ...], "The others keep their results in --out."] = METHODS
+    methods: Annotated[tuple[Method, ...], "The single head is always fitted."] = METHODS
     image_sizes: Annotated[tuple[int | None, ...], "Training items, where none is all."] = (300, 1000, None)
-    mnist_sizes: Annotated[tuple[int | None, ...], "The same, for --dataset mnist."] = (50, 100, 250)
     chains: Annotated[int, "Of NUTS."] = 2
     warmup: Annotated[int, "Steps a chain."] = 60
     draws: Annotated[int, "Draws a chain."] = 150
@@ -46,44 +40,16 @@ class Settings:
     prior_scale: PriorScale = None
     logit_norm: Annotated[float | None, "The LLCM's τ. With none, its logits are not normalised."] = None
     epochs: Annotated[int | None, "The LLCM's. With none, the validation split chooses them."] = None
-    cnn_epochs: Annotated[int, "Of the CNN, for --dataset mnist."] = 1
-    resamples: Annotated[int, "For the intervals."] = 1000
     backbone: Backbone = DINO
     features: Features = "final"
 
 
 BUDGETS = {
-    "paper": Settings(mnist_sizes=(100, 500, 2000, 8000), chains=4, warmup=300, draws=1000),
+    "paper": Settings(chains=4, warmup=300, draws=1000),
     "laptop": Settings(),
-    "smoke": Settings(
-        image_sizes=(30,), mnist_sizes=(30,), warmup=8, draws=8, members=8, prior_scale=4.0, resamples=20
-    ),
+    "smoke": Settings(image_sizes=(30,), warmup=8, draws=8, members=8, prior_scale=4.0),
 }
 Run = study.Run[Settings]
-
-
-def mnist_features(run: Run) -> list[Pair]:
-    """From the paper's CNN, trained on images that the last layers never see."""
-    (images, labels), (test_images, test_labels) = run.small_images("mnist")
-    rows = np.random.default_rng(run.seed).permutation(len(labels))
-    validation, pool, rest = np.split(rows, [len(rows) // 60 + 10, len(rows) // 6 + 10])
-    training = {
-        "epochs": run.settings.cnn_epochs,
-        "learning_rate": 2e-3,
-        "half_precision": run.flags.budget == "laptop",
-    }
-    trainer = bl.LLCM(
-        bl.load_backbone("two-block-cnn", seed=run.seed), 1, train_backbone=True, **run.training | training
-    )
-    backbone = trainer.fit(images[rest], labels[rest]).trained_backbone
-    validation = harness.of_known_classes(validation, labels, labels[pool])
-    test = harness.of_known_classes(np.arange(len(test_labels))[:2000], test_labels, labels[pool])
-    parts = [
-        (images[pool], labels[pool]),
-        (images[validation], labels[validation]),
-        (test_images[test], test_labels[test]),
-    ]
-    return [(bl.extract_features(backbone, x), y) for x, y in parts]
 
 
 def sample(train: Pair, size: int | None, seed: int) -> Pair:
@@ -105,13 +71,12 @@ def nuts(run: Run, prior: float | None, chains: int, draws: int, seed: int) -> A
 
 
 def fitted_stacks(
-    run: Run, train: Pair, validation: Pair, x: torch.Tensor, names: Sequence[str]
+    run: Run, train: Pair, validation: Pair, x: torch.Tensor
 ) -> tuple[float | None, dict[str, bl.MemberStack]]:
-    """The prior's scale, and the untempered stacks of the single head and of `names`. Some methods have no prior."""
+    """The prior's scale, and the untempered stacks of the single head and of --methods. Some methods have no prior."""
     single = bl.SingleHead(prior_scale=run.settings.prior_scale, **run.fitting).fit(*train, validation=validation)
-    prior, members = single.fitted_prior_scale, run.settings.members
+    prior, members, names = single.fitted_prior_scale, run.settings.members, run.settings.methods
     methods = {
-        "NUTS": nuts(run, prior, run.settings.chains, run.settings.draws, run.seed),
         "Anchored LLCM": bl.AnchoredLLCM(None, members, prior_scale=prior, **run.fitting),
         "BNN by SVI": bl.LastLayerBNN(None, members, prior_scale=prior, **run.fitting),
         "Laplace": bl.LastLayerLaplace(None, members, prior_scale=prior, **run.fitting),
@@ -158,8 +123,8 @@ def measures_of(stack: bl.MemberStack, reference: dict[str, Any], labels: np.nda
 
 
 def against_nuts(run: Run, train: Pair, validation: Pair, test: Pair) -> dict[str, Any]:
-    names = [name for name in run.settings.methods if name != "NUTS"]
-    prior, stacks = fitted_stacks(run, train, validation, test[0], names)
+    harness.say(f"{len(train[1]):,} training items")
+    prior, stacks = fitted_stacks(run, train, validation, test[0])
     # The posterior is the same whatever the library's version, and NUTS takes most of the time.
     sampling = [getattr(run.settings, name) for name in ("chains", "warmup", "draws", "members")]
     work = partial(reference_of, run, prior, train, test)
@@ -174,56 +139,10 @@ def against_nuts(run: Run, train: Pair, validation: Pair, test: Pair) -> dict[st
     }
 
 
-def unseen_classes(run: Run, train: Pair, validation: Pair, test: Pair) -> dict[str, Any]:
-    """AUROC of known against unseen classes, with a random fifth of the classes left out of training."""
-    classes, picker = np.unique(train[1]), np.random.default_rng(run.seed)
-    unseen = picker.permutation(classes)[: max(1, len(classes) // 5)]
-    train, validation = (
-        (x[torch.from_numpy(~np.isin(y, unseen))], y[~np.isin(y, unseen)]) for x, y in (train, validation)
-    )
-    _, stacks = fitted_stacks(run, train, validation, test[0], run.settings.methods)
-    known = ~np.isin(test[1], unseen)
-    resampled = [
-        rows
-        for rows in picker.integers(len(known), size=(run.settings.resamples, len(known)))
-        if 0 < known[rows].mean() < 1
-    ]
-    baseline = stacks[SINGLE].mean().amax(1).numpy()
-    methods: dict[str, Any] = {}
-    for name, stack in stacks.items():
-        mean, probs = stack.mean().double(), stack.probs.double()
-        information = torch.special.entr(mean).sum(1) - torch.special.entr(probs).sum(2).mean(0)
-        scores = {"confidence": mean.amax(1).numpy()}
-        if stack.members > 1:
-            scores |= {"critical_k": bl.k_sigma(stack).critical_k, "mutual_information": -information.numpy()}
-        methods[name] = {}
-        for key, score in scores.items():
-            gaps = [bl.auroc(score[rows], known[rows]) - bl.auroc(baseline[rows], known[rows]) for rows in resampled]
-            auroc = bl.auroc(score, known)
-            methods[name][key] = {
-                "auroc": auroc,
-                "minus_single_head": harness.interval(auroc - bl.auroc(baseline, known), gaps),
-            }
-    return {"classes": unseen, "test_items": int((~known).sum()), "methods": methods}
-
-
-def with_earlier_methods(found: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]:
-    methods = earlier.get("methods", {}) | found["methods"]
-    return found | {"methods": {name: methods[name] for name in (FLOOR, *METHODS) if name in methods}}
-
-
 def measure(run: Run) -> Result:
     warnings.simplefilter("ignore", bl.CollapseWarning)  # The tables show it.
-    settings, is_mnist, cases = run.settings, run.settings.dataset == "mnist", []
-    pool, *held_out = mnist_features(run) if is_mnist else run.splits(settings.backbone, features=settings.features)
-    for size in settings.mnist_sizes if is_mnist else settings.image_sizes:
-        train = sample(pool, size, run.seed)
-        harness.say(f"{len(train[1]):,} training items")
-        same = [case for case in run.earlier.get("cases", []) if case["items"] == len(train[1])]
-        cases.append(with_earlier_methods(against_nuts(run, train, *held_out), same[0] if same else {}))
-    harness.say("Unseen classes")
-    unseen = with_earlier_methods(unseen_classes(run, train, *held_out), run.earlier.get("unseen", {}))
-    return {"cases": cases, "unseen": unseen}
+    pool, *held_out = run.splits(run.settings.backbone, features=run.settings.features)
+    return {"cases": [against_nuts(run, sample(pool, size, run.seed), *held_out) for size in run.settings.image_sizes]}
 
 
 def figures(record: Result) -> dict[str, Figure]:
@@ -257,18 +176,6 @@ def tables(record: Result) -> dict[str, str]:
         ]
         for case in record["cases"]
     ]
-    unseen = [
-        [
-            name,
-            *(
-                f"{number(method[key]['auroc'])}: {interval(method[key]['minus_single_head'])}"
-                if key in method
-                else "–"
-                for key in DETECTORS
-            ),
-        ]
-        for name, method in record["unseen"]["methods"].items()
-    ]
     checks = [
         "Items",
         "Prior scale",
@@ -278,17 +185,12 @@ def tables(record: Result) -> dict[str, str]:
         "ESS, smallest",
         "ESS of the floor, median",
     ]
-    is_mnist = record["settings"].get("dataset") == "mnist"
     return {
-        "Settings": provenance(
-            record, ("image_sizes", "backbone", "features") if is_mnist else ("mnist_sizes", "cnn_epochs")
-        ),
+        "Settings": provenance(record),
         "Against NUTS": table(["Items", "Method", *columns.values()], measures),
         "The reference": table(checks, chains),
-        "Unseen classes": table(["AUROC: minus the single head's", *DETECTORS.values()], unseen),
     }
 
 
 if __name__ == "__main__":
-    data = f"{study.DATA} With --dataset mnist: idx files or any images. (default: download MNIST)"
-    study.main(measure, BUDGETS, tables, figures, data=data, variant=lambda each: each.dataset, parts=["methods"])
+    study.main(measure, BUDGETS, tables, figures, variant=lambda _: "images")

@@ -1,4 +1,7 @@
-"""Tables 2, 3 and 4 of Tassi et al.: averaging probabilities (AP) against averaging logits (AL)."""
+"""Tables 2, 3 and 4 of Tassi et al.: averaging probabilities (AP) against averaging logits (AL).
+
+It also answers their open question: what is left of the difference once each average has its own temperature?
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -6,13 +9,18 @@ from typing import Any
 from common import study, tassi
 from common.records import Result
 from common.tables import above, below, interval, opposite, pair, provenance, sign, table, together, verdict
-from common.tassi_published import CALIBRATION, CONFIDENCE, italic
+from common.tassi_published import CALIBRATION, CONFIDENCE, quoted
 from common.tassi_scores import CORRUPTED, each_case, measure_scores
 from matplotlib.figure import Figure
 
 COLUMNS = {"accuracy": "Accuracy", "confidence": "Confidence", "nll": "NLL", "ece": "ECE", "brier": "Brier"}
 SETS = {"correct": "Correct"} | CORRUPTED
 ERRORS = ("nll", "ece", "brier")
+AFTER_TEMPERATURE = {
+    "nll": "AL still calibrates better, by NLL",
+    "ece": "AL still calibrates better, by ECE",
+    "auroc": "AL still separates right from wrong worse",
+}
 
 
 def measure(run: study.Run[tassi.Settings]) -> Result:
@@ -34,7 +42,7 @@ def figures(record: Result) -> dict[str, Figure]:
 
 
 def beside(name: str, ours: Iterable[str], published: Sequence[tuple[float, float]] | None) -> list[list[str]]:
-    theirs = [[f"{name}, paper", *map(italic, published)]] if published else []
+    theirs = [[f"{name}, paper", *map(quoted, published)]] if published else []
     return [[name, *ours], *theirs]
 
 
@@ -54,8 +62,7 @@ def tables(record: Result) -> dict[str, str]:
         separation.append(
             [case, *(f"{pair(each['auroc'])}: {interval(each['logits_minus_probs'], '+.1f', 100)}" for each in sets)]
         )
-        minus = (interval(method["minus_ensemble"][metric], "+.2f", 100) for metric in ("accuracy", "nll", "auroc"))
-        others.append([case, interval(method["overconfidence"], "+.2f", 100), *minus])
+        others.append([case, interval(method["overconfidence"], "+.2f", 100)])
     studied, new = (
         dict(claims([case for case in cases if case[1] in names], record["budget"]))
         for names in (tassi.METHODS[:3], tassi.METHODS[3:])
@@ -67,9 +74,7 @@ def tables(record: Result) -> dict[str, str]:
         "Table 4: confidence under strong regularisation, AP / AL": table(["× 100", *SETS.values()], confidence),
         "AL minus AP": table(["× 100", *COLUMNS.values()], gaps),
         "AUROC of correct against corrupted, AP / AL: AL minus AP": table(["× 100", *CORRUPTED.values()], separation),
-        "Overconfidence, and each method minus the ensemble, by AP": table(
-            ["× 100", "Confidence minus accuracy", "Accuracy", "NLL", "AUROC of right against wrong"], others
-        ),
+        "Overconfidence, by AP": table(["× 100", "Confidence minus accuracy"], others),
         "Claims": table(
             ["Claim", "Ensemble, MCD and MMCD", "LLCM and last-layer BNN"],
             [[claim, studied[claim], new[claim]] for claim in studied],
@@ -77,7 +82,21 @@ def tables(record: Result) -> dict[str, str]:
         "In brief: claims": table(
             ["Claim", tassi.NAMES[dataset]], [row for row in studied.items() if "overconfident" not in row[0]]
         ),
-    } | in_brief(dataset, record["scores"]["strong"])
+        **in_brief(dataset, record["scores"]["strong"]),
+        **after_temperature(dataset, cases),
+    }
+
+
+def after_temperature(dataset: str, cases: list[tuple[str, str, dict[str, Any]]]) -> dict[str, str]:
+    gaps = {(name, how): method["tempered"]["logits_minus_probs"] for how, name, method in cases}
+    studied = [gap for (name, _), gap in gaps.items() if name in tassi.METHODS[:3]]
+    found = [[claim, verdict(opposite(sign(gap[key])) for gap in studied)] for key, claim in AFTER_TEMPERATURE.items()]
+    columns = COLUMNS | {"auroc": "AUROC of right against wrong"}
+    rows = [[", ".join(case), *(interval(gap[key], "+.2f", 100) for key in columns)] for case, gap in gaps.items()]
+    return {
+        "After temperature, AL minus AP": table(["× 100", *columns.values()], rows),
+        "In brief: after temperature": table(["After temperature", tassi.NAMES[dataset]], found),
+    }
 
 
 def in_brief(dataset: str, methods: Result) -> dict[str, str]:
@@ -86,9 +105,9 @@ def in_brief(dataset: str, methods: Result) -> dict[str, str]:
     for name, metric in [("Ensemble", "accuracy"), *((name, "ece") for name in methods)]:
         theirs = dict(zip(COLUMNS, CALIBRATION.get((dataset, "strong", name), ()), strict=False))
         ours = pair({key: methods[name]["raw"][key][metric] for key in tassi.AVERAGES})
-        calibration.append([f"{COLUMNS[metric]}, {name}", ours, italic(theirs[metric]) if theirs else "–"])
+        calibration.append([f"{COLUMNS[metric]}, {name}", ours, quoted(theirs[metric]) if theirs else "–"])
     confidence = [
-        [title, pair(methods["Ensemble"]["raw"]["sets"][each]["confidence"]), italic(theirs)]
+        [title, pair(methods["Ensemble"]["raw"]["sets"][each]["confidence"]), quoted(theirs)]
         for (each, title), theirs in zip(SETS.items(), CONFIDENCE[dataset, "Ensemble"], strict=True)
     ]
     header = ["AP / AL × 100", tassi.NAMES[dataset], "The paper"]

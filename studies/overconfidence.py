@@ -6,7 +6,7 @@ Short runs are not overconfident, so this trains for the paper's 100 epochs, and
 from common import plots, study, tassi
 from common.records import Result
 from common.tables import above, interval, pair, provenance, sign, table, together, verdict
-from common.tassi_published import CALIBRATION, italic
+from common.tassi_published import CALIBRATION, quoted
 from common.tassi_scores import overconfidence
 from matplotlib.figure import Figure
 
@@ -43,7 +43,7 @@ def measure(run: study.Run[tassi.Training]) -> Result:
 def tables(record: Result) -> dict[str, str]:
     rows = [[title, *(pair(record[stage][name]) for name in COLUMNS)] for stage, title in STAGES.items()]
     if published := CALIBRATION.get((record["settings"]["dataset"], "weak", "Ensemble")):
-        rows.insert(0, ["The paper", *map(italic, published)])
+        rows.insert(0, ["The paper", *map(quoted, published)])
     gaps = {stage: record[stage]["logits_minus_probs"] for stage in STAGES}
     differences = [
         [title, *(interval(gaps[stage][name], "+.2f", 100) for name in COLUMNS)] for stage, title in STAGES.items()

@@ -13,6 +13,7 @@ A page asks for them with these. RESULT is a record's file name without ".json".
 
 import argparse
 import importlib
+import json
 import re
 from collections.abc import Iterator
 from functools import cache
@@ -21,7 +22,6 @@ from typing import Any
 
 from common import plots, records
 from common.tables import side_by_side
-from matplotlib.figure import Figure
 
 from bayes_llcm._common.files import write_bytes
 
@@ -69,32 +69,37 @@ def updated(page: str) -> str:
     return _NUMBER.sub(number, _BLOCK.sub(block, page))
 
 
-def figures(page: str) -> Iterator[tuple[Path, Figure]]:
-    """Each figure that the page shows, as its record gives it now, and where its file lies."""
+def figures(page: str) -> Iterator[tuple[Path, Path]]:
+    """Each figure that the page shows, and the record that it is drawn from."""
     for stem in _FIGURE.findall(page):
-        result = max((path.stem for path in RESULTS.glob("*.json") if stem.startswith(f"{path.stem}-")), key=len)
-        if made(RESULTS / f"{result}.json", "figures"):
-            yield RESULTS / f"{stem}.png", _entry(result, "figures", [stem.removeprefix(f"{result}-")])
+        results = [path for path in RESULTS.glob("*.json") if stem.startswith(f"{path.stem}-")]
+        yield RESULTS / f"{stem}.png", max(results, key=lambda path: len(path.stem))
 
 
-def is_current(path: Path, figure: Figure) -> bool:
-    return path.exists() and plots.digest_in(path.read_bytes()) == plots.digest(figure)
+def _digest(result: Path) -> str:
+    return records.identity_of(json.loads(result.read_bytes()))
+
+
+def is_current(figure: Path, result: Path) -> bool:
+    """A figure carries the digest of its record, since its pixels differ between versions of matplotlib."""
+    return figure.exists() and _digest(result).encode() in figure.read_bytes()
 
 
 def update(path: Path, redraw: bool = False) -> None:
     page = path.read_text(encoding="utf-8")
     if (rewritten := updated(page)) != page:
         write_bytes(path, rewritten.encode())
-    for place, figure in figures(page):
-        if redraw or not is_current(place, figure):
+    for place, result in figures(page):
+        if redraw or not is_current(place, result):
+            figure = _entry(result.stem, "figures", [place.stem.removeprefix(f"{result.stem}-")])
             with plots.style():
-                write_bytes(place, plots.png(figure))
+                write_bytes(place, plots.png(figure, Record=_digest(result)))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("pages", type=Path, nargs="*", help="By default the README and all of docs/.")
-    parser.add_argument("--redraw", action="store_true", help="Also the figures whose numbers and words are the same.")
+    parser.add_argument("--redraw", action="store_true", help="Also the figures whose records are the same.")
     given = parser.parse_args()
     for each in given.pages or pages():
         update(each, given.redraw)

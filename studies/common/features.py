@@ -16,17 +16,13 @@ Members = Annotated[int, "Heads, draws or masks."]
 PriorScale = Annotated[float | None, "The deviation of the weights' prior. With none, it is searched for."]
 
 
-def folds(count: int, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    return list(KFold(5, shuffle=True, random_state=seed).split(np.arange(count)))
-
-
 def cross_validated(
     x: torch.Tensor, y: np.ndarray, members: int, seed: int, prior: float | None = None
 ) -> bl.MemberStack:
     """With its own best temperature. Without a prior, the first fold chooses one."""
     classes = np.unique(y)
     logits = torch.empty(members, len(y), len(classes))
-    for train, held in folds(len(y), seed):
+    for train, held in KFold(5, shuffle=True, random_state=seed).split(y):
         committee = bl.AnchoredLLCM(members=members, prior_scale=prior, seed=seed)
         logits[:, held] = bl.PosteriorPredictive(committee.fit(x[train], y[train], classes=classes))(x[held]).logits
         prior = committee.fitted_prior_scale

@@ -1,14 +1,15 @@
-"""Small things that many studies use: messages, timing, intervals and the name of the hardware."""
+"""Small things that many studies use: messages, intervals and the name of the hardware."""
 
 import os
 import platform
 import sys
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
+
+import bayes_llcm as bl
 
 
 def of_known_classes(rows: np.ndarray, labels: np.ndarray, trained: np.ndarray) -> np.ndarray:
@@ -22,6 +23,11 @@ def of_known_classes(rows: np.ndarray, labels: np.ndarray, trained: np.ndarray) 
     return rows[known]
 
 
+def groups_of(items: bl.Items) -> np.ndarray | None:
+    """None unless there are several to resample."""
+    return items.groups if items.groups is not None and len(set(items.groups)) > 1 else None
+
+
 def interval(value: float, resampled: Sequence[float]) -> dict[str, float]:
     low, high = np.quantile(resampled, [0.025, 0.975])
     return {"value": float(value), "low": float(low), "high": float(high)}
@@ -29,12 +35,6 @@ def interval(value: float, resampled: Sequence[float]) -> dict[str, float]:
 
 def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
-
-
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
 
 
 def hardware(device: str = "cpu") -> str:

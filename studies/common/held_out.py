@@ -91,12 +91,12 @@ def scores_table(title: str, rows: dict[str, Any], record: Result) -> str:
     return f"{table(header, lines)}\n\n{FOLDS} folds, prior scale {record['prior_scale']:g}. {provenance(record)}"
 
 
-def gaps_figure(rows: dict[str, Any], unit: str = "") -> Figure:
+def gaps_figure(rows: dict[str, Any]) -> Figure:
     """Each row minus the first, with its interval."""
     baseline, *others = rows
     figure = Figure(figsize=(8, 0.9 + 0.28 * len(others)))
     for axes, metric, title in zip(figure.subplots(1, 2, sharey=True), _METRICS, ("Accuracy", "NLL"), strict=True):
-        plots.dots(axes, {name + unit: rows[name]["gaps"][metric] for name in others or [baseline]})
+        plots.dots(axes, {name: rows[name]["gaps"][metric] for name in others or [baseline]})
         axes.axvline(0, color="grey", linewidth=0.8)
-        axes.set_xlabel(f"{title} minus that of {baseline.strip('`')}{unit}")
+        axes.set_xlabel(f"{title} minus that of {baseline.strip('`')}")
     return figure

@@ -24,12 +24,6 @@ def parameters(backbone: torch.nn.Module, x: Any, classes: int) -> tuple[int, in
     return sum(weight.numel() for weight in backbone.parameters()), (width + 1) * classes
 
 
-def relative_spread(stack: bl.MemberStack) -> float:
-    """√(Σσ² / Σμ(1 − μ)). Growing confidence alone shrinks σ, and this ratio leaves that out."""
-    mean, deviation = stack.probs.mean(0).double(), stack.std().double()
-    return float((deviation.square().sum() / (mean * (1 - mean)).sum()).sqrt())
-
-
 def score(run: Run[Any], stacks: Mapping[str, bl.MemberStack], labels: np.ndarray, groups: Any) -> Result:
     if run.settings.all_figures:
         run.figure("every-k", bl.plot_sigma(stacks, labels))

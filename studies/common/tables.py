@@ -61,7 +61,7 @@ def verdict(cases: Iterable[bool | None]) -> str:
     word = FAILS if False in outcomes else HOLDS if True in outcomes else UNCLEAR
     counts = {"for": outcomes.count(True), "within the noise": outcomes.count(None), "against": outcomes.count(False)}
     detail = ", ".join(f"{count} {name}" for name, count in counts.items() if count)
-    return f"**{word}**" + (f" ({detail})" if len(outcomes) > 1 or None in outcomes else "")
+    return word + (f" ({detail})" if len(outcomes) > 1 or None in outcomes else "")
 
 
 def opposite(outcome: bool | None) -> bool | None:
@@ -82,12 +82,12 @@ def provenance(record: dict[str, Any], unused: Sequence[str] = ()) -> str:
 
     if str(record["data"]).endswith(".npz"):  # It holds features, so no backbone was run.
         unused = [*unused, "backbone", "features"]
-    chosen = (record["settings"] | record.get("reading", {})).items()
+    chosen = (record["settings"] | record["reading"]).items()
     settings = ", ".join(
         f"{key} {listed(value)}" for key, value in chosen if key not in unused and value not in (None, [])
     )
     data = f", data `{record['data']}`" if record["data"] else ""
-    first, count = record["seed"], record.get("seeds", 1)
+    first, count = record["seed"], record["seeds"]
     seeds = f"seed {first}" if count == 1 else f"seeds {first} to {first + count - 1} (± is their standard deviation)"
     machine = f"{record['hardware']}; torch {record['versions']['torch']}"
     return f"Budget `{record['budget']}`, {seeds}{data}: {settings}. {machine}."

@@ -41,5 +41,5 @@ CONFIDENCE = {
 }
 
 
-def italic(published: tuple[float, float]) -> str:
-    return "*{:.2f} / {:.2f}*".format(*published)
+def quoted(published: tuple[float, float]) -> str:
+    return "{:.2f} / {:.2f}".format(*published)

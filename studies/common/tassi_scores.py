@@ -1,4 +1,4 @@
-"""Both averages of each method, before and after temperature. The two studies share these on disk."""
+"""Both averages of each method, before and after temperature."""
 
 from functools import partial
 from typing import Any
@@ -34,16 +34,11 @@ def _score_methods(
     for name, predictive in tassi.fitted_methods(run, data, regularisation):
         harness.say(f"Scoring {name}")
         test, held_out = predictive(data.test[0]), predictive(data.validation[0])
-        if name == tassi.METHODS[0]:
-            ensemble = test
         classes = np.array(test.classes)
         right = {key: classes[test.mean(how).argmax(1)] == labels for key, how in tassi.AVERAGES.items()}
         images = bl.tassi_evaluation_sets(data.test_images, right["AP"] & right["AL"], foreign, seed=run.seed)
         sets = {key: predictive(tassi.standardised(each, data.reference)) for key, each in images.items()}
-        method: dict[str, Any] = {
-            "minus_ensemble": bl.bootstrap(test, labels, minus=ensemble, **resampling),
-            "overconfidence": overconfidence(test, labels, resamples),
-        }
+        method: dict[str, Any] = {"overconfidence": overconfidence(test, labels, resamples)}
         for stage in ("raw", "tempered"):
             settings: dict[str, dict[str, Any]] = {}
             for key, how in tassi.AVERAGES.items():

@@ -1,3 +1,4 @@
+import re
 import runpy
 import socket
 import sys
@@ -10,9 +11,11 @@ from pyro.infer import NUTS
 import bayes_llcm as bl
 
 
-def run_study(script, out, *flags):
+def run_study(script, out, *flags, draw=False):
     """Runs a script as its command line does, with no network. Checks its files, and returns its record."""
     with pytest.MonkeyPatch.context() as patch:
+        if not draw:  # The figures are still made, but saving them takes most of a short run.
+            patch.setattr(records, "save", lambda *_: None)
         # tests/methods shows that these converge. Here they need only run.
         patch.setattr(NUTS, "__init__", partialmethod(NUTS.__init__, max_tree_depth=3))
         patch.setattr(bl, "LastLayerBNN", partial(bl.LastLayerBNN, steps=20))
@@ -24,11 +27,10 @@ def run_study(script, out, *flags):
     assert record["budget"] == "smoke"
     assert record["settings"]
     assert "torch" in record["versions"]
-    assert "| --- |" in path.with_suffix(".md").read_text("utf-8")
-    assert any(out.glob(f"{path.stem}-*.png"))
-    if "identity" in record:
-        assert r"\toprule" in path.with_suffix(".tex").read_text("ascii")
-        assert any(out.glob(f"{path.stem}-*.pdf"))
+    markdown, latex = (path.with_suffix(suffix).read_text("utf-8") for suffix in (".md", ".tex"))
+    assert 0 < markdown.count("\n| --- |") == latex.count(r"\toprule")
+    assert not re.search(r"\b(nan|None)\b", markdown)
+    assert not draw or all(any(out.glob(f"{path.stem}-*.{kind}")) for kind in ("png", "pdf"))
     return record
 
 
@@ -42,4 +44,4 @@ def smoke(project, tmp_path):
 def on_digits(project, tmp_path_factory):
     """The record of a study that is run with no flag but the budget. Each is run once."""
     out = tmp_path_factory.mktemp("studies")
-    return cache(lambda study: run_study(project / "studies" / f"{study}.py", out))
+    return cache(lambda study: run_study(project / "studies" / f"{study}.py", out, draw=True))

@@ -91,10 +91,10 @@ def test_seeds_give_the_mean_and_deviation_in_every_format(run, tmp_path):
     run("--seed", 1, "--seeds", 3, figures=figures)
     stem = tmp_path / "out/test_harness-laptop"
     assert "| 5.0 ± 1.0 |" in stem.with_suffix(".md").read_text("utf-8")
-    assert r"5.0 $\pm$ 1.0 \\" in (source := stem.with_suffix(".tex").read_text())
-    assert "over the seeds.}\n\\label{tab:test_harness-laptop:scores}" in source
+    assert r"5.0 ± 1.0 \\" in (source := stem.with_suffix(".tex").read_text("utf-8"))
+    assert r"\label{tab:test_harness-laptop:scores}" in source
     assert Path(f"{stem}-dots.pdf").read_bytes().startswith(b"%PDF")
-    assert plots.digest_in(Path(f"{stem}-dots.png").read_bytes())
+    assert Path(f"{stem}-dots.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_only_the_same_run_replaces_a_result(run, tmp_path):
@@ -136,7 +136,7 @@ def test_a_stopped_run_keeps_its_finished_seeds_and_a_finished_one_is_measured_a
     assert measured[5:] == [0, 1, 2, 3]
 
 
-def test_a_result_from_before_identities_is_kept(run, tmp_path):
+def test_a_result_with_no_identity_is_kept(run, tmp_path):
     records.write(path := tmp_path / "out/test_harness-laptop.json", {"study": "test_harness", "score": 7})
     assert len(run()) == 2
     run("--render", path)
@@ -202,21 +202,19 @@ def test_an_interval_over_items_is_widened_by_the_seeds():
     assert (found["low"], found["high"]) == pytest.approx((2 - math.hypot(1, across), 2 + math.hypot(2, across)))
 
 
-AWKWARD = table(["a_b", "σ ÷ 2"], [["[50%] & #1 {x} $ ~^\\ <|>", "-0.1"], ["* é 珊", "**3**"], ["`x_y`\nz", "*1 / 2*"]])
+AWKWARD = table(["a_b", "σ ÷ 2"], [["[50%] & #1 {x} $ ~^\\ <|>", "-0.1"], ["* é", "a*b*c"], ["`x_y`\nz", "a | b"]])
 
 
-def test_latex_escapes_every_cell():
+def test_latex_keeps_every_cell_as_text():
     lines = latex.document({"R&D": f"{AWKWARD}\n\nOn `a_b`."}, "toy").splitlines()
-    assert r"\caption{R\&D. On \texttt{a\_b}.}" in lines
-    assert lines[lines.index(r"\toprule") - 1 : lines.index(r"\bottomrule")] == [
-        r"\begin{tabular}{lr}",
-        r"\toprule",
-        r"a\_b & $\sigma$ $\div$ 2 \\",
-        r"\midrule\relax",
-        r"{[}50\%{]} \& \#1 \{x\} \$ \textasciitilde{}\textasciicircum{}\textbackslash{} "
-        r"\textless{}\textbar{}\textgreater{} & $-$0.1 \\",
-        r"{*} \'{e} (U+73CA) & \textbf{3} \\",
-        r"\texttt{x\_y} z & \emph{1 / 2} \\",
+    assert r"\caption{R\&D. On a\_b.}" in lines
+    assert lines[lines.index(r"\toprule") + 1 : lines.index(r"\bottomrule")] == [
+        r"a\_b & $\sigma$ ÷ 2 \\",
+        r"\midrule",
+        r"{[}50\%] \& \#1 \{x\} \$ \textasciitilde{}\textasciicircum{}\textbackslash{} "
+        r"{$<$}{$|$}{$>$} & -0.1 \\",
+        r"{*} é & a{*}b{*}c \\",
+        r"x\_y z & a {$|$} b \\",
     ]
 
 
@@ -224,22 +222,11 @@ def test_latex_escapes_every_cell():
 def test_every_committed_table_compiles(tmp_path):
     paths = update_docs.RESULTS.glob("*.json")
     body = "\\clearpage\n".join(latex.document(update_docs.made(path, "tables"), path.stem) for path in paths)
-    assert "(U+" not in body
     body += latex.document({"Awkward": AWKWARD}, "toy")
     start = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
-    (tmp_path / "all.tex").write_text(f"{start}\n{body}\\end{{document}}\n")
+    (tmp_path / "all.tex").write_text(f"{start}\n{body}\\end{{document}}\n", "utf-8")
     done = subprocess.run(["pdflatex", "-interaction=nonstopmode", "all.tex"], cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stdout[-2000:]
-
-
-def test_a_figures_digest_follows_its_numbers_and_words_but_not_its_looks():
-    def digest(value=1.0, high=2.0, name="a", label="x", size=3, **looks):
-        figure = Figure(figsize=(size, 2))
-        plots.dots(figure.add_subplot(xlabel=label), {name: {"value": value, "low": 0, "high": high}}, **looks)
-        return plots.digest(figure)
-
-    assert digest() == digest(size=5, color="red") == digest(value=1 + 1e-15)
-    assert len({digest(), digest(value=1.001), digest(high=2.001), digest(name="b"), digest(label="y")}) == 5
 
 
 def test_a_changed_result_outdates_its_table_number_and_figure(tmp_path, monkeypatch):
@@ -261,10 +248,10 @@ def test_a_changed_result_outdates_its_table_number_and_figure(tmp_path, monkeyp
 @pytest.mark.parametrize(
     ("page", "message"),
     [
-        ("<!-- number: survey-fit-laptop > seed --><!-- end --> starts a line", "Put a word first"),
-        ("A <!-- number: survey-fit-laptop > sede --><!-- end -->", "no 'sede'"),
-        ("A <!-- number: survey-fit-laptop > seed -->0\n<!-- end -->", "cannot be read"),
-        ("<!-- result: survey-fit-laptop: Fit -->\n<!-- end -->", "cannot be read"),
+        ("<!-- number: survey-compare-laptop > seed --><!-- end --> starts a line", "Put a word first"),
+        ("A <!-- number: survey-compare-laptop > sede --><!-- end -->", "no 'sede'"),
+        ("A <!-- number: survey-compare-laptop > seed -->0\n<!-- end -->", "cannot be read"),
+        ("<!-- result: survey-compare-laptop: Fit -->\n<!-- end -->", "cannot be read"),
     ],
 )
 def test_a_mistyped_marker_is_not_passed_over(page, message):

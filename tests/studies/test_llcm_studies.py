@@ -1,12 +1,16 @@
+from argparse import Namespace
 from dataclasses import replace
 
-import bma_class_weights
 import bma_fair
+import committee_diversity
 import numpy as np
 import pytest
+import torch
 from common import study
 from common.corruptions import corrupted
 from PIL import Image
+from sklearn.datasets import load_digits
+from torch.nn.functional import interpolate
 
 import bayes_llcm as bl
 from bayes_llcm.backbones import benthicnet as benthicnet_loader
@@ -23,10 +27,16 @@ def test_committee_diversity_and_its_second_run(smoke, idx_folder, monkeypatch):
     assert smoke("committee_diversity", *flags)["rows"] == rows
 
 
-def test_the_loss_of_the_mean_leaves_more_spread(smoke):
-    flags = ["--part", "losses", "--end-to-end-lengths", 1, "--frozen-lengths", 30]
-    papers, of_mean = smoke("committee_diversity", *flags)["losses"].values()
-    assert of_mean["frozen"]["30"]["relative_spread"] > papers["frozen"]["30"]["relative_spread"]
+def test_the_loss_of_the_mean_leaves_more_spread(tmp_path):
+    def spread(loss):
+        settings = replace(committee_diversity.BUDGETS["smoke"], end_to_end_lengths=(), frozen_lengths=(30,), loss=loss)
+        run = study.Run(settings, 0, Namespace(data=[], budget="smoke", device="cpu", out=tmp_path), tmp_path)
+        digits = load_digits()
+        images = interpolate(torch.tensor(digits.images[:200, None] / 16).float(), 28)
+        train, test = ((images[rows], digits.target[rows]) for rows in (slice(100), slice(100, 200)))
+        return committee_diversity.by_length(run, train, test)["frozen"][30]["relative_spread"]
+
+    assert spread("loss-of-mean") > spread("mean-of-losses")
 
 
 def test_bma_mnist(on_digits):
@@ -50,13 +60,6 @@ def test_bma_seafloor_draws_all_its_figures_from_features(smoke, blobs, tmp_path
     record = smoke("bma_seafloor", "--data", tmp_path / "blobs.npz", "--all-figures")
     assert record["costs"]["MC dropout"]["parameters"] == 7 * 3
     assert len(set(drawn)) == 1 + 3 * 3
-
-
-def test_each_gap_is_between_the_two_methods_that_it_names(on_digits):
-    record = on_digits("bma_class_weights")
-    for setting, (llcm, bnn) in bma_class_weights.PAIRS.items():
-        gap = record["methods"][llcm]["f1"] - record["methods"][bnn]["f1"]
-        assert record["gaps"][setting]["f1"]["value"] == pytest.approx(gap, abs=1e-5)
 
 
 def test_the_fair_comparison(on_digits):

@@ -1,11 +1,13 @@
 import sys
 
+import error_budget
 import numpy as np
 import pytest
 import update_docs
 from common import measure, peers
 from common.tables import side_by_side, table, verdict
 
+import bayes_llcm as bl
 from bayes_llcm.inference.pyro import fitting as pyro_inference
 from bayes_llcm.inference.sgd.network_training import Classifier
 
@@ -19,40 +21,46 @@ def forbid_training(monkeypatch):
     monkeypatch.setattr(Classifier, "loss", lambda *_: pytest.fail("A network was trained twice."))
 
 
+def test_both_averages_are_scored_on_the_same_networks(on_digits):
+    scores = on_digits("logits_against_probabilities")["scores"]
+    assert {how: len(methods) for how, methods in scores.items()} == {"strong": 5, "weak": 5}
+    for method in (method for methods in scores.values() for method in methods.values()):
+        for stage in (method["raw"], method["tempered"]):
+            gap = stage["AL"]["nll"] - stage["AP"]["nll"]
+            assert stage["logits_minus_probs"]["nll"]["value"] == pytest.approx(gap, abs=1e-4)
+        assert method["raw"]["AL"]["temperature"] == 1 != method["tempered"]["AL"]["temperature"]
+
+
 def test_the_tassi_studies_share_their_networks(smoke, idx_folder, class_folders, tmp_path, monkeypatch):
-    flags = ["--data", idx_folder, "--out-of-domain", class_folders(tmp_path / "other")]
-    scores = smoke("logits_against_probabilities", *flags)["scores"]
+    flags = ["--data", idx_folder, "--dataset", "mnist", "--items", 60]
+    foreign = ["--out-of-domain", class_folders(tmp_path / "other")]
+    scores = smoke("logits_against_probabilities", *flags, *foreign)["scores"]
     assert len(list(tmp_path.glob("networks/*.safetensors"))) == 4
-    for methods in scores.values():
-        assert len(methods) == 5
-        for raw in (method["raw"] for method in methods.values()):
-            assert raw["logits_minus_probs"]["nll"]["value"] == pytest.approx(
-                raw["AL"]["nll"] - raw["AP"]["nll"], abs=1e-4
-            )
     forbid_training(monkeypatch)
-    assert smoke("what_temperature_changes", *flags)["scores"] == scores
+    assert smoke("logits_against_probabilities", *flags, *foreign)["scores"] == scores
+    nll = smoke("overconfidence", *flags)["raw"]["nll"]
+    assert nll == pytest.approx({key: scores["weak"]["Ensemble"]["raw"][key]["nll"] for key in ("AP", "AL")})
 
 
-def test_fidelity(on_digits, smoke):
-    for record in (on_digits("fidelity"), smoke("fidelity", "--dataset", "mnist")):
-        ratios = {name: method["spread_ratio"] for name, method in record["cases"][0]["methods"].items()}
-        assert ratios["Single head"] == 0 < ratios["LLCM"] < ratios["Anchored LLCM"]
-        assert record["unseen"]["methods"]["Single head"]["confidence"]["minus_single_head"]["value"] == 0
+def test_fidelity(on_digits):
+    ratios = {name: method["spread_ratio"] for name, method in on_digits("fidelity")["cases"][0]["methods"].items()}
+    assert ratios["Single head"] == 0 < ratios["LLCM"] < ratios["Anchored LLCM"]
 
 
-def test_fidelity_repeats_one_method_and_keeps_the_others(smoke, monkeypatch):
-    first = smoke("fidelity", "--methods", "LLCM")
+def test_fidelity_keeps_its_reference_for_other_methods(smoke, monkeypatch):
+    (first,) = smoke("fidelity", "--methods", "LLCM")["cases"]
     monkeypatch.setattr(pyro_inference, "by_nuts", lambda *_, **__: pytest.fail("NUTS ran twice."))
-    again = smoke("fidelity", "--methods", "Laplace")
-    assert list(again["cases"][0]["methods"]) == ["Noise floor", "Laplace", "LLCM", "Single head"]
-    assert again["unseen"]["methods"]["LLCM"] == first["unseen"]["methods"]["LLCM"]
+    (again,) = smoke("fidelity", "--methods", "Laplace")["cases"]
+    assert list(again["methods"]) == ["Noise floor", "Laplace", "Single head"]
+    assert again["methods"]["Noise floor"] == first["methods"]["Noise floor"]
 
 
 def test_the_benchmarks_that_need_no_peer(smoke, class_folders, tiny_hub_model, tmp_path):
     jobs = ["members", "step", "nuts", "refit", "features", "help", "backbones", "scaling"]
     flags = ["--backbone", tiny_hub_model, "--small-backbone", tiny_hub_model, "--jobs", *jobs]
     record = smoke("benchmark", "--data", class_folders(tmp_path / "data"), *flags)
-    assert len(record["races"]) == 6
+    assert [race["of"] for race in record["races"]] == jobs[:6]
+    assert "(least cosine 1.00000)" in record["races"][4]["job"]  # Both sides did the same work.
     assert [each["fast"] for each in record["backbones"]] == [False, True]
     assert list(record["scaling"]) == ["100"]
     again = smoke("benchmark", "--data", tmp_path / "data", *flags[:4], "--jobs", "refit")
@@ -98,20 +106,6 @@ def test_the_fits_are_timed_on_the_data_that_they_name(smoke, features_file, cli
     assert jobs["committee"]["One committee, 6 features"]["steps"] > 0
 
 
-@pytest.mark.parametrize(("flags", "items"), [([], [50, 50, 50]), (["--per-class", 10], [30, 60, 60])])
-def test_committee_nll(smoke, features_file, flags, items):
-    record = smoke("committee_nll", "--data", features_file, *flags)
-    assert record["items"] == items
-    assert record["gap"]["value"] == pytest.approx(record["committee"]["nll"] - record["head"]["nll"], abs=1e-4)
-
-
-def test_patch_size(smoke, reef, tiny_hub_model):
-    flags = ["--data", reef / "annotations.csv", "--backbone", tiny_hub_model, "--sizes", "4", "8", "4,8"]
-    sizes = smoke("patch_size", *flags)["sizes"]
-    assert list(sizes) == ["4", "8", "4 + 8"]
-    assert min(row["accuracy"] for row in sizes.values()) > 0.95
-
-
 def test_features(smoke, reef, tiny_hub_model):
     flags = ["--data", reef / "annotations.csv", "--backbone", tiny_hub_model]
     recipes = smoke("features", *flags, "--trials", "final", "variants", "flips", "last-block")["recipes"]
@@ -126,9 +120,8 @@ def test_features(smoke, reef, tiny_hub_model):
     [
         ("features", ["--trials", "variants"], "need a ViT"),
         ("features", ["--trials", "last-block"], "not a Hugging Face ViT"),
-        ("patch_size", ["--patch-size", 8], "Pass them as --sizes"),
-        ("label_errors", ["--flipped", 1], "between 0 and 1"),
-        ("committee_nll", ["--per-class", 999], "nothing to test on"),
+        ("error_budget", ["--max-error", 1], "between 0 and 1"),
+        ("committee_diversity", ["--members", 1], "One head has no spread"),
     ],
 )
 def test_settings_that_cannot_work_are_refused(smoke, study, flags, message, capsys):
@@ -138,26 +131,34 @@ def test_settings_that_cannot_work_are_refused(smoke, study, flags, message, cap
 
 
 def test_too_few_labels_guarantee_nothing(smoke):
-    record = smoke("error_budget", "--max-error", 0.01)
-    assert record["calibration_items"] == 60
-    assert record["budgets"]["The validation split"]["`fit_threshold`"]["nothing"] == 1
+    strict, loose = (smoke("error_budget", "--max-error", budget) for budget in (0.01, 0.5))
+    assert strict["calibration_items"] == 60
+    assert strict["budgets"]["The validation split"]["`fit_threshold`"]["nothing"] == 1
+    assert loose["budgets"]["The validation split"]["`fit_threshold`"]["nothing"] == 0
+
+
+def test_a_broken_budget_by_hand():
+    population = np.array([0.9, 0.8, 0.7, 0.6]), np.array([True, True, False, False])
+    found = error_budget.outcome([0.75, 0.65, 0.5, np.inf], population, population, max_error=0.4)
+    assert found == {"broken": 0.25, "nothing": 0.25, "median": 0.625, "mean": 0.5625}
 
 
 def test_every_order_of_review_starts_from_the_same_labels(on_digits):
     margin, random = (on_digits("active_learning")["curves"][order] for order in ("margin", "random"))
     assert margin["test"][0] == random["test"][0]
     assert margin["test"][1] > margin["test"][0]
+    assert margin["test"][1:] != random["test"][1:]
 
 
-def test_the_commands_study(smoke, on_digits, class_folders, tiny_hub_model, tmp_path):
-    flags = ["--data", class_folders(tmp_path / "data", ["a", "b", "c"]), "--backbone", tiny_hub_model]
-    assert on_digits("survey")["methods"]["single-head"]["accuracy"] > 0.8
-    assert smoke("survey", *flags, "--part", "unseen")["draws"][0]["single-head"]["unseen_auroc_novelty"] > 0.8
-    assert smoke("survey", *flags, "--part", "fit")["scores"]["items"] == 30
+def test_the_survey_study_gives_what_compare_does(smoke, features_file):
+    found = smoke("survey", "--data", features_file)["methods"]["single-head"]
+    expected = bl.compare(features_file, ["single-head"]).table().loc["single-head", ["accuracy", "nll"]]
+    assert [found["accuracy"], found["nll"]] == pytest.approx(expected.tolist(), rel=1e-5)
 
 
-def test_posterior_inspection(on_digits):
-    assert on_digits("posterior_inspection")["checks"]["Parameters"] == 65 * 10
+def test_the_default_rule_accepts_fewer_labels_than_k_sigma_alone(on_digits):
+    rules = on_digits("accept_rule")["test"]["Single head"]
+    assert 0 < rules["Default rule"]["accepted"] < rules["k-sigma alone"]["accepted"] == 1
 
 
 def test_a_mistake_is_one_message_and_status_2(smoke, tmp_path, capsys):
@@ -169,14 +170,14 @@ def test_a_mistake_is_one_message_and_status_2(smoke, tmp_path, capsys):
 def test_a_claim_needs_a_case_and_holds_only_in_all():
     assert [verdict(cases) for cases in ([], [True], [True, False])] == [
         "not tested",
-        "**holds**",
-        "**does not hold** (1 for, 1 against)",
+        "holds",
+        "does not hold (1 for, 1 against)",
     ]
 
 
 def test_a_case_within_the_noise_decides_nothing():
-    assert verdict([None]).startswith("**unclear**")
-    assert verdict([True, None]) == "**holds** (1 for, 1 within the noise)"
+    assert verdict([None]).startswith("unclear")
+    assert verdict([True, None]) == "holds (1 for, 1 within the noise)"
 
 
 def test_other_data_gets_files_of_its_own_and_a_test_only_class_is_left_out(
@@ -190,13 +191,12 @@ def test_other_data_gets_files_of_its_own_and_a_test_only_class_is_left_out(
     assert "'new'" in capsys.readouterr().err
 
 
-def test_label_errors(on_digits):
-    assert on_digits("label_errors")["precisions"]["`label_doubt`"] > 0.5  # By chance, 0.1.
-
-
 @pytest.mark.parametrize("study", STUDIES)
 def test_every_study_runs_offline_with_no_data(study, on_digits):
-    assert on_digits(study)["study"] == study
+    """Running it checks its tables and figures."""
+    record = on_digits(study)
+    assert record["study"] == study
+    assert record["data"] is None or record["data"].startswith("digits")
 
 
 def test_tables_are_set_side_by_side_only_if_their_rows_agree():
