@@ -45,6 +45,8 @@ from .methods.single_head import SingleHead as SingleHead
 from .metrics.evaluation import evaluate as evaluate
 from .metrics.interval import Interval as Interval
 from .metrics.interval import Intervals as Intervals
+from .metrics.joint import class_shares as class_shares
+from .metrics.joint import joint_nll as joint_nll
 from .metrics.ood import auroc as auroc
 from .metrics.ood import evaluate_ood as evaluate_ood
 from .metrics.resampling import bootstrap as bootstrap

@@ -89,6 +89,7 @@ def committee_loss(
     y: torch.Tensor,
     *,
     class_weights: torch.Tensor | None = None,
+    sample_weight: torch.Tensor | None = None,
     label_smoothing: float = 0.0,
     logit_norm: float | None = None,
     loss: LossKind = "mean-of-losses",
@@ -99,6 +100,7 @@ def committee_loss(
         logits: Over (members, items, classes), as from `CommitteeHead`.
         y: Each item's class, as a number from 0.
         class_weights: A weight for each class, as for `F.cross_entropy`.
+        sample_weight: A factor on each item's loss.
         label_smoothing: The share of each label that is spread evenly over all the classes.
         logit_norm: τ in z / (τ‖z‖), for each member's logits z. Pass the same to `PosteriorPredictive.from_heads`.
         loss: "mean-of-losses" is the paper's. "loss-of-mean" is −log((1/M) Σ_m p_m[y]), the cross-entropy of the
@@ -130,7 +132,12 @@ def committee_loss(
         # The log of the summed probabilities, as the logits of one member. Its softmax is their mean.
         logits = logits.log_softmax(1).logsumexp(0, keepdim=True)
     weights = None if class_weights is None else torch.as_tensor(class_weights).to(logits)
-    return F.cross_entropy(logits, y.long().expand(len(logits), -1), weights, label_smoothing=label_smoothing)
+    y = y.long()
+    losses = F.cross_entropy(
+        logits, y.expand(len(logits), -1), weights, reduction="none", label_smoothing=label_smoothing
+    )
+    losses = losses if sample_weight is None else losses * sample_weight
+    return losses.mean() if weights is None else losses.mean() / weights[y].mean()
 
 
 def normalised(logits: torch.Tensor, logit_norm: float | None) -> torch.Tensor:

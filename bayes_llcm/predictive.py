@@ -345,12 +345,16 @@ class PosteriorPredictive:
         return replace(self, average=best.average, temperature=best.temperature)
 
     @standard_torch()
-    def as_module(self) -> nn.Module:
+    def as_module(self, *, decide: bool = False) -> nn.Module:
         """The members as a module of their own, for gradients, `torch.compile`, `torch.export` and ONNX.
 
+        Args:
+            decide: Include the averaging, the temperature and the rule of `decide`. The module then gives each
+                item's label as a position in `classes`, whether it is accepted, and its probabilities.
+
         Returns:
-            A module from a preprocessed tensor or dict of tensors to logits over (members, items, classes), before
-            any averaging or temperature. It has frozen copies of the weights, and stays in evaluation mode.
+            A module from a preprocessed tensor or dict of tensors, by default to logits over (members, items,
+            classes). It has frozen copies of the weights, and stays in evaluation mode.
 
         Examples:
             >>> import bayes_llcm as bl
@@ -362,10 +366,16 @@ class PosteriorPredictive:
             torch.Size([5, 4])
         """
         from bayes_llcm.backbones.copies import private_copy
+        from bayes_llcm.decisions.module import Deciding
         from bayes_llcm.members.modules import MemberLogits
 
         module = fit_of(self.method).members.module(self._device)
-        return MemberLogits(private_copy(module, "The backbone")).requires_grad_(False)
+        module = MemberLogits(private_copy(module, "The backbone")).requires_grad_(False)
+        if not decide:
+            return module
+        never = (*(self.rare_classes or ()), *(self.threshold.never if self.threshold else ()))
+        allowed = torch.tensor([label not in never for label in self.classes], device=self._device)
+        return Deciding(module, self.average, self.temperature, self.threshold, allowed)
 
     @standard_torch()
     def decide(self, stack: MemberStack, k: float | None = None) -> "Decision":

@@ -1,7 +1,7 @@
 """`MemberStack`: every member's prediction for every item. Scoring knows nothing else."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -188,6 +188,30 @@ class MemberStack:
         if not len(values):
             raise InputError("members picks no member. Pick at least one.")
         return replace(self, _values=values)
+
+    def merge(self, groups: Mapping[Label, Label]) -> "MemberStack":
+        """Joins classes by adding each member's probabilities. The temperature stays, so consider fitting it again.
+
+        Args:
+            groups: From a class to its new name. Classes with the same name are joined, and the others stay.
+
+        Returns:
+            A stack of the new classes, in the order in which each first appears.
+
+        Examples:
+            >>> import bayes_llcm as bl
+            >>> stack = bl.MemberStack.from_probs([[0.25, 0.25, 0.5]], ["cat", "dog", "car"])
+            >>> stack.merge({"cat": "pet", "dog": "pet"}).mean()
+            tensor([[0.5000, 0.5000]])
+        """
+        if unknown := [label for label in groups if label not in self.classes]:
+            raise InputError(f"groups names {unknown[0]!r}, which is not among the classes ({some(self.classes, 8)}).")
+        names = [groups.get(label, label) for label in self.classes]
+        if len(classes := as_classes(list(dict.fromkeys(names)))) < 2:
+            raise InputError("groups joins all the classes into one. Leave at least two.")
+        parts = (self._values[..., [name == label for name in names]] for label in classes)
+        values = [part.sum(2) if self._kind == "probs" else part.logsumexp(2) for part in parts]
+        return replace(self, _values=torch.stack(values, dim=2), classes=classes)
 
     def using(self, *, average: Average | None = None, temperature: float | None = None) -> "MemberStack":
         """The same members, combined in another way.

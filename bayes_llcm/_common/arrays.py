@@ -39,3 +39,14 @@ def as_index(given: Any, name: str) -> slice | torch.Tensor:
     if len(index) and index.is_floating_point():
         raise InputError(problem)
     return index if index.dtype == torch.bool else index.long()
+
+
+def as_weights(given: Any, items: int | None) -> torch.Tensor:
+    weights = copy_as_tensor(given, "sample_weight").float()
+    if (
+        weights.shape != (items or weights.numel(),)
+        or not (weights.isfinite() & (weights >= 0)).all()
+        or not weights.any()
+    ):
+        raise InputError("sample_weight must hold a finite number for each item: none below 0, and not all 0.")
+    return weights

@@ -18,7 +18,14 @@ from bayes_llcm._common.files import replacing
 from bayes_llcm._common.labels import Label, as_labels, check_length, to_columns
 from bayes_llcm._common.runtime import standard_torch
 from bayes_llcm._version import __version__
-from bayes_llcm.arviz.parameters import Parameters, Variables, draw_prior, every_draw, parameters_of
+from bayes_llcm.arviz.parameters import (
+    Parameters,
+    Variables,
+    centred_over_classes,
+    draw_prior,
+    every_draw,
+    parameters_of,
+)
 from bayes_llcm.errors import InputError, check_seed, warn
 from bayes_llcm.inputs.described import description_of
 from bayes_llcm.inputs.source import NoLabels, Source
@@ -48,6 +55,7 @@ def to_arviz(
     seed: int = 0,
     item_names: Any = None,
     feature_names: Any = None,
+    centred: bool = False,
 ) -> Any:
     """The posterior and its prior, and their predictions for some items. docs/guides/arviz.md lists the groups.
 
@@ -62,6 +70,8 @@ def to_arviz(
         seed: Fixes the draws from the prior, and the labels that are drawn.
         item_names: One for each item. By default the names in `Items`, a data frame's index, or the images' paths.
         feature_names: One for each feature. By default the fitted data frame's columns, or numbers.
+        centred: Subtract from `weight` and `bias` their mean over the classes. A shift common to all classes changes
+            no prediction, so the data says nothing of it, and it only widens every interval.
 
     Returns:
         `InferenceData` under ArviZ 0.23, and an xarray `DataTree` under 1.x.
@@ -78,10 +88,12 @@ def to_arviz(
     if isinstance(method, MemberStack):
         if x is not None and y is not None:
             raise InputError("A stack holds its own items. Pass their labels alone, as in to_arviz(stack, y).")
+        if centred:
+            raise InputError("centred is for weights, and a stack has none. Leave it out.")
         groups = _stack_groups(method, x if y is None else y, seed, item_names, feature_names)
     else:
         fitted = method.method if isinstance(method, PosteriorPredictive) else method
-        groups = export_groups(fitted, x, y, seed, item_names, feature_names)
+        groups = export_groups(fitted, x, y, seed, item_names, feature_names, centred)
     if "log_likelihood" in groups and (caveat := groups["log_likelihood"].attrs.get("caveat")):
         warn(caveat)
     return _container(groups)
@@ -94,7 +106,7 @@ def write_netcdf(path: Path, groups: Groups) -> None:
 
 
 def export_groups(
-    method: Method, x: Any, y: Any, seed: int, item_names: Any = None, feature_names: Any = None
+    method: Method, x: Any, y: Any, seed: int, item_names: Any = None, feature_names: Any = None, centred: bool = False
 ) -> Groups:
     fit = fit_of(method)
     members, prior, of_items = fit.members, draw_prior(fit.members, seed), dict[str, Variables]()
@@ -107,10 +119,11 @@ def export_groups(
             source.require_order("item_names")
         size = _PYRO_BATCH_SIZE if isinstance(members, PyroMembers) else _BATCH_SIZE
         batches = every_draw(members, prior).batches(source, size, fit.device, method.progress)
-        of_items = _item_variables(batches, method, 0 if prior is None else len(prior.heads.bias), seed)
+        of_items = _item_variables(batches, method, 0 if prior is None else len(prior), seed)
     elif y is not None:
         raise InputError("y comes without x. Pass the items too.")
     parameters = parameters_of(members, prior)
+    parameters = centred_over_classes(parameters, members) if centred else parameters
     if not parameters.posterior and x is None:
         raise InputError("These members share no features, so they have no weights to export. Pass x.")
     columns = fit.columns if isinstance(members.backbone.module, nn.Identity) else None
@@ -194,6 +207,7 @@ def _drawn_labels(log_probs: torch.Tensor, generator: torch.Generator) -> torch.
 def _groups(parameters: Parameters, of_items: dict[str, Variables], classes: Sequence[Label], method: str) -> Groups:
     attributes = {"inference_library": "bayes_llcm", "inference_library_version": __version__, "method": method}
     variables = {"posterior": parameters.posterior, "prior": parameters.prior, "constant_data": parameters.constants}
+    variables["log_prior"] = parameters.log_prior
     class_names, groups = _storable(classes), {}
     for name, content in (variables | of_items).items():
         arrays = {}
@@ -255,7 +269,9 @@ def _loo_caveat(members: Members, log_likelihood: torch.Tensor) -> str:
         return "These draws were fitted with class weights, so LOO is not valid for them. For LOO, fit without."
     totals = log_likelihood[: len(members.log_likelihood)].sum(1, dtype=torch.float64)
     if not torch.allclose(totals, members.log_likelihood, rtol=1e-3, atol=1e-3):
-        return "These are not the training items, so LOO is not valid for them. For LOO, pass the x and y of fit."
+        return (
+            "These are not the training items, or had weights, so LOO is not valid for them. Pass the x and y of fit."
+        )
     return ""
 
 

@@ -4,13 +4,16 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
+from torch.distributions import Normal
 
 from bayes_llcm._common.runtime import seeded
+from bayes_llcm.errors import InputError
 from bayes_llcm.inference.pyro.specification import LastLayerModel, NotSaved
 from bayes_llcm.members.base import LastLayerMembers, Members
 from bayes_llcm.members.heads import Heads
-from bayes_llcm.methods.bnn import ChainMembers, PosteriorMembers
+from bayes_llcm.methods.bnn import ChainMembers
 from bayes_llcm.methods.full_bnn import DrawnNetworks
+from bayes_llcm.methods.posterior import PosteriorMembers
 from bayes_llcm.methods.pyro_members import PyroMembers
 
 Variables = dict[str, tuple[tuple[str, ...], torch.Tensor]]  # The names of each one's own axes, and its values.
@@ -25,51 +28,94 @@ class Parameters:
     sample_stats: dict[str, np.ndarray] = field(default_factory=dict)
     prior: Variables = field(default_factory=dict)
     constants: Variables = field(default_factory=dict)
+    log_prior: Variables = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Prior:
-    heads: Heads
-    latents: dict[str, torch.Tensor]
+    sites: dict[str, torch.Tensor]  # Its draws: as many as a chain of the posterior has.
+    log_density: dict[str, torch.Tensor]  # Of each of the posterior's draws, for each site.
+
+    def __len__(self) -> int:
+        return len(next(iter(self.sites.values())))
 
 
 def draw_prior(members: Members, seed: int) -> Prior | None:
-    """As many draws as a chain has, where the members know their prior."""
-    if not isinstance(members, PosteriorMembers) or members.model is None or isinstance(members.model.prior, NotSaved):
-        return None
-    from bayes_llcm.inference.pyro.model import prior_draws  # Importing Pyro changes global settings.
-
+    """None where the members do not know their prior."""
+    if isinstance(members, PyroMembers):
+        found = members.posterior.prior(seed)
+        return None if found is None else Prior(*found)
     with seeded(seed):
-        latents = prior_draws(members.model, len(members.draws.bias) // _chains(members))
-    return Prior(members.model.heads(latents.pop("weights")), latents)
+        if isinstance(members, DrawnNetworks) and members.prior_scales:
+            scaled = list(zip(members.draws.items(), members.prior_scales.values(), strict=True))
+            return Prior(
+                {name: scale * torch.randn_like(each) for (name, each), scale in scaled},
+                {name: Normal(0.0, scale).log_prob(each).flatten(1).sum(1) for (name, each), scale in scaled},
+            )
+        if (
+            not isinstance(members, PosteriorMembers)
+            or members.model is None
+            or isinstance(members.model.prior, NotSaved)
+        ):
+            return None
+        from bayes_llcm.inference.pyro.model import log_prior, prior_draws  # Importing Pyro changes global settings.
+
+        model, draws = members.model, members.draws
+        sites = prior_draws(model, len(draws.bias) // _chains(members))
+        return Prior(sites, log_prior(model, members.latents | {"weights": model.weights(draws)}))
 
 
 def every_draw(members: Members, prior: Prior | None) -> Members:
     """The posterior's draws, unthinned, and then the prior's, so that one pass over the items serves both."""
     if isinstance(members, PyroMembers):
-        return replace(members, count=None)
+        kept = members.posterior
+        return replace(members, count=None, posterior=kept if prior is None else kept.followed_by(prior.sites))
+    if isinstance(members, DrawnNetworks) and prior is not None:
+        return replace(
+            members, draws={name: torch.cat([each, prior.sites[name]]) for name, each in members.draws.items()}
+        )
     if not isinstance(members, PosteriorMembers):
         return members
-    parts = [members.draws] if prior is None else [members.draws, prior.heads]
+    parts = [members.draws]
+    if prior is not None and members.model is not None:
+        parts.append(members.model.heads(prior.sites["weights"]))
     weight, bias = torch.cat([part.weight for part in parts]), torch.cat([part.bias for part in parts])
     return LastLayerMembers(members.backbone, Heads(weight, bias, members.heads.centre, members.heads.logit_norm))
 
 
 def parameters_of(members: Members, prior: Prior | None) -> Parameters:
     if isinstance(members, PosteriorMembers):
-        return _of_posterior(members, prior)
-    if isinstance(members, LastLayerMembers):
-        return Parameters(_of_heads(members.heads))
-    if isinstance(members, PyroMembers):
+        found = _of_posterior(members, prior)
+    elif isinstance(members, PyroMembers):
         kept = members.posterior
-        return Parameters(_of_sites(kept.values()), kept.chains, kept.sample_stats)
-    if not isinstance(members, DrawnNetworks):
-        return Parameters({})
-    variables = _of_heads(Heads(members.draws["heads.weight"][:, 0], members.draws["heads.bias"][:, 0]))
-    for path, values in members.draws.items():
+        found = Parameters(
+            _of_sites(kept.values()), kept.chains, kept.sample_stats, _of_sites(prior.sites) if prior else {}
+        )
+    elif isinstance(members, DrawnNetworks):
+        found = Parameters(_of_network(members.draws), prior=_of_network(prior.sites) if prior else {})
+    else:
+        return Parameters(_of_heads(members.heads) if isinstance(members, LastLayerMembers) else {})
+    return replace(found, log_prior=_of_sites(prior.log_density) if prior else {})
+
+
+def centred_over_classes(parameters: Parameters, members: Members) -> Parameters:
+    """Takes from `weight` and `bias` their mean over the classes, on which no prediction depends."""
+    if not isinstance(members, LastLayerMembers) or members.heads.logit_norm is not None:
+        raise InputError("centred is for linear heads on shared features, without logit_norm. Leave it out.")
+
+    def centred(variables: Variables) -> Variables:
+        heads = (each for each in variables.items() if each[0] in ("weight", "bias"))
+        return variables | {name: (axes, values - values.mean(-1, keepdim=True)) for name, (axes, values) in heads}
+
+    return replace(parameters, posterior=centred(parameters.posterior), prior=centred(parameters.prior))
+
+
+def _of_network(draws: dict[str, torch.Tensor]) -> Variables:
+    variables = _of_heads(Heads(draws["heads.weight"][:, 0], draws["heads.bias"][:, 0]))
+    for path, values in draws.items():
         if (name := path.removeprefix("backbone.module.")) != path:
             variables[f"backbone.{name}"] = _numbered_axes(name, values), values
-    return Parameters(variables)
+    return variables
 
 
 def _of_posterior(members: PosteriorMembers, prior: Prior | None) -> Parameters:
@@ -77,6 +123,7 @@ def _of_posterior(members: PosteriorMembers, prior: Prior | None) -> Parameters:
 
     def variables(heads: Heads, latents: dict[str, torch.Tensor]) -> Variables:
         scales = _scales(model, latents["prior_scale"]) if model is not None and model.prior == "hierarchical" else {}
+        latents = {name: values for name, values in latents.items() if name != "weights"}
         return _of_heads(heads) | _of_sites(latents, ("feature", "feature_name")) | scales
 
     if model is not None:
@@ -88,7 +135,7 @@ def _of_posterior(members: PosteriorMembers, prior: Prior | None) -> Parameters:
         variables(members.draws, members.latents),
         _chains(members),
         members.sample_stats if isinstance(members, ChainMembers) else {},
-        {} if prior is None else variables(prior.heads, prior.latents),
+        {} if prior is None or model is None else variables(model.heads(prior.sites["weights"]), prior.sites),
         constants,
     )
 

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayes_llcm import uncertainty
-from bayes_llcm._common.labels import as_labels
 from bayes_llcm.errors import InputError
 from bayes_llcm.stack import MemberStack, check_stack, chunks_of
 
@@ -119,4 +118,4 @@ def k_sigma(stack: MemberStack, k: float = 2.0) -> Decision:
     check_stack(stack)
     top = TopTwo.of(stack)
     accepted = top.accepted(k)
-    return Decision(as_labels(stack.classes)[top.column], top.gap - k * top.spread, accepted, top.critical_k)
+    return Decision(np.array(stack.classes)[top.column], top.gap - k * top.spread, accepted, top.critical_k)

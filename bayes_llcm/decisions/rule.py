@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 import torch
 
-from bayes_llcm._common.labels import Label, as_labels
+from bayes_llcm._common.labels import Label
 from bayes_llcm.decisions.ksigma import Decision, TopTwo, just_above
 from bayes_llcm.errors import InputError
 from bayes_llcm.stack import MemberStack, check_stack, chunks_of, prediction_of
@@ -38,7 +38,7 @@ def decide(stack: MemberStack, ranking: Ranking, least: float | None, never: Seq
         scores = prediction.max(1) if ranking == "confidence" else np.where(columns == top.column, scores, _VETOED)
     scores = np.where(np.array([label in never for label in stack.classes])[columns], _VETOED, scores)
     accepted = scores >= (math.inf if least is None else least)
-    return Decision(as_labels(stack.classes)[columns], scores, accepted, top.critical_k)
+    return Decision(np.array(stack.classes)[columns], scores, accepted, top.critical_k)
 
 
 def decide_by_default(stack: MemberStack, never: Sequence[Label]) -> Decision:

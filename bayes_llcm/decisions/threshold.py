@@ -91,6 +91,11 @@ def rule_of(threshold: Threshold) -> str:
     return f"Accepts a {threshold.ranking.replace('_', ' ')} of at least {threshold.value:.4g}."
 
 
+def calibration_of(threshold: Threshold) -> tuple[Average, float]:
+    """The average and temperature under which its value was set."""
+    return threshold._average, threshold._temperature
+
+
 def decide_by(threshold: Threshold, stack: MemberStack, never: Sequence[Label] = ()) -> Decision:
     check_stack(stack)
     stack = stack.using(average=threshold._average, temperature=threshold._temperature)

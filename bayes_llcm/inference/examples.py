@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from bayes_llcm._common.arrays import as_weights
 from bayes_llcm._common.labels import Label, as_classes, as_labels, group_numbers, rare_classes, to_columns
 from bayes_llcm._common.runtime import digest
 from bayes_llcm.backbones.base import Backbone
@@ -24,15 +25,20 @@ _ENOUGH_HELD_OUT = 1500
 class Labelled:
     features: torch.Tensor  # (items, features)
     targets: torch.Tensor  # (items,) columns
+    weights: torch.Tensor | None = None  # (items,), from `sample_weight`
 
     def __len__(self) -> int:
         return len(self.targets)
 
     def __getitem__(self, rows: Any) -> "Labelled":
-        return Labelled(self.features[rows], self.targets[rows])
+        return Labelled(*(None if each is None else each[rows] for each in vars(self).values()))  # type: ignore[arg-type]
 
     def to(self, device: torch.device) -> "Labelled":
-        return Labelled(self.features.to(device), self.targets.to(device))
+        return Labelled(*(None if each is None else each.to(device) for each in vars(self).values()))  # type: ignore[arg-type]
+
+    def importance(self, class_weights: torch.Tensor) -> torch.Tensor:
+        """How many times each item counts."""
+        return class_weights[self.targets] * (1 if self.weights is None else self.weights)
 
 
 @dataclass(frozen=True)
@@ -41,18 +47,6 @@ class FeatureData:
     validation: Labelled | None
     groups: np.ndarray | None
     classes: int
-
-    @classmethod
-    def of_passes(cls, passes: list["FeatureData"]) -> "FeatureData":
-        """Several views of the same items. An item's views share a group, so that they stay in one fold."""
-        first = passes[0]
-        groups = np.arange(len(first.train)) if first.groups is None else first.groups
-
-        def joined(parts: list[Any]) -> Labelled:
-            return Labelled(torch.cat([part.features for part in parts]), torch.cat([part.targets for part in parts]))
-
-        validation = None if first.validation is None else joined([each.validation for each in passes])
-        return cls(joined([each.train for each in passes]), validation, np.tile(groups, len(passes)), first.classes)
 
     def folds(self, seed: int) -> list[np.ndarray]:
         """Masks of training items to hold out: up to five fifths, and fewer where the data is large."""
@@ -68,7 +62,14 @@ class FeatureData:
 
 class Examples:
     def __init__(
-        self, x: Any, y: Any, classes: Any, groups: Any, validation: Any, earlier: tuple[Label, ...] = ()
+        self,
+        x: Any,
+        y: Any,
+        classes: Any,
+        groups: Any,
+        validation: Any,
+        sample_weight: Any = None,
+        earlier: tuple[Label, ...] = (),
     ) -> None:
         """For a refit, `earlier` holds the last fit's classes, which keep their columns."""
         self.train, self.earlier = Source(x, y, labelled=True, hashed=True), earlier
@@ -78,6 +79,9 @@ class Examples:
         self._named_classes = None if classes is None else as_classes(classes)
         self._given_groups = groups
         self.embedded: Labelled | None = None  # The training items' features, once a method has asked for them.
+        self._weights = None if sample_weight is None else as_weights(sample_weight, self.train.size)
+        if sample_weight is not None:
+            self.train.require_order("sample_weight")
         if groups is not None:
             self.train.require_order("groups")
             if self.train.size is not None:
@@ -100,7 +104,9 @@ class Examples:
 
     def rare_classes(self) -> tuple[Label, ...]:
         images = self.train.image_numbers()
-        columns = rare_classes(self.targets.numpy(), np.arange(len(self.targets)) if images is None else images)
+        images = np.arange(len(self.targets)) if images is None else images
+        counted = slice(None) if self._weights is None else self._weights.numpy() > 0
+        columns = rare_classes(self.targets.numpy()[counted], images[counted])
         return tuple(self.classes[column] for column in columns)
 
     def fingerprints(self, backbone: Backbone) -> np.ndarray:
@@ -134,11 +140,19 @@ class Examples:
                     "Make both in the same way."
                 )
             validation = Labelled(held_out, self.columns(labels, "the validation labels"))
-        self.embedded = Labelled(features, self.targets)
-        return FeatureData(self.embedded, validation, self._groups, len(self.classes))
+        self.embedded, groups = Labelled(features, self.targets), self._groups
+        if self._weights is not None:
+            kept = as_weights(self._weights, len(features)) > 0
+            self.embedded = Labelled(features, self.targets, self._weights)[kept]
+            groups = None if groups is None else groups[kept.numpy()]
+        return FeatureData(self.embedded, validation, groups, len(self.classes))
 
     def prepare_epochs(self) -> None:
         """For training a network, which reads the items many times and needs the classes first."""
+        if self._weights is not None:
+            raise InputError(
+                "sample_weight is for a frozen backbone. To train one, repeat items, or use class_weights."
+            )
         for source in filter(None, (self.train, self.validation)):
             if not source.repeatable:
                 raise InputError(

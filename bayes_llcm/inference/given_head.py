@@ -90,7 +90,15 @@ class HeadExamples(Examples):
     """
 
     def __init__(
-        self, backbone: Backbone, head: GivenHead, x: Any, y: Any, classes: Any, groups: Any, validation: Any
+        self,
+        backbone: Backbone,
+        head: GivenHead,
+        x: Any,
+        y: Any,
+        classes: Any,
+        groups: Any,
+        validation: Any,
+        sample_weight: Any,
     ) -> None:
         check_head(head)
         self._head, self._names = _layer_of(head), class_names(backbone) or []
@@ -101,7 +109,7 @@ class HeadExamples(Examples):
                 f"classes names {len(classes)} classes, but head has {self._outputs} outputs. "
                 "Name each output, in the head's order."
             )
-        super().__init__(x, y, classes, groups, validation)
+        super().__init__(x, y, classes, groups, validation, sample_weight)
 
     def features(self, backbone: Backbone, device: torch.device, progress: bool) -> FeatureData:
         """Also checks the head against the labels."""

@@ -20,16 +20,25 @@ class Loss:
     label_smoothing: float
     kind: LossKind = "mean-of-losses"
 
-    def __call__(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    def __call__(
+        self, logits: torch.Tensor, targets: torch.Tensor, weights: torch.Tensor | None = None
+    ) -> torch.Tensor:
         return committee_loss(
-            logits, targets, class_weights=self.class_weights, label_smoothing=self.label_smoothing, loss=self.kind
+            logits,
+            targets,
+            class_weights=self.class_weights,
+            sample_weight=weights,
+            label_smoothing=self.label_smoothing,
+            loss=self.kind,
         )
 
 
-def held_out_nll(logits: torch.Tensor, targets: torch.Tensor) -> float:
+def held_out_nll(logits: torch.Tensor, targets: torch.Tensor, weights: torch.Tensor | None = None) -> float:
     """Of the mean of the members' softmaxes, summed over items."""
     of_truth = -F.cross_entropy(logits.transpose(1, 2), targets.expand(len(logits), -1), reduction="none")
-    return -float((of_truth.logsumexp(0) - torch.tensor(len(logits)).log()).sum())
+    return -float(
+        (of_truth.logsumexp(0) - torch.tensor(len(logits)).log()).mul(1 if weights is None else weights).sum()
+    )
 
 
 def check_class_weights(given: object) -> None:

@@ -5,6 +5,7 @@ number. Measurements have units of their own, so each is divided by its own devi
 Both ways are tried in a quick linear model, and the one that predicts the labels better is used.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -27,19 +28,24 @@ class Scaling:
     length: torch.Tensor  # () for one unit, or (features,)
 
     @classmethod
-    def of(cls, features: torch.Tensor, targets: torch.Tensor) -> "Scaling":
+    def of(cls, features: torch.Tensor, targets: torch.Tensor, weights: torch.Tensor | None = None) -> "Scaling":
         """In one unit, unless the labels are clearly likelier under standardised columns."""
-        chunks = features.split(_ITEMS_AT_ONCE)
-        centre = torch.stack([chunk.double().sum(0) for chunk in chunks]).sum(0) / len(features)
+        weights = (torch.ones(len(features)) if weights is None else weights).double()
+        chunks = list(zip(features.split(_ITEMS_AT_ONCE), weights.split(_ITEMS_AT_ONCE), strict=True))
+
+        def mean(of: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
+            return torch.stack([counts @ of(chunk) for chunk, counts in chunks]).sum(0) / weights.sum()
+
+        centre = mean(torch.Tensor.double)
         centre = centre.to(
             features.dtype
         ).double()  # As it is stored, so that a constant column has a variance of exactly 0.
-        variance = torch.stack([(chunk - centre).square().sum(0) for chunk in chunks]).sum(0) / len(features)
+        variance = mean(lambda chunk: (chunk - centre).square())
         if not variance.any():
             raise InputError("Every item has the same features, so nothing can be learnt. Check x.")
 
         def in_units(units: torch.Tensor) -> Scaling:
-            length = sum(float(((chunk - centre) / units).norm(dim=1).sum()) for chunk in chunks) / len(features)
+            length = mean(lambda chunk: ((chunk - centre) / units).norm(dim=1))
             return cls(centre.to(features.dtype), (length * units).float())
 
         shared, own = in_units(variance.new_ones(())), in_units(torch.where(variance > 0, variance.sqrt(), 1))

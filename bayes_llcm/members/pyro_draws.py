@@ -1,5 +1,6 @@
 """The draws behind a user's Pyro model. They are made once, and no later training or clearing changes them."""
 
+import copy
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -109,6 +110,40 @@ class KeptDraws:
         if not nearly_equal(alone[0, 0], logits[0, -1]):
             raise self._unfixed(run)
         return logits.float() if logits.dtype != torch.float64 else logits
+
+    def prior(self, seed: int) -> tuple[Draw, Draw] | None:
+        """Draws from the prior, and the log prior of each kept draw, by site. None if a site waits for the batch."""
+        if (values := self._values) is None:
+            return None
+        count = len(next(iter(values.values()))) // self.chains
+
+        def run(draw: Draw) -> Replay:
+            replay = Replay(self._site, draw)
+            with suppress(Exception):  # Without a batch it fails, but usually after its latent sites.
+                replay.run(self._model, None)
+            return replay
+
+        with self._parameters.restored(), seeded(seed, self._parameters.device):
+            drawn = [run({}).sampled for _ in range(count)]
+            if not all(drawn[0].get(name, {}).get("value") is not None for name in values):
+                return None
+            kept = [dict(zip(values, each, strict=True)) for each in zip(*values.values(), strict=True)]
+            runs = [(run(draw), draw) for draw in kept]
+            densities = {
+                name: torch.stack(
+                    [each.priors[name].log_prob(draw[name].reshape(each.shapes[name])).sum() for each, draw in runs]
+                )
+                for name in values
+            }
+        return {
+            name: torch.stack([each[name]["value"] for each in drawn]).reshape(count, *values[name].shape[1:])
+            for name in values
+        }, densities
+
+    def followed_by(self, more: Draw) -> "KeptDraws":
+        joined = copy.copy(self)
+        joined._values = {name: torch.cat([each, more[name].to(each)]) for name, each in self.values().items()}
+        return joined
 
     def _run(self, draws: list[Draw], batch: Any, seed: int) -> tuple[torch.Tensor, Replay]:
         items, device = count_items(batch), tensors_of(batch)[0].device

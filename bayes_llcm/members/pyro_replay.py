@@ -34,6 +34,7 @@ class Replay(Messenger):
         self.logits: torch.Tensor | None = None
         self.shapes: dict[str, torch.Size] = {}  # Of each latent site.
         self.sampled: dict[str, dict[str, Any]] = {}  # The latent sites that `draw` had no value for.
+        self.priors: dict[str, Any] = {}  # The distribution of each latent site.
         self.names: list[str] = []
         self.window: int | None = None  # The number of rows that a plate took.
 
@@ -60,6 +61,7 @@ class Replay(Messenger):
             _unwrapped(fn), _LABELS
         ):
             raise InputError(f"The latent site {name!r} is in a plate that subsamples. {PER_ITEM}")
+        self.priors[name] = fn
         self.shapes[name] = shape = fn.batch_shape + fn.event_shape
         if name in self._draw and _without_ones(self._draw[name].shape) == _without_ones(shape):
             site["value"], site["is_observed"] = self._draw[name].reshape(shape), True

@@ -15,8 +15,9 @@ from bayes_llcm.inference.linear.regression import Basis, Regression
 from bayes_llcm.inference.linear.subspace import Marginal, leading_mode
 from bayes_llcm.inference.loss import ClassWeights, check_class_weights, class_weight_vector
 from bayes_llcm.inference.sgd.network_training import child_seed
-from bayes_llcm.members.base import LastLayerMembers, Members
+from bayes_llcm.members.base import Members
 from bayes_llcm.members.heads import Heads
+from bayes_llcm.methods.posterior import PosteriorMembers
 from bayes_llcm.methods.single_head import PriorMethod
 
 _FEWEST_CHAINS = 32  # Fewer members could not tell when they had converged.
@@ -24,7 +25,7 @@ _LEAST_KEPT = 0.98  # Of the items on which the prior was chosen, unchanged, for
 
 
 @dataclass(frozen=True, eq=False)
-class Committee(LastLayerMembers, kind="committee"):
+class Committee(PosteriorMembers, kind="committee"):
     """The heads, and the state of the sampler, from which `refit` goes on."""
 
     chains: Heads  # Each chain's last state: `heads`, and more where those are too few to judge convergence.
@@ -71,7 +72,9 @@ class AnchoredLLCM(PriorMethod):
     max_steps: int = 5000
     fitted_steps: int | None = field(default=None, init=False, repr=False)
 
-    def refit(self, x: Any, y: Any = None, *, groups: Any = None, validation: Any = None) -> Self:
+    def refit(
+        self, x: Any, y: Any = None, *, groups: Any = None, validation: Any = None, sample_weight: Any = None
+    ) -> Self:
         """Goes on from the last fit. Pass all the items, old and new. New classes get the last columns.
 
         Where the labels have changed much, it starts afresh. On unchanged data, nothing changes.
@@ -81,11 +84,12 @@ class AnchoredLLCM(PriorMethod):
             y: A label for each item, unless `x` holds them.
             groups: A group for each item. Items with the same group stay in the same fold.
             validation: Items on which to choose the prior, if it starts afresh.
+            sample_weight: How many times each item counts, as in scikit-learn. The backbone must be frozen.
 
         Returns:
             The method itself.
         """
-        return self._fit_to(Examples(x, y, None, groups, validation, earlier=self.classes))
+        return self._fit_to(Examples(x, y, None, groups, validation, sample_weight, earlier=self.classes))
 
     def _check(self) -> None:
         super()._check()
@@ -99,7 +103,10 @@ class AnchoredLLCM(PriorMethod):
         weights = class_weight_vector(self.class_weights, examples.targets, examples.classes)
         # A mean of 1 over the items, so that the weights move evidence between classes and add none.
         weights = torch.ones(data.classes) if weights is None else weights / weights[data.train.targets].mean()
-        problem = digest(data.train.features, data.train.targets, weights, repr((self.prior_scale, self.members)))
+        counts = () if data.train.weights is None else (data.train.weights,)
+        problem = digest(
+            data.train.features, data.train.targets, weights, *counts, repr((self.prior_scale, self.members))
+        )
         last = self._fitted.members if examples.earlier else None
         assert last is None or isinstance(last, Committee)
         if last is not None and last.converged_on == problem:
@@ -108,9 +115,8 @@ class AnchoredLLCM(PriorMethod):
         refits, self.fitted_steps = 0 if last is None else last.refits + 1, 0
         # New noise for each refit: the old noise is what put the members where they are.
         with seeded(child_seed(self.seed, refits)), torch.no_grad():
-            if last is not None and (chains := self._continued(last, data, weights)) is not None:
-                committee = replace(last, chains=chains, prior_scale=float(self.prior_scale or last.prior_scale))
-                converged = True
+            if last is not None and (continued := self._continued(last, data, weights)) is not None:
+                committee, converged = continued, True
             else:
                 committee, converged = self._afresh(backbone, data, weights)
         if not converged:
@@ -135,9 +141,11 @@ class AnchoredLLCM(PriorMethod):
         chains, draws = self._drawn(mode, data.train, self.max_steps)
         prior_chosen_on = _fingerprints(data.train[: 0 if self.prior_scale else None])
         prior_scale = float(mode.regression.prior_scale)
-        return Committee(backbone, chains, chains, prior_chosen_on, prior_scale, draws.steps, "", 0), draws.converged
+        return Committee(
+            backbone, chains, mode.model(class_weights), {}, chains, prior_chosen_on, prior_scale, draws.steps, "", 0
+        ), draws.converged
 
-    def _continued(self, last: Committee, data: FeatureData, class_weights: torch.Tensor) -> Heads | None:
+    def _continued(self, last: Committee, data: FeatureData, class_weights: torch.Tensor) -> Committee | None:
         """The last members at the new posterior, if it is near enough to be the quicker way."""
         last.chains(data.train.features[:1])  # Refuses features of another width.
         if not last.converged_on or last.chains.bias.shape != (max(self.members, _FEWEST_CHAINS), data.classes):
@@ -149,12 +157,17 @@ class AnchoredLLCM(PriorMethod):
 
         def members_in(basis: Basis) -> Mode:
             items, prior_scale = basis.project(data.train), self.prior_scale or last.prior_scale
-            regression = Regression(items, data.classes, prior_scale, class_weights[items.targets])
+            regression = Regression(items, data.classes, prior_scale, items.importance(class_weights))
             return Mode(basis, regression, basis.weights(last.chains))
 
         start = leading_mode(data.train, members_in)
         chains, draws = self._drawn(start, data.train, min(last.fresh_steps, self.max_steps))
-        return chains if draws.converged else None
+        model = start.model(class_weights)
+        return (
+            replace(last, chains=chains, model=model, prior_scale=start.regression.prior_scale)
+            if draws.converged
+            else None
+        )
 
     def _drawn(self, start: Mode, train: Labelled, max_steps: int) -> tuple[Heads, Draws]:
         marginal, members = Marginal.of(start, train), max(self.members, _FEWEST_CHAINS)

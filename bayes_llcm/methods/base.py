@@ -86,7 +86,16 @@ class Method:
         shown = (f"{name}={_short(value)}" for name, value in ({"members": self.members} | changed).items())
         return f"{type(self).__name__}({', '.join(shown)})"
 
-    def fit(self, x: Any, y: Any = None, *, classes: Any = None, groups: Any = None, validation: Any = None) -> Self:
+    def fit(
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        classes: Any = None,
+        groups: Any = None,
+        validation: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
         """Learns from labelled items.
 
         Args:
@@ -96,11 +105,12 @@ class Method:
             groups: A group for each item, such as its patient or site. Items of one group stay in one fold.
             validation: An (x, y) pair, data set or loader, on which the settings left open are chosen. Without it
                 they are chosen on held-out folds.
+            sample_weight: How many times each item counts, as in scikit-learn. The backbone must be frozen.
 
         Returns:
             The method itself.
         """
-        return self._fit_to(Examples(x, y, classes, groups, validation))
+        return self._fit_to(Examples(x, y, classes, groups, validation, sample_weight))
 
     @standard_torch()
     def _fit_to(self, examples: Examples) -> Self:

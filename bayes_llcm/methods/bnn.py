@@ -16,8 +16,9 @@ from bayes_llcm.inference.linear.mode import Mode
 from bayes_llcm.inference.loss import ClassWeights, check_class_weights, class_weight_vector
 from bayes_llcm.inference.pyro.specification import GUIDES, PRIORS, LastLayerModel, NotSaved, is_code, require_saved
 from bayes_llcm.inference.scaling import Scaling
-from bayes_llcm.members.base import LastLayerMembers, Members
+from bayes_llcm.members.base import Members
 from bayes_llcm.members.heads import Heads
+from bayes_llcm.methods.posterior import PosteriorMembers
 from bayes_llcm.methods.single_head import PriorMethod
 
 if TYPE_CHECKING:  # Importing Pyro changes global settings, so it waits until it is needed.
@@ -29,28 +30,6 @@ INFERENCES = ("svi", "nuts")
 _MEDIAN_SCALE = 4.0  # Of the hierarchical prior. Two deviations of its log reach from 0.5 to 30.
 _NUTS_SWITCHES = ("adapt_step_size", "adapt_mass_matrix", "full_mass", "use_multinomial_sampling")
 _NUTS_OPTIONS = ("target_accept_prob", "max_tree_depth", "step_size", *_NUTS_SWITCHES)
-
-
-@dataclass(frozen=True, eq=False)
-class PosteriorMembers(LastLayerMembers, kind="posterior"):
-    """Draws from the posterior of `model`. It is None if they were saved without it."""
-
-    model: LastLayerModel | None
-    latents: dict[str, torch.Tensor]  # The prior's own sites, for every draw.
-    guide: "PyroGuide | None" = field(default=None, kw_only=True)  # It is not saved.
-
-    @property
-    def draws(self) -> Heads:
-        return self.heads
-
-    def state(self) -> dict[str, Any]:
-        state = super().state() | {"model": self.model and self.model.record()}
-        return {name: value for name, value in state.items() if name != "guide"}
-
-    @classmethod
-    def from_state(cls, backbone: Backbone, state: dict[str, Any], *more: Any) -> Self:
-        model = LastLayerModel.from_record(state["model"], state["heads"]) if state["model"] else None
-        return cls(backbone, state["heads"], model, state["latents"], *more)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,10 +48,10 @@ class ChainMembers(PosteriorMembers, kind="chains"):
         return super().state() | {"log_likelihood": self.log_likelihood.tolist()}
 
     @classmethod
-    def from_state(cls, backbone: Backbone, state: dict[str, Any], *more: Any) -> Self:
+    def from_state(cls, backbone: Backbone, state: dict[str, Any]) -> Self:
         stats = {name: np.array(values) for name, values in state["sample_stats"].items()}
         totals = torch.tensor(state["log_likelihood"], dtype=torch.float64)
-        return super().from_state(backbone, state, state["every_draw"], stats, totals)
+        return super().from_state(backbone, state | {"sample_stats": stats, "log_likelihood": totals})
 
 
 @dataclass(eq=False)
@@ -107,6 +86,7 @@ class LastLayerBNN(PriorMethod):
 
     Attributes:
         fitted_prior_scale: After `fit`, the scale that was used, or its posterior median.
+        elbo_history: After SVI, the estimate of the evidence lower bound at each step. It should have levelled off.
 
     Examples:
         >>> import bayes_llcm as bl
@@ -130,6 +110,7 @@ class LastLayerBNN(PriorMethod):
     class_weights: ClassWeights = None
     logit_norm: float | None = None
     nuts_options: Mapping[str, Any] | None = None
+    elbo_history: list[float] | None = field(default=None, init=False, repr=False)
 
     @property
     def pyro_model(self) -> "PyroModel":
@@ -225,7 +206,8 @@ class LastLayerBNN(PriorMethod):
             members: PosteriorMembers = self._chains(backbone, whitened, data.train)
         else:
             guide = guides.WhitenedGuide(whitened, self.guide)
-            heads, latents = whitened.draws(fitting.by_svi(guide, self.members, self.steps, self.progress))
+            white, self.elbo_history = fitting.by_svi(guide, self.members, self.steps, self.progress)
+            heads, latents = whitened.draws(white)
             members = PosteriorMembers(backbone, heads, whitened.model, latents, guide=guides.PyroGuide(guide))
         self.fitted_prior_scale = whitened.model.prior_scale
         if self.prior == "hierarchical":
@@ -238,7 +220,7 @@ class LastLayerBNN(PriorMethod):
         # A mean of 1 over the items, so that the weights move evidence between classes and add none.
         weights = torch.ones(data.classes) if weights is None else weights / weights[data.train.targets].mean()
         if is_code(self.prior):
-            scaling = Scaling.of(data.train.features, data.train.targets)
+            scaling = Scaling.of(data.train.features, data.train.targets, data.train.weights)
             model = LastLayerModel(self.prior, None, scaling, weights, self.logit_norm)
             return whitening.under_users_prior(model, data)
         if self.prior == "hierarchical":
@@ -268,5 +250,6 @@ class LastLayerBNN(PriorMethod):
         with torch.no_grad():
             logits = some(slice(8))(train.features).transpose(1, 2)
         losses = F.cross_entropy(logits, train.targets.expand(len(logits), -1), reduction="none")
+        losses = losses if train.weights is None else losses * train.weights
         heads = some(torch.arange(self.members) * len(white) // self.members)
         return ChainMembers(backbone, heads, whitened.model, latents, every_draw, stats, -losses.double().sum(1))

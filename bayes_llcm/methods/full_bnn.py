@@ -23,14 +23,20 @@ _MOST_VALUES = 1 << 30
 class DrawnNetworks(Members, kind="drawn"):
     network: Classifier
     draws: dict[str, torch.Tensor]  # For each weight of the network, (members, ...).
+    prior_scales: dict[str, float]  # For each of those. Empty if they were saved without.
 
     def state(self) -> dict[str, Any]:
-        return {"heads": self.network.heads, "draws": self.draws, "drawn": list(self.draws)}
+        return {
+            "heads": self.network.heads,
+            "draws": self.draws,
+            "drawn": list(self.draws),
+            "prior_scales": self.prior_scales,
+        }
 
     @classmethod
     def from_state(cls, backbone: Backbone, state: dict[str, Any]) -> Self:
         draws = {uncompiled_name(name): state["draws"][name] for name in state["drawn"]}
-        return cls(backbone, Classifier(backbone, state["heads"]).eval(), draws)
+        return cls(backbone, Classifier(backbone, state["heads"]).eval(), draws, state["prior_scales"])
 
     def module(self, device: torch.device) -> nn.Module:
         network = on_device(Network(self.network.backbone, self.network.heads), device)
@@ -117,4 +123,7 @@ class FullBNN(TrainedMethod):
             schedule.learning_rate = schedule.backbone_learning_rate = None
         name = "SVI" if self.progress else None
         train_network(posterior, examples, self._loss(examples), schedule, child_seed(self.seed, 2**31), name)
-        return DrawnNetworks(network.backbone, network.eval(), posterior.draw(self.members))
+        draws = posterior.draw(self.members)
+        return DrawnNetworks(
+            network.backbone, network.eval(), draws, dict(zip(draws, posterior.prior_scales, strict=True))
+        )

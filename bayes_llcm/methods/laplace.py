@@ -8,12 +8,14 @@ import torch
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.inference.examples import Examples, Labelled
 from bayes_llcm.inference.given_head import GivenHead, HeadExamples, as_heads, check_head
-from bayes_llcm.inference.linear.laplace import draw_offsets, most_likely_scale
+from bayes_llcm.inference.linear.laplace import draw_offsets, log_evidence, most_likely_scale
 from bayes_llcm.inference.linear.mode import Mode
 from bayes_llcm.inference.linear.regression import ITEMS_AT_ONCE, Basis, Regression
 from bayes_llcm.inference.linear.subspace import leading_mode
-from bayes_llcm.members.base import LastLayerMembers, Members
+from bayes_llcm.inference.pyro.specification import LastLayerModel
+from bayes_llcm.members.base import Members
 from bayes_llcm.members.heads import Heads
+from bayes_llcm.methods.posterior import PosteriorMembers
 from bayes_llcm.methods.single_head import PriorMethod
 
 
@@ -38,6 +40,10 @@ class LastLayerLaplace(PriorMethod):
         device: For the backbone: "cpu", "cuda", "mps" or "auto". With None it stays where it is.
         progress: Whether to show progress bars.
 
+    Attributes:
+        log_evidence: After `fit`, Laplace's estimate of the log marginal likelihood at w, under the prior in H.
+            With over 1,024 weights, H's determinant comes from its Kronecker form, and the estimate is lower.
+
     Examples:
         >>> import bayes_llcm as bl
         >>> from sklearn.datasets import load_iris
@@ -49,8 +55,18 @@ class LastLayerLaplace(PriorMethod):
 
     _: KW_ONLY
     head: GivenHead | None = field(default=None, repr=False)
+    log_evidence: float | None = field(default=None, init=False, repr=False)
 
-    def fit(self, x: Any, y: Any = None, *, classes: Any = None, groups: Any = None, validation: Any = None) -> Self:
+    def fit(
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        classes: Any = None,
+        groups: Any = None,
+        validation: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
         """Measures the Hessian on the training items, after fitting a head if none was given.
 
         Args:
@@ -59,13 +75,14 @@ class LastLayerLaplace(PriorMethod):
             classes: The columns, in order. With `head`, the label of each of its outputs: by default 0, 1, 2 and so on.
             groups: A group for each item. Items with the same group stay in the same fold. Not used with `head`.
             validation: Items on which to choose the head's prior, in place of folds. Not used with `head`.
+            sample_weight: How many times each item counts, as in scikit-learn. The backbone must be frozen.
 
         Returns:
             The method itself.
         """
         if self.head is None:
-            return super().fit(x, y, classes=classes, groups=groups, validation=validation)
-        return self._fit_to(HeadExamples(self._backbone(), self.head, x, y, classes, groups, validation))
+            return super().fit(x, y, classes=classes, groups=groups, validation=validation, sample_weight=sample_weight)
+        return self._fit_to(HeadExamples(self._backbone(), self.head, x, y, classes, groups, validation, sample_weight))
 
     def _check(self) -> None:
         super()._check()
@@ -76,13 +93,13 @@ class LastLayerLaplace(PriorMethod):
     def _fit_members(self, backbone: Backbone, examples: Examples, device: torch.device) -> Members:
         data = examples.features(backbone, device, self.progress)
         head = self._most_probable_head(data) if self.head is None else as_heads(self.head, data.train.features)
-        return LastLayerMembers(backbone, self._draws_around(head, data.train))
+        return PosteriorMembers(backbone, *self._draws_around(head, data.train), {})
 
-    def _draws_around(self, head: Heads, train: Labelled) -> Heads:
+    def _draws_around(self, head: Heads, train: Labelled) -> tuple[Heads, LastLayerModel]:
         probs = torch.cat([head(chunk)[0].T.softmax(0) for chunk in train.features.split(ITEMS_AT_ONCE)], dim=1)
 
         def head_in(basis: Basis) -> Mode:
-            regression = Regression(basis.project(train), len(probs), 1.0, torch.ones(len(train)))
+            regression = Regression(basis.project(train), len(probs), 1.0, train.importance(torch.ones(len(probs))))
             weights = basis.weights(head)
             scale = self.prior_scale or most_likely_scale(regression, probs, weights)
             return Mode(basis, replace(regression, prior_scale=scale), weights)
@@ -92,4 +109,6 @@ class LastLayerLaplace(PriorMethod):
         offsets = draw_offsets(mode.regression, probs, self.members, self.progress)
         drawn, centre = mode.basis.heads(offsets, self.fitted_prior_scale), mode.basis.scaling.centre
         weight, bias = (each - each.mean(0) for each in (drawn.weight, drawn.bias))
-        return Heads(head.weight + weight, head(centre[None])[:, 0] + bias, centre)
+        model, head = mode.model(torch.ones(len(probs))), Heads(head.weight, head(centre[None])[:, 0], centre)
+        self.log_evidence = log_evidence(mode.regression, probs, model.weights(head))
+        return Heads(head.weight + weight, head.bias + bias, centre), model

@@ -3,6 +3,7 @@
 from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any, Self
 
+import numpy as np
 import torch
 
 from bayes_llcm.backbones.base import Backbone, copy_of, on_device
@@ -10,7 +11,7 @@ from bayes_llcm.backbones.extraction import to_device
 from bayes_llcm.backbones.inputs import preprocess_batch
 from bayes_llcm.backbones.speed import twin
 from bayes_llcm.errors import CollapseWarning, InputError, check_choice, check_rate, warn
-from bayes_llcm.inference.examples import Examples, FeatureData
+from bayes_llcm.inference.examples import Examples, FeatureData, Labelled
 from bayes_llcm.inference.given_head import GivenHead, HeadExamples, as_heads, check_head
 from bayes_llcm.inference.sgd.network_training import Classifier
 from bayes_llcm.inputs.tensors import as_model_inputs
@@ -120,7 +121,16 @@ class MCDropout(DropoutMethod):
     train_backbone: bool = False
     head: GivenHead | None = field(default=None, repr=False)
 
-    def fit(self, x: Any, y: Any = None, *, classes: Any = None, groups: Any = None, validation: Any = None) -> Self:
+    def fit(
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        classes: Any = None,
+        groups: Any = None,
+        validation: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
         """Trains a head under dropout, unless one was given, and draws the masks.
 
         Args:
@@ -129,13 +139,14 @@ class MCDropout(DropoutMethod):
             classes: The columns, in order. With `head`, the label of each of its outputs: by default 0, 1, 2 and so on.
             groups: A group for each item. Items with the same group stay in the same fold. Not used with `head`.
             validation: Items on which to choose the epochs, in place of folds. Not used with `head`.
+            sample_weight: How many times each item counts, as in scikit-learn. The backbone must be frozen.
 
         Returns:
             The method itself.
         """
         if self.head is None:
-            return super().fit(x, y, classes=classes, groups=groups, validation=validation)
-        return self._fit_to(HeadExamples(self._backbone(), self.head, x, y, classes, groups, validation))
+            return super().fit(x, y, classes=classes, groups=groups, validation=validation, sample_weight=sample_weight)
+        return self._fit_to(HeadExamples(self._backbone(), self.head, x, y, classes, groups, validation, sample_weight))
 
     @property
     def trained_backbone(self) -> Backbone:
@@ -189,7 +200,7 @@ class MCDropout(DropoutMethod):
         repeatable = all(source.repeatable for source in (examples.train, examples.validation) if source is not None)
         passes = _NOISY_PASSES if repeatable and not examples.train.shuffles else 1
         with dropping(noisy, sites, noise):
-            return FeatureData.of_passes([self._features(noisy, examples, device) for _ in range(passes)])
+            return _joined([self._features(noisy, examples, device) for _ in range(passes)])
 
     def _warn_without_spread(self, logits: torch.Tensor) -> None:
         if all_alike(logits):
@@ -197,6 +208,19 @@ class MCDropout(DropoutMethod):
                 "Dropout changes nothing here: the members are all alike. Raise p, or change at.",
                 CollapseWarning,
             )
+
+
+def _joined(passes: list[FeatureData]) -> FeatureData:
+    """Several views of the same items. An item's views share a group, so that they stay in one fold."""
+    first = passes[0]
+    groups = np.arange(len(first.train)) if first.groups is None else first.groups
+
+    def joined(parts: list[Any]) -> Labelled:
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        return Labelled(*(torch.cat(each) for each in columns if each[0] is not None))
+
+    validation = None if first.validation is None else joined([each.validation for each in passes])
+    return FeatureData(joined([each.train for each in passes]), validation, np.tile(groups, len(passes)), first.classes)
 
 
 class _DroppingClassifier(Classifier):

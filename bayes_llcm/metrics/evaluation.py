@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from bayes_llcm.errors import check_count, check_share
+from bayes_llcm.metrics import ranking
 from bayes_llcm.metrics.calibration import BinnedGaps, equal_mass_ece
 from bayes_llcm.metrics.confusion import confusion_matrix, macro_f1
-from bayes_llcm.metrics.ranking import ScoreOrder, area_under_risk, area_under_roc, largest_coverage
 from bayes_llcm.metrics.results import Metrics
 from bayes_llcm.metrics.truth import true_columns
 from bayes_llcm.stack import FLOOR, MemberStack, uncertainty_of
@@ -74,7 +74,7 @@ class Resampler:
 
     def __init__(self, items: ItemScores) -> None:
         self.items = items
-        self._orders: dict[str, ScoreOrder] = {}
+        self._orders: dict[str, ranking.ScoreOrder] = {}
         self._binned: dict[tuple[int, bool], BinnedGaps] = {}
         self.count(np.ones((1, len(items.truth)), dtype=np.int64))
 
@@ -111,9 +111,9 @@ class Resampler:
         gaps = self._order("confidence").totals(self._weights * (self.items.right - self.items.confidence))
         return equal_mass_ece(self.curve("confidence")[0], gaps, bins)
 
-    def _order(self, score: str) -> ScoreOrder:
+    def _order(self, score: str) -> ranking.ScoreOrder:
         if score not in self._orders:
-            self._orders[score] = ScoreOrder.of(getattr(self.items, score))
+            self._orders[score] = ranking.ScoreOrder.of(getattr(self.items, score))
         return self._orders[score]
 
 
@@ -149,12 +149,13 @@ def _formulas(bins: int, target_accuracy: float) -> dict[str, Callable[[Resample
         "ece": lambda drawn: drawn.ece(bins),
         "ece_equal_mass": lambda drawn: drawn.ece_equal_mass(bins),
         "ece_classwise": lambda drawn: drawn.ece(bins, classwise=True),
-        "auroc": lambda drawn: area_under_roc(*drawn.curve("confidence")),
-        "aurc": lambda drawn: area_under_risk(*drawn.curve("confidence")),
-        "coverage": lambda drawn: largest_coverage(*drawn.curve("confidence"), target_accuracy),
-        "auroc_critical_k": lambda drawn: area_under_roc(*drawn.curve("critical_k")),
-        "aurc_critical_k": lambda drawn: area_under_risk(*drawn.curve("critical_k")),
-        "coverage_critical_k": lambda drawn: largest_coverage(*drawn.curve("critical_k"), target_accuracy),
+        "auroc": lambda drawn: ranking.area_under_roc(*drawn.curve("confidence")),
+        "aurc": lambda drawn: ranking.area_under_risk(*drawn.curve("confidence")),
+        "augrc": lambda drawn: ranking.area_under_generalised_risk(*drawn.curve("confidence")),
+        "coverage": lambda drawn: ranking.largest_coverage(*drawn.curve("confidence"), target_accuracy),
+        "auroc_critical_k": lambda drawn: ranking.area_under_roc(*drawn.curve("critical_k")),
+        "aurc_critical_k": lambda drawn: ranking.area_under_risk(*drawn.curve("critical_k")),
+        "coverage_critical_k": lambda drawn: ranking.largest_coverage(*drawn.curve("critical_k"), target_accuracy),
         "entropy": lambda drawn: drawn.mean(drawn.items.entropy),
         "expected_entropy": lambda drawn: drawn.mean(drawn.items.expected_entropy),
         "mutual_information": lambda drawn: drawn.mean(drawn.items.mutual_information),

@@ -47,6 +47,12 @@ def area_under_risk(kept: np.ndarray, right: np.ndarray) -> np.ndarray:
     return (wrong[..., -1] + (intercept * steps(harmonic[kept])).sum(-1)) / kept[..., -1]
 
 
+def area_under_generalised_risk(kept: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """AUGRC (Traub et al., arXiv 2407.01032): the share of all items that are kept and wrong, over the share kept."""
+    wrong = kept - right
+    return (steps(kept) * (2 * wrong - steps(wrong))).sum(-1) / (2 * kept[..., -1] ** 2)
+
+
 def largest_coverage(kept: np.ndarray, right: np.ndarray, accuracy: float) -> np.ndarray:
     reaching = right / np.maximum(kept, 1) >= accuracy
     return (kept * reaching).max(-1) / kept[..., -1]

@@ -34,8 +34,13 @@ def _members(record: Record, seed: int) -> Record:
         return record | {"parts": [_members(part, seed) for part in record["parts"]]}
     # Where a checkpoint lacked its pooler, version 1 drew one from the fit's seed, and hashed and saved that too.
     backbone = {"recipe": None, "revision": None, "holds_random_pooler": True, "pooler_seed": seed} | record["backbone"]
-    if record["kind"] in ("posterior", "chains"):  # Version 1 kept the draws, but not the Pyro model behind them.
-        record = {"model": None, "latents": {}} | record
+    if record["kind"] in (
+        "posterior",
+        "chains",
+        "committee",
+        "drawn",
+    ):  # The draws were not always kept with their prior.
+        record = {"model": None, "latents": {}, "prior_scales": {}} | record
     return {_RENAMED.get(name, name): value for name, value in record.items()} | {"backbone": backbone}
 
 

@@ -20,6 +20,7 @@ from bayes_llcm.inference.linear.regression import Regression
 
 _TOLERANCE = 0.02  # The share of the residual that may be left.
 _MOST_ITERATIONS = 200
+_MOST_WEIGHTS_EXACTLY = 1024
 _NARROWEST, _WIDEST = 0.01, 128.0
 
 
@@ -71,6 +72,24 @@ def most_likely_scale(regression: Regression, probs: torch.Tensor, weights: torc
     if excess(_NARROWEST) >= 0:
         return _NARROWEST
     return _WIDEST if excess(_WIDEST) <= 0 else brentq(excess, _NARROWEST, _WIDEST, rtol=1e-4)
+
+
+def log_evidence(regression: Regression, probs: torch.Tensor, weights: torch.Tensor) -> float:
+    """log p(labels | w) − ‖w‖² / 2s² − ½ log det(s² H), at the `weights` w, which predict `probs`."""
+    items, scale = regression.items, regression.prior_scale
+    if (size := regression.classes * items.features.shape[1]) <= _MOST_WEIGHTS_EXACTLY:
+        hessian = torch.eye(size, dtype=torch.float64) / scale**2
+        for rows in regression.slices(size):
+            x, p = items.features[rows].double() * regression.importance[rows, None].sqrt(), probs[:, rows].double()
+            weighted = p[:, None, :] * x.T  # (classes, directions, items)
+            hessian += torch.block_diag(*(weighted @ x)) - weighted.flatten(0, 1) @ weighted.flatten(0, 1).T
+        log_determinant = (scale**2 * hessian).logdet()
+    else:
+        log_determinant = -2 * (regression.curvature_at(probs).deviation.double() / scale).log().sum()
+    likelihood = (
+        probs[items.targets, range(len(items))].clamp_min(1e-37).log().double() @ regression.importance.double()
+    )
+    return float(likelihood - _without_shift(weights).square().sum() / (2 * scale**2) - log_determinant / 2)
 
 
 def _hessian_times(regression: Regression, probs: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:

@@ -13,6 +13,7 @@ from bayes_llcm.errors import ResultWarning, recorded_warnings
 from bayes_llcm.inference.examples import FeatureData, Labelled
 from bayes_llcm.inference.linear.laplace import most_likely_scale
 from bayes_llcm.inference.linear.regression import ITEMS_AT_ONCE, Basis, Regression, principal_axes
+from bayes_llcm.inference.pyro.specification import LastLayerModel
 from bayes_llcm.inference.scaling import Scaling
 
 _PRIOR_SCALES = [2 ** (step / 2) for step in range(-2, 15)]
@@ -42,14 +43,21 @@ class Mode:
     ) -> "Mode":
         """Roughly at the mode: `exact` finishes the descent. By default, the basis spans the training items."""
         class_weights = torch.ones(data.classes) if class_weights is None else class_weights
-        basis = basis or Basis.of(data.train.features, Scaling.of(data.train.features, data.train.targets))
+        basis = basis or Basis.of(
+            data.train.features, Scaling.of(data.train.features, data.train.targets, data.train.weights)
+        )
         items = basis.project(data.train)
-        regression = Regression(items, data.classes, prior_scale or _SCALE_WITHOUT_DATA, class_weights[items.targets])
+        regression = Regression(
+            items, data.classes, prior_scale or _SCALE_WITHOUT_DATA, items.importance(class_weights)
+        )
         start = None
         if prior_scale is None and (trials := _trials(data, basis, regression, seed)):
             prior_scale, start = _best_prior_scale(trials, class_weights, for_committee, progress)
             regression = replace(regression, prior_scale=prior_scale)
         return cls(basis, regression, regression.most_probable(start, _ROUGHLY))
+
+    def model(self, class_weights: torch.Tensor) -> LastLayerModel:
+        return LastLayerModel("normal", float(self.regression.prior_scale), self.basis.scaling, class_weights, None)
 
     def exact(self) -> "Mode":
         return replace(self, weights=self.regression.most_probable(self.weights))
@@ -96,9 +104,10 @@ def _best_prior_scale(
     best: tuple[float, torch.Tensor | None] = (_SCALE_WITHOUT_DATA, None)
     lowest, last_nll, best_logits, gain_needed = math.inf, math.inf, None, _SMALLEST_GAIN
     targets = torch.cat([held_out.targets for _, held_out in trials])
+    importance = torch.cat([held_out.importance(class_weights) for _, held_out in trials])
 
     def nll_of(logits: torch.Tensor) -> float:
-        return float(F.cross_entropy(logits, targets, class_weights))
+        return float(F.cross_entropy(logits, targets, reduction="none") @ importance / importance.sum())
 
     # Only the fit under the chosen prior may warn that it did not converge.
     with recorded_warnings(ResultWarning), progress_bar("Prior", len(_PRIOR_SCALES), "scales", progress) as bar:

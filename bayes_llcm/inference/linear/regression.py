@@ -62,7 +62,7 @@ class Basis:
         projected = torch.empty(len(items), self.axes.shape[1], dtype=torch.float32)
         for chunk, out in zip(self.scaled(items.features), projected.split(ITEMS_AT_ONCE), strict=True):
             out.copy_(linear(chunk, self.axes.T))
-        return Labelled(projected, items.targets)
+        return replace(items, features=projected)
 
     def weights(self, heads: Heads) -> torch.Tensor:
         """The inverse of `heads`, for heads from any basis."""

@@ -27,7 +27,7 @@ _EVEN_WEIGHT = 1.2
 def leading_mode(train: Labelled, mode_in: Callable[[Basis], Mode]) -> Mode:
     """`mode_in` the smallest basis that leaves out only directions with little data."""
     features, directions = train.features, _FEWEST_DIRECTIONS
-    scaling = Scaling.of(features, train.targets)
+    scaling = Scaling.of(features, train.targets, train.weights)
     while 4 * directions < min(features.shape):
         mode = mode_in(Basis.leading(features, scaling, directions))
         # Outside the basis, `Marginal` takes one linear step, which overshoots for items that are weighted up.

@@ -17,21 +17,22 @@ from bayes_llcm.inference.sgd.schedule import cosine
 _ITEMS_A_STEP = 4096
 
 
-def by_svi(fitted: WhitenedGuide, members: int, steps: int, progress: bool) -> torch.Tensor:
-    """Trains the guide, and returns draws over (members, size)."""
+def by_svi(fitted: WhitenedGuide, members: int, steps: int, progress: bool) -> tuple[torch.Tensor, list[float]]:
+    """Trains the guide, and returns draws over (members, size), and the ELBO at each step."""
     batch_size = _ITEMS_A_STEP if len(fitted.model.items) > _ITEMS_A_STEP else None
-    elbo = Trace_ELBO()
+    elbo, history = Trace_ELBO(), []
     with fitted.isolated(), pyro.validation_enabled(False), progress_bar("SVI", steps, "steps", progress) as bar:
         named = fitted.parameters(batch_size).items()
         optimizer = torch.optim.Adam({"params": [value], "lr": _learning_rate(name)} for name, value in named)
         decay = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: cosine(step / steps))
         for _ in range(steps):
-            elbo.differentiable_loss(fitted.model, fitted.guide, batch_size).backward()
+            (loss := elbo.differentiable_loss(fitted.model, fitted.guide, batch_size)).backward()
+            history.append(-loss.item())
             optimizer.step()
             optimizer.zero_grad()
             decay.step()
             bar.update()
-        return fitted.draws(members, batch_size)
+        return fitted.draws(members, batch_size), history
 
 
 def _learning_rate(parameter: str) -> float:

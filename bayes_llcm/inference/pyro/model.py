@@ -52,23 +52,28 @@ def last_layer(
     targets: torch.Tensor | None,
     batch_size: int | None = None,
     record_logits: bool = False,
+    counts: torch.Tensor | None = None,
 ) -> torch.Tensor:
-    """weights ~ prior; label ~ Categorical(softmax(weights · features)). Returns the logits."""
+    """weights ~ prior; label ~ Categorical(softmax(weights · features)). Returns the logits.
+
+    An item's log-likelihood is multiplied by its class's weight, and by its entry of `counts`.
+    """
     weights = pyro.sample("weights", weight_prior(model, (len(model.class_weights), features.shape[1])))
     if weights.ndim > 2:  # Several draws at once, with an axis of length 1 in the place of the items.
         weights = weights.squeeze(-3)
     # The plate scales a minibatch's likelihood up to all items.
     with pyro.plate("items", len(features), subsample_size=batch_size, dim=-1) as rows:
         if batch_size is not None and targets is not None:
-            features, targets = features[rows], targets[rows]
+            features, targets, counts = features[rows], targets[rows], None if counts is None else counts[rows]
         # Items last in memory: a softmax over a few classes is faster that way.
         logits = (weights.to(features.dtype) @ features.T).mT
         if model.logit_norm is not None:
             logits = F.normalize(logits, dim=-1, eps=1e-7) / model.logit_norm
         if record_logits:
             pyro.deterministic("logits", logits, event_dim=1)
-        weighted = targets is not None and model.weighted
-        with poutine.scale(scale=model.class_weights[targets]) if weighted else nullcontext():
+        if targets is not None and model.weighted:
+            counts = model.class_weights[targets] * (1 if counts is None else counts)
+        with nullcontext() if counts is None else poutine.scale(scale=counts):
             pyro.sample("label", dist.Categorical(logits=logits), obs=targets)
     return logits
 
@@ -97,6 +102,24 @@ def prior_draws(model: LastLayerModel, draws: int) -> dict[str, torch.Tensor]:
     """For each latent site, (draws, ...)."""
     values = [{name: site["value"] for name, site in prior_sites(model).items()} for _ in range(draws)]
     return {name: torch.stack([each[name] for each in values]).float() for name in values[0]}
+
+
+def log_prior(model: LastLayerModel, draws: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """For each latent site, the log density of each of its `draws`, given the sites before it."""
+
+    def prior() -> None:
+        pyro.sample("weights", weight_prior(model, model.shape))
+
+    rows = (dict(zip(draws, each, strict=True)) for each in zip(*draws.values(), strict=True))
+    with (
+        poutine.block(),
+        private_store(empty_store() if is_code(model.prior) else None),
+        pyro.validation_enabled(False),
+    ):
+        runs = [poutine.trace(poutine.condition(prior, row)).get_trace().nodes for row in rows]
+        return {
+            name: torch.stack([run[name]["fn"].log_prob(run[name]["value"]).sum() for run in runs]) for name in draws
+        }
 
 
 class PyroModel:

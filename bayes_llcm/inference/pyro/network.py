@@ -26,20 +26,20 @@ class MeanField(Classifier):
         self._items = items
         self._means = {name: weight for name, weight in self.named_parameters() if weight.requires_grad}
         sizes = [max(float(mean.detach().square().mean().sqrt()), 1e-3) for mean in self._means.values()]
-        self._prior_scales = [prior_scale or size for size in sizes]
+        self.prior_scales = [prior_scale or size for size in sizes]
         self.log_scales = nn.ParameterList(
             torch.full_like(mean, math.log(_FIRST_WIDTH * min(size, prior)))
-            for mean, size, prior in zip(self._means.values(), sizes, self._prior_scales, strict=True)
+            for mean, size, prior in zip(self._means.values(), sizes, self.prior_scales, strict=True)
         )
 
     def extra_repr(self) -> str:
         """Part of a checkpoint's identity."""
-        return f"prior scales {self._prior_scales}"
+        return f"prior scales {self.prior_scales}"
 
     def model(self, loss: Loss, inputs: torch.Tensor, targets: torch.Tensor) -> None:
         weights = {
             name: pyro.sample(name, dist.Normal(torch.zeros_like(mean), scale).to_event())
-            for (name, mean), scale in zip(self._means.items(), self._prior_scales, strict=True)
+            for (name, mean), scale in zip(self._means.items(), self.prior_scales, strict=True)
         }
         # The batch's mean cross-entropy, times all items, is the data's log-likelihood.
         pyro.factor("labels", -self._items * loss(functional_call(self, weights, inputs), targets))

@@ -117,7 +117,7 @@ class WhitenedModel:
         values, log_volume = self.whitening(pyro.sample("white", standard.mask(False)))
         pyro.factor("volume", log_volume)
         with poutine.condition(data=values):
-            last_layer(self.model, self.items.features, self.items.targets, batch_size)
+            last_layer(self.model, self.items.features, self.items.targets, batch_size, counts=self.items.weights)
 
     def draws(self, white: torch.Tensor) -> tuple[Heads, dict[str, torch.Tensor]]:
         """From (draws, size) to a head for each, and the prior's own sites."""
@@ -213,7 +213,7 @@ def _under_normal_stand_in(model: LastLayerModel, plain: Basis, items: Labelled,
     classes, stretched, scale = model.shape[0], Labelled(items.features * spreads, items.targets), 1.0
     if model.logit_norm is not None:
         scale = unit_logit_scale(model.logit_norm, classes, float(stretched.features.square().sum(1).mean()))
-    regression = Regression(stretched, classes, scale, model.class_weights[items.targets])
+    regression = Regression(stretched, classes, scale, items.importance(model.class_weights))
     mode = Mode(plain, regression, stretched.features.new_zeros(1, *model.shape)).aligned()
     mode = replace(mode, weights=regression.most_probable(None, _ROUGHLY)).aligned()
     return replace(_around(mode, 1.0), mixing=mode.basis.axes.T * spreads, log_mixing=float(spreads.log().sum()))

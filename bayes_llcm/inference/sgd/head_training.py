@@ -4,7 +4,7 @@ import copy
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -38,11 +38,13 @@ def train_heads(
     progress_name: str | None,
 ) -> tuple[Heads, int]:
     """The trained heads, on the CPU and for unscaled features, and the number of epochs."""
-    scaling = Scaling.of(data.train.features, data.train.targets)
+    scaling = Scaling.of(data.train.features, data.train.targets, data.train.weights)
     # Entries of about 1, as `nn.Linear`'s initial weights assume.
     scale = scaling.length / math.sqrt(len(scaling.centre))
     descent = _Descent(start, scaling.centre.to(device), scale.to(device), loss, schedule, dropout, progress_name)
     train = data.train.to(device)
+    if train.weights is not None:  # Only their ratios matter to a mean, and the learning rate suits a mean of 1.
+        train = replace(train, weights=train.weights / train.weights.mean())
     if schedule.epochs is not None:
         epochs, heads = schedule.epochs, descent.run(train, schedule.epochs)
     elif data.validation is not None:
@@ -93,7 +95,11 @@ class _Descent:
                 for rows in torch.randperm(len(train)).split(self.schedule.batch_size):
                     batch = train[rows]
                     features = self._scaled(batch.features)
-                    loss = self.loss(heads(features if self.dropout is None else self.dropout(features)), batch.targets)
+                    loss = self.loss(
+                        heads(features if self.dropout is None else self.dropout(features)),
+                        batch.targets,
+                        batch.weights,
+                    )
                     optimizer.zero_grad()
                     loss.backward()
                     optimizer.step()
@@ -112,4 +118,6 @@ class _Descent:
     @torch.no_grad()
     def _nll(self, heads: Heads, held_out: Labelled) -> float:
         batches = (held_out[rows] for rows in torch.arange(len(held_out)).split(1024))
-        return sum(held_out_nll(heads(self._scaled(each.features)), each.targets) for each in batches) / len(held_out)
+        return sum(
+            held_out_nll(heads(self._scaled(each.features)), each.targets, each.weights) for each in batches
+        ) / len(held_out)
