@@ -15,7 +15,6 @@ from bayes_llcm.errors import InputError, check_count
 from bayes_llcm.metrics.calibration import reliability
 from bayes_llcm.metrics.confusion import confusion_matrix
 from bayes_llcm.metrics.evaluation import ItemScores, named_metrics
-from bayes_llcm.metrics.interval import Interval
 from bayes_llcm.metrics.selection import Selection
 from bayes_llcm.metrics.truth import true_columns
 from bayes_llcm.stack import MemberStack, check_classes, check_stack, in_class_order
@@ -24,7 +23,7 @@ T = TypeVar("T")
 Seeds = MemberStack | Sequence[MemberStack]
 Stacks = Seeds | Mapping[str, Seeds]
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#444444", "#CC79A7", "#E69F00", "#56B4E9")
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#444444", "#CC79A7", "#E69F00", "#56B4E9")
 _MARKERS_AT_K = {1: "o", 2: "s", 3: "^"}
 _MOST_POINTS = 2000
 _FEW_ERRORS = 0.1  # Of all the errors.
@@ -61,7 +60,7 @@ def plot_sigma(stacks: Stacks, y: Any, *, ax: Axes | Sequence[Axes] | None = Non
         >>> bl.plot_sigma({"Mine": stack}, [0, 1, 1]).savefig("plot.png")
     """
     named = _coloured(_named(stacks), lambda stack: (TopTwo.of(stack), true_columns(stack, y)))
-    panels = _new_panels(2, 2, (10, 4.3)) if ax is None else _given_panels(ax, 2)
+    panels = new_panels(2, 2, (10, 4.3)) if ax is None else _given_panels(ax, 2)
     methods, every_curve = [], []
     for name, tops, colour in named:
         curves = [Selection.by_score(top.ranking, top.column == truth) for top, truth in tops]
@@ -78,12 +77,12 @@ def plot_sigma(stacks: Stacks, y: Any, *, ax: Axes | Sequence[Axes] | None = Non
         Line2D([], [], color="grey", linestyle="", marker=shape, label=f"k = {k}") for k, shape in _MARKERS_AT_K.items()
     ]
     kinds = [Line2D([], [], color="grey", ls="--", label="right"), Line2D([], [], color="grey", ls=":", label="wrong")]
-    _finish(panels[0], "Fraction kept", "Accuracy of those kept", methods + ks, "lower left")
+    finish(panels[0], "Fraction kept", "Accuracy of those kept", methods + ks, "lower left")
     if len(panels) == 2:
-        _finish(panels[1], "Fraction kept", "Items kept", kinds, "best")
+        finish(panels[1], "Fraction kept", "Items kept", kinds, "best")
     if ax is None:
         _frame_sigma(panels, every_curve)
-    return _figure_of(panels[0])
+    return figure_of(panels[0])
 
 
 def _frame_sigma(panels: list[Axes], curves: list[Selection]) -> None:
@@ -143,7 +142,7 @@ def plot_reliability(stacks: Stacks, y: Any, bins: int = 15, *, ax: Axes | Seque
     named = _coloured(_named(stacks), lambda stack: ItemScores.of(stack, y))
     columns = min(len(named), 4)
     size = max(2.6 * columns, 4), max(2.9 * -(-len(named) // columns), 4 if columns == 1 else 0)
-    panels = _new_panels(len(named), columns, size) if ax is None else _given_panels(ax, len(named))
+    panels = new_panels(len(named), columns, size) if ax is None else _given_panels(ax, len(named))
     for axes in panels:
         axes.set(xlim=(0, 1.05), ylim=(-0.03, 1.05))
         axes.plot([0, 1], [0, 1], color="grey", linewidth=0.8)
@@ -156,8 +155,8 @@ def plot_reliability(stacks: Stacks, y: Any, bins: int = 15, *, ax: Axes | Seque
         else:
             axes.set_title(f"{name}\nECE {ece:.3f}", fontsize=10, parse_math=False)
     for position, axes in enumerate(panels):
-        _finish(axes, "Confidence", "" if ax is None and position % columns else "Accuracy", legend, "best")
-    return _figure_of(panels[0])
+        finish(axes, "Confidence", "" if ax is None and position % columns else "Accuracy", legend, "best")
+    return figure_of(panels[0])
 
 
 def _draw_reliability(axes: Axes, seeds: list[ItemScores], bins: int, colour: str) -> float:
@@ -196,21 +195,21 @@ def plot_confusion(stack: Seeds, y: Any, k: float | None = None, *, ax: Axes | N
     counts = np.mean([_confusion(in_class_order(each, labels), y, k) for each in seeds], axis=0)
     classes = len(labels)
     side = min(3.5 + 0.2 * classes, 14)
-    (axes,) = _new_panels(1, 1, (side + 0.8, side)) if ax is None else _given_panels(ax, 1)
+    (axes,) = new_panels(1, 1, (side + 0.8, side)) if ax is None else _given_panels(ax, 1)
     axes.set(xlabel="Predicted", ylabel="True")
     totals = counts.sum(1, keepdims=True)
     shares = counts / np.where(totals > 0, totals, 1)
     image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
     axes.figure.colorbar(image, ax=axes, shrink=0.6, label="Share of the true class")
     if classes <= 100:
-        names, size = [_shown(label) for label in labels], 9 if classes <= 15 else 7.5 if classes <= 50 else 5
+        names, size = [shown(label) for label in labels], 9 if classes <= 15 else 7.5 if classes <= 50 else 5
         axes.set_xticks(range(classes), names, rotation=90 * (max(map(len, names)) > 2), size=size, parse_math=False)
         axes.set_yticks(range(classes), names, size=size, parse_math=False)
         for row, column in np.argwhere(counts) if classes <= 50 else ():
             count, colour = counts[row, column], "white" if shares[row, column] > 0.55 else "black"
             text = f"{count:.2g}" if count < 10 else f"{count:.0f}"
             axes.text(column, row, text, ha="center", va="center", size=size - 1, color=colour)
-    return _figure_of(axes)
+    return figure_of(axes)
 
 
 def _confusion(stack: MemberStack, y: Any, k: float | None) -> np.ndarray:
@@ -218,28 +217,6 @@ def _confusion(stack: MemberStack, y: Any, k: float | None) -> np.ndarray:
         return np.array(evaluate_at_k(stack, y, k)["confusion"])
     items = ItemScores.of(stack, y)
     return confusion_matrix(items.truth, items.predicted, len(stack.classes))
-
-
-def plot_intervals(panels: Mapping[str, tuple[Mapping[str, Interval], float | None]], percent: Sequence[str]) -> Figure:
-    """The report's overview. For each panel's title: each method's interval, and where to draw a line, if anywhere."""
-    names = list(next(iter(panels.values()))[0])
-    every = _new_panels(len(panels), len(panels), (10, 1.2 + 0.32 * len(names)))
-    for axes, (title, (intervals, line)) in zip(every, panels.items(), strict=True):
-        for row, interval in enumerate(intervals.values()):
-            colour = _COLOURS[row % len(_COLOURS)]
-            axes.plot([interval.low, interval.high], [row, row], color=colour, linewidth=2)
-            axes.plot(interval.value, row, "o", color=colour)
-        if line is not None:
-            axes.axvline(line, color="grey", linewidth=1, linestyle="--", zorder=0)
-        axes.set_title(title, loc="left", size=11)
-        axes.set_ylim(len(names) - 0.5, -0.5)
-        axes.set_yticks(range(len(names)), [_shown(name) * (axes is every[0]) for name in names], parse_math=False)
-        axes.locator_params("x", nbins=5)
-        axes.margins(x=0.1)  # So that the outer ticks' labels do not run into the next panel's.
-        if title in percent:
-            axes.xaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
-        _finish(axes, "", "")
-    return _figure_of(every[0])
 
 
 def _seeds(given: Any, name: str) -> list[MemberStack]:
@@ -263,12 +240,12 @@ def _coloured(named: Mapping[str, Any], score: Callable[[MemberStack], T]) -> li
     methods = []
     for row, name in enumerate(named):
         seeds = list(map(score, _seeds(named[name], f"stacks[{name!r}]")))
-        title = _shown(name) + (f" ({len(seeds)} seeds)" if len(seeds) > 1 else "")
-        methods.append((title, seeds, _COLOURS[row % len(_COLOURS)]))
+        title = shown(name) + (f" ({len(seeds)} seeds)" if len(seeds) > 1 else "")
+        methods.append((title, seeds, COLOURS[row % len(COLOURS)]))
     return methods
 
 
-def _new_panels(count: int, columns: int, size: tuple[float, float]) -> list[Axes]:
+def new_panels(count: int, columns: int, size: tuple[float, float]) -> list[Axes]:
     figure = _NotebookFigure(figsize=size, layout="constrained")
     return [figure.add_subplot(-(-count // columns), columns, position + 1) for position in range(count)]
 
@@ -282,16 +259,16 @@ def _given_panels(ax: Any, count: int) -> list[Axes]:
     return panels
 
 
-def _figure_of(axes: Axes) -> Figure:
+def figure_of(axes: Axes) -> Figure:
     return axes.figure.figure  # The first can be a subfigure.
 
 
-def _shown(text: object) -> str:
+def shown(text: object) -> str:
     printable = "".join(letter if letter.isprintable() else "?" for letter in str(text))
     return printable if len(printable) <= 40 else f"{printable[:16]}…{printable[-23:]}"
 
 
-def _finish(axes: Axes, across: str, up: str, legend: list[Line2D] | None = None, place: Any = None) -> None:
+def finish(axes: Axes, across: str, up: str, legend: list[Line2D] | None = None, place: Any = None) -> None:
     axes.set(xlabel=across, ylabel=up)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)

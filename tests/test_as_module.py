@@ -1,6 +1,7 @@
 """Members as an nn.Module: gradients, devices, and the three ways to a graph."""
 
 import copy
+import dataclasses
 
 import pytest
 import torch
@@ -99,3 +100,26 @@ def test_moving_it_leaves_the_predictive_and_the_users_backbone_alone(pictures, 
     assert backbone.training and all(each.requires_grad and each.is_cpu for each in backbone.parameters())
     with pytest.raises(bl.InputError, match="call the predictive itself"):
         module(x.numpy())
+
+
+@pytest.mark.parametrize("average", ["probs", "logits"])
+@pytest.mark.parametrize("ranking", [None, "confidence", "critical_k"])
+def test_a_deciding_module_exports_and_agrees_with_decide(average, ranking):
+    torch.manual_seed(0)
+    x, weight = torch.randn(300, 4), 4 * torch.randn(1, 3, 4) + torch.randn(8, 3, 4)
+    predictive = bl.PosteriorPredictive.from_heads(
+        weight, None, classes=list("abc"), average=average, temperature=0.7, rare_classes=["c"]
+    )
+    if ranking is not None:
+        stack = predictive(x)
+        threshold = bl.fit_threshold(stack, predictive.decide(stack).label, guarantee=False)
+        predictive = dataclasses.replace(
+            predictive, threshold=dataclasses.replace(threshold, ranking=ranking, value=0.8)
+        )
+    module = torch.export.export(
+        predictive.as_module(decide=True), (x[:5],), dynamic_shapes=({0: torch.export.Dim("n")},)
+    ).module()
+    (label, accepted, probs), expected = module(x), predictive.decide(predictive(x))
+    assert [predictive.classes[each] for each in label] == expected.label.tolist()
+    assert accepted.tolist() == expected.accepted.tolist() and 0.1 < expected.accepted.mean() < 0.9
+    torch.testing.assert_close(probs, predictive(x).mean())

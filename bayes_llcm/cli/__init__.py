@@ -104,6 +104,19 @@ def inspect(data: tuple[Path, ...], as_json: bool, **flags: Any) -> None:
     multiple=True,
     help="Leave this class out of training, and report how well each method notices it. Repeat it for several.",
 )
+@click.option(
+    "--shift",
+    "shifted",
+    type=click.Choice(["blur", "haze", "noise"]),
+    multiple=True,
+    help="Also score the test images under this corruption, at three severities. Repeat it for several.",
+)
+@click.option(
+    "--average",
+    type=click.Choice(["auto", "probs", "logits"]),
+    default="auto",
+    help="What is averaged over a method's members. With auto, the validation images choose.",
+)
 def compare(data: tuple[Path, ...], **flags: Any) -> None:
     """Fit several methods on DATA, score them, and write a report.
 

@@ -46,19 +46,21 @@ def inspection(found: Inspection) -> list[str]:
 def comparison(found: Comparison, out: Path, for_fit: list[str]) -> list[str]:
     table, best = found.table(), found.recommended
     width = max(16, *(len(title_of(name)) + 1 for name in found.methods))
-    lines = [f"{'':{width}}accuracy     NLL    AURC  (test images, after temperature)"]
-    for name, values in zip(found.methods, table[["accuracy", "nll", "aurc"]].to_numpy(), strict=True):
-        lines.append(f"{title_of(name):{width}}" + "".join(f"{value:8.3f}" for value in values))
+    lines = [f"{'':{width}}accuracy     NLL    AURC  joint NLL  shares held  (test images, after temperature)"]
+    for name, row in table.iterrows():
+        numbers = "{accuracy:8.3f}{nll:8.3f}{aurc:8.3f}{joint_nll:11.3f}{shares_held:13.0%}".format(**row)
+        lines.append(f"{title_of(str(name)):{width}}{numbers}")
     kept, accuracy = table["kept"][best], table["kept_accuracy"][best]
     labels = f"{kept:.1%} of the test images, {accuracy:.1%} of them rightly" if kept else "no test image"
-    lines += [
-        "NLL scores the probabilities, and AURC how well the errors are ranked last. For both, lower is better.",
-        *textwrap.wrap(f"By AURC on the validation images: {found.advice}", 110, break_on_hyphens=False),
+    paragraphs = [
+        "NLL scores each label's probability, AURC how well the errors are ranked last, and joint NLL ten labels "
+        "together. Lower is better. Shares held: the classes whose true share lies in the method's 90% interval.",
+        *(f"For {purpose}: {words}" for purpose, words in found.recommendations.items()),
         f"Set for 95% accuracy, {title_of(best)} labels {labels}.",
     ]
-    aurocs = table.loc[[best]].filter(["unseen_auroc_novelty", "unseen_auroc_entropy"]).iloc[0].dropna()
-    for column, value in aurocs[:1].items():
-        lines.append(f"It notices the unseen classes by {str(column).rpartition('_')[2]} with an AUROC of {value:.3f}.")
+    lines += [
+        line for each in paragraphs for line in textwrap.wrap(each, 110, subsequent_indent="  ", break_on_hyphens=False)
+    ]
     if best in METHODS:
         lines.append(f"To use it: bayes-llcm fit {shlex.join(for_fit)} --max-error 0.05 --out MODEL")
     return [*lines, f"Report: {out / 'report.html'}"]

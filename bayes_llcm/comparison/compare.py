@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Literal, TypeGuard, Unpack
 
 import numpy as np
 import torch
@@ -24,14 +24,24 @@ from bayes_llcm.backbones.preprocessing import Preprocessing
 from bayes_llcm.backbones.splitting import warn_of_logits
 from bayes_llcm.comparison.comparison import (
     Comparison,
-    check_name,
+    check_names,
     check_nothing_is_lost,
     claim_comparison,
     new_comparison,
 )
 from bayes_llcm.comparison.folder import Results, Trial, describe_data
+from bayes_llcm.comparison.sets import (
+    UNSEEN,
+    ItemSet,
+    corrupted_sets,
+    corruptions_in,
+    describe_sets,
+    from_splits,
+    given_sets,
+    has_splits,
+)
 from bayes_llcm.comparison.stacks import stack_bytes
-from bayes_llcm.comparison.trials import trial_of_method, trial_of_predictive
+from bayes_llcm.comparison.trials import Function, Task, trial_of_function, trial_of_method, trial_of_predictive
 from bayes_llcm.datasets.blind_spots import warn_of_blind_spots
 from bayes_llcm.datasets.embedding import Embedder
 from bayes_llcm.datasets.items import Items, texts
@@ -54,7 +64,16 @@ from bayes_llcm.datasets.preparing import (
 from bayes_llcm.datasets.private_paths import path_shortener, with_short_names
 from bayes_llcm.datasets.reader import Reader, ReadOptions
 from bayes_llcm.datasets.splits import SPLITS
-from bayes_llcm.errors import InputError, ResultWarning, check_count, check_seed, recorded_warnings, some, warn
+from bayes_llcm.errors import (
+    InputError,
+    ResultWarning,
+    check_choice,
+    check_count,
+    check_seed,
+    recorded_warnings,
+    some,
+    warn,
+)
 from bayes_llcm.methods.base import Method, backbone_of, fit_of, fits_on_features, with_fit
 from bayes_llcm.methods.bnn import LastLayerBNN
 from bayes_llcm.methods.llcm import LLCM
@@ -62,8 +81,9 @@ from bayes_llcm.methods.registry import METHODS, title_of
 from bayes_llcm.methods.single_head import SingleHead
 from bayes_llcm.metrics.evaluation import evaluate
 from bayes_llcm.predictive import PosteriorPredictive
+from bayes_llcm.stack import AVERAGES, Average
 
-Contender = str | Method | PosteriorPredictive
+Contender = str | Method | PosteriorPredictive | Function
 
 
 @standard_torch()
@@ -73,6 +93,9 @@ def compare(
     seeds: int = 1,
     out: str | os.PathLike[str] | None = None,
     *,
+    shifted: Mapping[str, Any] | Sequence[str] | None = None,
+    unfamiliar: Mapping[str, Any] | None = None,
+    average: Average | Literal["auto"] = "auto",
     backbone: BackboneChoice = None,
     features: Features | None = None,
     fast: bool = False,
@@ -92,14 +115,23 @@ def compare(
     unless they have groups; if they look clumped, a warning gives the accuracy across clumps.
 
     Args:
-        data: A path, several, what `load_dataset` returns, or (x, y) or (x, y, groups) in memory. By default
-            scikit-learn's digits. Splits that it lacks are made as by `with_splits(seed)`.
+        data: A path, several, what `load_dataset` returns, (x, y) or (x, y, groups) in memory, or a mapping
+            from "train", "validation" and "test" to such a tuple. By default scikit-learn's digits.
+            Splits that it lacks are made as by `with_splits(seed)`.
         methods: Names such as "llcm" and "bnn"; or a mapping from names of your own to such a name, to a method
-            with your own settings, or to a `PosteriorPredictive` that is fitted already. Methods are copied, and
+            with your own settings, to a `PosteriorPredictive` that is fitted already, or to a function from
+            (train, validation, seed) to one. There each split is (features, labels). Methods are copied, and
             those without a backbone share one feature pass. By default, every last-layer method.
         seeds: How many times to fit each method, on the same split.
         out: A folder for the report and the stacks. Other methods that it holds are kept, and one that holds
             results for other data is refused.
+        shifted: From a name to more labelled items, in any form of a split. They get every metric, under the
+            temperature and threshold that the validation split chose. Or some of "blur", "haze" and "noise", which
+            corrupt the test pictures at three severities.
+        unfamiliar: From a name to items of another kind. Each score is judged by how well it tells them from the
+            test items.
+        average: "probs" or "logits" for every method. With "auto", the validation split chooses for each method
+            that is fitted here.
         backbone: The shared one: a module, or a name for `load_backbone`. Images get DINOv2-small.
         features: For a backbone given by name, "layers" or "final", as for `load_backbone`. By default "layers",
             unless every method trains the backbone.
@@ -127,6 +159,7 @@ def compare(
         (2, 2)
     """
     check_count("seeds", seeds)
+    check_choice("average", average, (*AVERAGES, "auto"))
     sampling, place, folder = Sampling(sample, seed), choose_device(device), None if out is None else Path(out)
     check_seed(seed + seeds - 1)
     with recorded_warnings() as warnings:
@@ -134,6 +167,8 @@ def compare(
         contenders = _contenders(methods, settings)
         if seeds > 1 and all(isinstance(each, PosteriorPredictive) for each in contenders.values()):
             raise InputError("seeds is for methods that are fitted here, and these are all fitted. Leave it out.")
+        pair = data.get("train") if has_splits(data) else data
+        data = from_splits(data) if has_splits(data) else data
         given = Reader(digits() if data is None else data, reading, labelled=True, sampling=sampling).labelled()
         if not given.splits.any() and ("head" in settings or any(map(_is_trained, contenders.values()))):
             warn(
@@ -142,11 +177,17 @@ def compare(
             )
         shorten = path_shortener(given)
         given = with_scenes_together(with_short_names(given, shorten), progress)
-        listed, unfamiliar = _without_unseen(given.with_splits(seed), unseen, seed)
+        listed, hidden = _without_unseen(given.with_splits(seed), unseen, seed)
+        others = given_sets(shifted, unfamiliar, listed)
         say(", ".join(f"{len(listed.part(split)):,} {split}" for split in SPLITS) + " images", progress)
         say_classes(listed, progress)
-        check_backbone_is_needed(contenders.values(), backbone, features, fast)
-        sharing = list(filter(needs_backbone, contenders.values()))
+        # A function gets features if there are any to give, and otherwise the inputs as they are.
+        has_features = backbone is not None or listed.has_pictures or listed.photos.ndim == 2
+        sharing = [
+            each for each in contenders.values() if needs_backbone(each) or (has_features and _is_function(each))
+        ]
+        if not sharing:
+            check_backbone_is_needed(contenders.values(), backbone, features, fast)
         if not sharing:
             shared = _own_backbone(contenders)
         elif data is None and backbone is None:
@@ -158,7 +199,7 @@ def compare(
             shared = backbone_for(listed, backbone, features, seed, fast, to_train)
         named = {"device": device, "progress": progress, **settings}
         # Made once now, so that bad settings are refused before the feature pass.
-        planned = [_method(each, shared, named) for each in contenders.values()]
+        planned = [_method(each, shared, named) for each in contenders.values() if not _is_function(each)]
         _warn_of_size(sum(method.members for method in planned) * seeds, listed)
         if is_main_process():
             if folder is not None:
@@ -175,7 +216,10 @@ def compare(
             embedder = Embedder(shared, place, max_failures, progress, keys=True)
             items = embedder.embed_all(items).usable()
         items = items if sharing else replace(items, features=None)
-        unfamiliar = None if unfamiliar is None else embedder.embed_all(unfamiliar).usable()
+        others |= corrupted_sets(corruptions_in(shifted), items.part("test"))
+        others = {name: each.embedded(embedder, items) if sharing else each for name, each in others.items()}
+        if hidden is not None:
+            others[UNSEEN] = replace(ItemSet.of(embedder.embed_all(hidden).usable()), labels=None)
         if sharing and items.features is not None:
             warn_of_logits(shared, items.features.shape[1], len(set(items.labels)))
         feature_seconds = time.perf_counter() - start
@@ -184,20 +228,25 @@ def compare(
     about |= {"feature_seconds": feature_seconds, "notes": list(map(shorten, warnings)), "posterior": None}
     about["content"] = digest(*items.keys)
     about["features"] = digest(torch.from_numpy(items.features)) if sharing and items.features is not None else None
-    about["unseen"] = [] if unfamiliar is None else sorted(set(unfamiliar.labels))
+    about["unseen"] = [] if hidden is None else sorted(set(hidden.labels))
+    about |= describe_sets(others)
+    task = Task(items, others, None if average == "auto" else average)
     plain, trials, posterior = replace(items, features=None), dict[str, list[Trial]](), None
     if folder is not None:
         check_nothing_is_lost(folder, plain, about, list(contenders))
     for name, contender in contenders.items():
         if isinstance(contender, PosteriorPredictive):
-            trials[name] = [trial_of_predictive(contender, plain, unfamiliar)]
+            trials[name] = [trial_of_predictive(contender, task)]
             continue
         for each in range(seed, seed + seeds):
             say(f"Fitting {title_of(name)}" + f", seed {each}" * (seeds > 1), progress)
+            if _is_function(contender):
+                trials.setdefault(name, []).append(trial_of_function(name, contender, task, each, _as_tensors(pair)))
+                continue
             method = _method(contender, shared, named)
             method.seed += each
             inputs = items if method.backbone is None else plain
-            trials.setdefault(name, []).append(trial_of_method(method, inputs, unfamiliar))
+            trials.setdefault(name, []).append(trial_of_method(method, task))
             if folder is not None and posterior is None and isinstance(method, LastLayerBNN):
                 about["posterior"], posterior = name, export_groups(method, inputs.part("train"), None, each)
     say("Scoring", progress)
@@ -214,10 +263,13 @@ def _contenders(methods: Any, settings: Mapping[str, Any]) -> dict[str, Contende
             'methods must be names, or a mapping from your names to methods, as in {"mine": bl.LLCM()}. '
             "Labels go with the data, as in compare((x, y))."
         )
+    check_names(list(methods))
     for name, contender in methods.items():
-        check_name(name)
-        if not isinstance(contender, Contender):
-            raise InputError(f"methods[{name!r}] must be a name, a method such as bl.LLCM(), or a PosteriorPredictive.")
+        if not isinstance(contender, str | Method | PosteriorPredictive) and not _is_function(contender):
+            raise InputError(
+                f"methods[{name!r}] must be a name, a method such as bl.LLCM(), a PosteriorPredictive, or a function "
+                "from (train, validation, seed) to one."
+            )
     taken = {setting for each in methods.values() if isinstance(each, str) for setting in settings_of(each)}
     if idle := sorted(settings.keys() - taken):
         raise InputError(f"No method that was given by name has the setting {idle[0]!r}. Leave it out.")
@@ -262,13 +314,24 @@ def _warn_of_size(members: int, items: Items) -> None:
         warn(f"The stacks will take about {size / 1e9:.1f} GB of disk. Fewer members, methods or seeds take less.")
 
 
+def _is_function(contender: object) -> TypeGuard[Function]:
+    return callable(contender) and not isinstance(contender, PosteriorPredictive | nn.Module | type)
+
+
+def _as_tensors(pair: object) -> tuple[bool, bool]:
+    """A function gets arrays or tensors as the data had them. From files, only the features are a tensor."""
+    x, y = pair[:2] if isinstance(pair, tuple) and len(pair) > 1 else (None, None)
+    return not isinstance(x, np.ndarray), torch.is_tensor(y)
+
+
 def _is_trained(contender: Contender) -> bool:
     return isinstance(contender, PosteriorPredictive) or getattr(contender, "head", None) is not None
 
 
 def _own_backbone(contenders: Mapping[str, Any]) -> Backbone:
     """With no shared backbone, the first method's preprocessing serves to find the images that cannot be read."""
-    first = next(iter(contenders.values()))
+    if _is_function(first := next(iter(contenders.values()))):
+        return Backbone(nn.Sequential())
     return backbone_of(first) if isinstance(first, Method) else fit_of(first.method).members.backbone
 
 

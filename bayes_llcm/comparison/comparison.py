@@ -8,24 +8,30 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 from bayes_llcm._common.edits import keeping_edits
 from bayes_llcm._common.files import check_writable_folder, claim_folder, locked, write_bytes
 from bayes_llcm._common.labels import Label
 from bayes_llcm._common.runtime import standard_torch
 from bayes_llcm.arviz.export import write_netcdf
-from bayes_llcm.comparison.folder import MANIFEST, SCORED, Results, read_results, write_results
+from bayes_llcm.comparison.folder import MANIFEST, Results, read_results, write_results
+from bayes_llcm.comparison.latex import as_latex
 from bayes_llcm.comparison.report.analysis import MethodScores, as_table
-from bayes_llcm.comparison.report.choice import choose
+from bayes_llcm.comparison.report.analysis import by_seed as table_by_seed
+from bayes_llcm.comparison.report.choice import choose, recommendations
+from bayes_llcm.comparison.report.figures import SHIFT_METRICS, severity_figure
 from bayes_llcm.comparison.report.files import scores_of, write_report
 from bayes_llcm.comparison.report.page import notes_of
-from bayes_llcm.comparison.trials import trial_of_predictive, trials_of_stacks
+from bayes_llcm.comparison.trials import Task, trial_of_predictive, trials_of_stacks
 from bayes_llcm.datasets.items import Items
 from bayes_llcm.errors import InputError, check_choice, check_positive, warn
-from bayes_llcm.methods.registry import METHODS
+from bayes_llcm.methods.registry import METHODS, title_of
 from bayes_llcm.predictive import PosteriorPredictive
 from bayes_llcm.stack import MemberStack
 
+_MAIN_METRICS = ("accuracy", "nll", "ece", "aurc", "augrc", "joint_nll", "shares_held")
+_MAIN_AUROCS = ("auroc_confidence", "auroc_entropy", "auroc_mutual_information", "auroc_novelty")
 _POSTERIOR = "posterior.nc"
 _FOR_PEOPLE = ("report.html", "metrics.json", "splits.csv", _POSTERIOR)  # The files that someone might edit.
 
@@ -56,7 +62,7 @@ class Comparison:
     folder: Path | None
     data: Items
     _results: Results
-    _known: dict[str, MethodScores] = field(default_factory=dict)  # Scores by their `key`.
+    _known: dict[str, MethodScores] = field(default_factory=dict)  # By a digest of their stacks.
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str], *, images: str | os.PathLike[str] | None = None) -> "Comparison":
@@ -95,32 +101,80 @@ class Comparison:
         """Which methods tie, and the grounds for `recommended`, in a few sentences."""
         return str(choose(self._scores()))
 
+    @property
+    def recommendations(self) -> dict[str, str]:
+        """Which method to use for "labels one at a time", "noticing the unfamiliar" and "shares of many items"."""
+        return recommendations(self._scores(), self._results.about["unfamiliar"])
+
+    @property
+    def sets(self) -> tuple[str, ...]:
+        """What `table` can be on: "test", the shifted sets, and the unfamiliar sets."""
+        return ("test", *self._results.about["shifted"], *self._results.about["unfamiliar"])
+
     def stacks(self, method: str, split: str = "test") -> list[MemberStack]:
         """A method's predictions, before temperature.
 
         Args:
             method: Its name.
-            split: "validation" or "test".
+            split: "validation", "test", or the name of a shifted set.
 
         Returns:
             A stack for each seed.
         """
         check_choice("method", method, self.methods)
-        check_choice("split", split, SCORED)
-        return [getattr(trial, split).load(to_keep=True) for trial in self._results.trials[method]]
+        check_choice("split", split, self._results.trials[method][0].stacks)
+        return [trial.stacks[split].load(to_keep=True) for trial in self._results.trials[method]]
 
-    def table(self, intervals: bool = False) -> pd.DataFrame:
-        """A row for each method: its metrics on the test split after temperature, as means over the seeds.
+    def table(self, intervals: bool = False, *, on: str = "test", by_seed: bool = False) -> pd.DataFrame:
+        """A row for each method: its metrics after temperature, as means over the seeds.
 
-        `kept` and `kept_accuracy` are of a threshold set for 95% accuracy on the validation split.
+        `kept` and `kept_accuracy` are of a threshold set for 95% accuracy on the validation split. `shares_held` is
+        the part of the classes whose true share lies in its 90% interval from `class_shares`, and `shares_width` is
+        those intervals' mean width. A method that was added without a set has NaN on it.
 
         Args:
-            intervals: Add each metric's 95% bounds, as in `nll_low` and `nll_high`.
+            intervals: Add 95% bounds, as in `nll_low` and `nll_high`, to each metric that is of single items.
+            on: One of `sets`. An unfamiliar set has the figures of `evaluate_ood`, as in `auroc_entropy`.
+            by_seed: A row for each method and seed.
 
         Returns:
-            A data frame, indexed by the methods' names.
+            A data frame, indexed by the methods' names, and with `by_seed` by the seeds too.
         """
-        return as_table(self._scores(), intervals)
+        check_choice("on", on, self.sets)
+        if intervals and (by_seed or on in self._results.about["unfamiliar"]):
+            raise InputError("intervals are for the means over the seeds, on a labelled set. Leave them out.")
+        return table_by_seed(self._scores(), on) if by_seed else as_table(self._scores(), on, intervals)
+
+    def to_latex(self, on: str = "test", metrics: Sequence[str] | None = None, digits: int = 3) -> str:
+        """A table for a paper: means, their standard deviations over the seeds, and each column's best in bold.
+
+        Args:
+            on: One of `sets`.
+            metrics: Columns of `table`. By default the main ones.
+            digits: The decimal places. Means that are equal to so many places are all bold.
+
+        Returns:
+            A `tabular`, which needs the booktabs package.
+        """
+        runs = self.table(on=on, by_seed=True)
+        main = _MAIN_AUROCS if on in self._results.about["unfamiliar"] else _MAIN_METRICS
+        return as_latex(runs, [name for name in main if name in runs] if metrics is None else metrics, digits)
+
+    def plot_shift(self, metrics: Sequence[str] = SHIFT_METRICS) -> Figure:
+        """Each metric against the severity of each shift, with the test split at 0.
+
+        Sets whose names differ only by a last number, as "blur 1" and "blur 2" do, are one shift at those
+        severities. The other sets stand side by side, in their order.
+
+        Args:
+            metrics: Columns of `table`.
+
+        Returns:
+            A figure with a row of panels for each shift, and a line for each method. Bands span the seeds.
+        """
+        if not self._results.about["shifted"]:
+            raise InputError("This comparison has no shifted sets. Pass some to compare, as shifted=.")
+        return severity_figure(self._scores(), list(self._results.about["shifted"]), metrics)
 
     def add(
         self,
@@ -141,11 +195,11 @@ class Comparison:
             test: The same for the test split.
             seconds: How long it took, for the report's table of costs.
         """
-        check_name(name)
+        check_names([*(each for each in self.methods if each != name), name])
         if seconds is not None:
             check_positive("seconds", seconds)
         if isinstance(predictive, PosteriorPredictive) and validation is None and test is None:
-            trials = [trial_of_predictive(predictive, self.data)]
+            trials = [trial_of_predictive(predictive, Task(self.data))]
         elif predictive is None and validation is not None and test is not None:
             trials = trials_of_stacks(validation, test, self.data)
         else:
@@ -255,6 +309,8 @@ def check_nothing_is_lost(folder: Path, items: Items, about: dict[str, Any], met
     earlier = read_results(folder)
     if not _same_items(earlier.data, items):
         raise _would_be_lost(folder, "other items or another split")
+    if earlier.about["sets"] not in (None, about["sets"]):
+        raise _would_be_lost(folder, "other shifted or unfamiliar sets")
     for name in ("content", "features"):
         if earlier.about[name] and about[name] and earlier.about[name] != about[name]:
             raise _would_be_lost(folder, "other images or features")
@@ -266,9 +322,12 @@ def _would_be_lost(folder: Path, what: str) -> InputError:
     return InputError(f"--out {folder} holds results for {what}. Name another folder, or delete that one.")
 
 
-def check_name(name: object) -> None:
-    if not isinstance(name, str) or not name.strip():
-        raise InputError(f"A method's name must be text, not {name!r}.")
+def check_names(names: Sequence[Any]) -> None:
+    for name in names:
+        if not isinstance(name, str) or not name.strip():
+            raise InputError(f"A method's name must be text, not {name!r}.")
+    if len(set(titles := list(map(title_of, names)))) < len(titles):
+        raise InputError(f"Two methods would be shown as {max(titles, key=titles.count)!r}. Choose another name.")
 
 
 def _users_methods(results: Results) -> list[str]:

@@ -24,13 +24,13 @@ from bayes_llcm.errors import InputError, first_line
 from bayes_llcm.inputs.images import ImageFile, TarImage
 from bayes_llcm.inputs.patches import Patch, patch_of
 from bayes_llcm.stack import MemberStack, check_stack, in_class_order
-from bayes_llcm.storage.migrations import with_regions_marked
+from bayes_llcm.storage.migrations import upgraded_comparison, with_regions_marked
 from bayes_llcm.storage.paths import path_from, relative_path
 
 FORMAT_VERSION = 2  # In version 1, the data's root is an absolute path.
 MANIFEST = "comparison.json"
 SCORED = SPLITS[1:]
-_STACK_FILE = re.compile(r"[a-z0-9-]+\.(validation|test)\.[0-9a-f]{12}\.safetensors")
+_STACK_FILE = re.compile(r"[a-z0-9-]+\.(validation|test|shifted)\.[0-9a-f]{12}\.safetensors")
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,16 @@ class Trial:
     validation: KeptStack
     test: KeptStack
     details: dict[str, Any] = field(default_factory=dict)  # Seed, seconds and chosen settings, where known.
+    shifted: Mapping[str, KeptStack] = field(default_factory=dict)
+
+    @property
+    def stacks(self) -> dict[str, KeptStack]:
+        return {"validation": self.validation, "test": self.test, **self.shifted}
 
 
 @dataclass(frozen=True)
 class Results:
-    """`about` has the data's place, the backbone, the seeds, the notes, and the method behind posterior.nc."""
+    """`about` has the data's place, backbone, seeds, notes and other sets, and the method behind posterior.nc."""
 
     data: Items
     about: dict[str, Any]
@@ -66,7 +71,7 @@ def classes_of(data: Items) -> tuple[Label, ...]:
 def aligned(stack: MemberStack, data: Items, split: str) -> MemberStack:
     """Untempered, with its columns in the order of the classes. It refuses a stack of other items or classes."""
     check_stack(stack)
-    if len(stack) != (items := int((data.splits == split).sum())):
+    if split in SPLITS and len(stack) != (items := int((data.splits == split).sum())):
         raise InputError(
             f"The {split} stack has {len(stack)} items, and the split {items}. "
             f"Predict comparison.data.part({split!r}).items."
@@ -96,7 +101,8 @@ def write_results(folder: Path, results: Results) -> None:
     header = {"version": FORMAT_VERSION, "bayes_llcm": __version__}
     about = results.about | {"root": results.about["root"] and relative_path(results.about["root"], folder)}
     write_json(folder / MANIFEST, header | {"about": about, "data": data, "methods": methods})
-    in_use = {trial[split] for trials in methods.values() for trial in trials for split in SCORED}
+    records = [trial for trials in methods.values() for trial in trials]
+    in_use = {name for trial in records for name in (trial["validation"], trial["test"], *trial["shifted"].values())}
     for path in (folder / "stacks").iterdir():
         if _STACK_FILE.fullmatch(path.name) and path.name not in in_use:
             path.unlink()
@@ -106,7 +112,8 @@ def read_results(folder: Path, images: str | os.PathLike[str] | None = None) -> 
     def read(manifest: Any) -> Results:
         if manifest["version"] > FORMAT_VERSION:
             raise InputError(f"{folder} comes from a newer bayes_llcm. Upgrade to open it.")
-        about = {"posterior": "bnn", "unseen": [], "features": None, "content": None} | manifest["about"]
+        manifest = upgraded_comparison(manifest)
+        about = manifest["about"]
         if about["root"] is not None:
             about["root"] = str(path_from(folder, about["root"]) if images is None else Path(images).resolve())
         data = _restored(manifest["data"], about)
@@ -126,21 +133,25 @@ def read_results(folder: Path, images: str | os.PathLike[str] | None = None) -> 
 
 
 def _write_trial(folder: Path, method: str, trial: Trial) -> dict[str, Any]:
-    record: dict[str, Any] = {"details": trial.details}
-    for split in SCORED:
-        stack = getattr(trial, split)
-        record[split] = f"{re.sub('[^a-z0-9]+', '-', method.lower())[:40]}.{split}.{stack.digest}.safetensors"
-        stack.save(folder / "stacks" / record[split])
-    return record
+    def saved(stack: KeptStack, kind: str) -> str:
+        name = f"{re.sub('[^a-z0-9]+', '-', method.lower())[:40]}.{kind}.{stack.digest}.safetensors"
+        stack.save(folder / "stacks" / name)
+        return name
+
+    shifted = {name: saved(stack, "shifted") for name, stack in trial.shifted.items()}
+    return {"details": trial.details, "shifted": shifted} | {
+        split: saved(trial.stacks[split], split) for split in SCORED
+    }
 
 
 def _read_trial(folder: Path, record: dict[str, Any], data: Items) -> Trial:
-    paths = {split: folder / "stacks" / Path(record[split]).name for split in SCORED}
-    stacks = {split: KeptStack.in_file(path, path.suffixes[-2][1:]) for split, path in paths.items()}
-    for split, stack in stacks.items():
+    names = {split: record[split] for split in SCORED} | record["shifted"]
+    paths = {name: folder / "stacks" / Path(file).name for name, file in names.items()}
+    stacks = {name: KeptStack.in_file(path, path.suffixes[-2][1:]) for name, path in paths.items()}
+    for name, stack in stacks.items():
         if stack.is_in_memory:
-            aligned(stack.load(), data, split)
-    return Trial(stacks["validation"], stacks["test"], dict(record["details"]))
+            aligned(stack.load(), data, name)
+    return Trial(stacks.pop("validation"), stacks.pop("test"), dict(record["details"]), stacks)
 
 
 def _file_entry(item: ImageFile, root: Path) -> dict[str, Any]:

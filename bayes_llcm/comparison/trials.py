@@ -1,15 +1,19 @@
-"""From a method, a predictive or stacks to a `Trial`: what a comparison keeps of one fit."""
+"""From a method, a function, a predictive or stacks to a `Trial`: what a comparison keeps of one fit."""
 
+import copy
 import time
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 
+from bayes_llcm._common.runtime import seeded
 from bayes_llcm.comparison.folder import SCORED, Trial, aligned
+from bayes_llcm.comparison.sets import ItemSet
 from bayes_llcm.comparison.stacks import KeptStack
 from bayes_llcm.datasets.attached import labelled_items
 from bayes_llcm.datasets.items import Items, in_chunks
@@ -18,31 +22,78 @@ from bayes_llcm.datasets.reader import PICTURES_A_CHUNK
 from bayes_llcm.errors import InputError, ResultWarning, recorded_warnings
 from bayes_llcm.inputs.fingerprints import fingerprints
 from bayes_llcm.inputs.source import Source
+from bayes_llcm.inputs.tensors import as_tensor
 from bayes_llcm.methods.base import Fit, Method, fit_of
 from bayes_llcm.metrics.averaging import choose_averaging
-from bayes_llcm.metrics.ood import auroc, evaluate_ood
+from bayes_llcm.metrics.ood import detection_by, evaluate_ood
 from bayes_llcm.metrics.truth import true_columns
 from bayes_llcm.predictive import PosteriorPredictive
+from bayes_llcm.stack import Average, MemberStack
+
+Function = Callable[[Any, Any, int], PosteriorPredictive]
 
 
-def trial_of_method(method: Method, items: Items, unfamiliar: Items | None) -> Trial:
-    """Fits it. `unfamiliar` are test items of classes that were kept out of `items`."""
+@dataclass(frozen=True)
+class Task:
+    """What every method is fitted to and scored on. With an `average`, all use that one."""
+
+    items: Items
+    others: Mapping[str, ItemSet] = field(default_factory=dict)
+    average: Average | None = None
+
+    @cached_property
+    def sets(self) -> dict[str, ItemSet]:
+        return {split: ItemSet.of(self.items.part(split)) for split in SCORED} | dict(self.others)
+
+
+def trial_of_method(method: Method, task: Task) -> Trial:
+    """Fits it. A method without a backbone gets the shared features."""
+    items = task.items if method.backbone is None else replace(task.items, features=None)
+
+    def fit() -> PosteriorPredictive:
+        method.fit(items.part("train"), validation=items.part("validation"))
+        return PosteriorPredictive(method, progress=method.progress)
+
+    trial = _fitted_trial(fit, task, method.backbone is None, method.seed)
+    chosen = {name: getattr(method, f"fitted_{name}", None) for name in ("epochs", "prior_scale", "steps")}
+    return replace(trial, details=trial.details | {name: value for name, value in chosen.items() if value is not None})
+
+
+def trial_of_function(name: str, function: Function, task: Task, seed: int, as_tensors: Sequence[bool]) -> Trial:
+    """`as_tensors` says whether the function gets its features, and its labels, as tensors or as arrays."""
+
+    def pair(split: str) -> tuple[Any, ...]:
+        part = task.items.part(split)
+        x = part.items if part.features is None else part.features.astype(np.float32)
+        values = (copy.deepcopy(x), np.array(part.labels.tolist()))  # Copies, since the function may alter them.
+        return tuple(as_tensor(each) if wanted else each for each, wanted in zip(values, as_tensors, strict=True))
+
+    def fit() -> PosteriorPredictive:
+        with seeded(seed):
+            predictive = function(pair("train"), pair("validation"), seed)
+        predictive = PosteriorPredictive(predictive) if isinstance(predictive, Method) else predictive
+        if not isinstance(predictive, PosteriorPredictive):
+            raise InputError(f"methods[{name!r}] returned a {type(predictive).__name__}, not a PosteriorPredictive.")
+        return predictive
+
+    return _fitted_trial(fit, task, task.items.features is not None, seed)
+
+
+def _fitted_trial(fit: Callable[[], PosteriorPredictive], task: Task, on_features: bool, seed: int) -> Trial:
     with recorded_warnings(silence=ResultWarning) as notes:  # The comparison gives them, with the method's name.
         start = time.perf_counter()
-        method.fit(items.part("train"), validation=items.part("validation"))
+        predictive = fit()
         seconds = time.perf_counter() - start
-        trial = _trial(PosteriorPredictive(method, progress=method.progress), items, unfamiliar, choose_average=True)
-    chosen = {name: getattr(method, f"fitted_{name}", None) for name in ("epochs", "prior_scale", "steps")}
-    details = {"seed": method.seed, "seconds": seconds + trial.details["predict_seconds"], "fit_seconds": seconds}
-    details |= {"notes": notes} | {name: value for name, value in chosen.items() if value is not None}
-    return replace(trial, details=details | trial.details)
+        trial = _trial(predictive, task, on_features, choose_average=task.average is None)
+    details = {"seed": seed, "seconds": seconds + trial.details["predict_seconds"], "fit_seconds": seconds}
+    return replace(trial, details=details | {"notes": notes} | trial.details)
 
 
-def trial_of_predictive(predictive: PosteriorPredictive, items: Items, unfamiliar: Items | None = None) -> Trial:
-    if isinstance(items.photos, np.ndarray) and not items.photos.size:
+def trial_of_predictive(predictive: PosteriorPredictive, task: Task) -> Trial:
+    if isinstance(task.items.photos, np.ndarray) and not task.items.photos.size:
         raise InputError("This comparison's data was in memory, or has moved. Pass stacks as validation= and test=.")
-    _check_unseen_by(fit_of(predictive.method), items)
-    return _trial(predictive, items, unfamiliar, choose_average=False)
+    _check_unseen_by(fit_of(predictive.method), replace(task.items, features=None))
+    return _trial(predictive, task, on_features=False, choose_average=False)
 
 
 def trials_of_stacks(validation: Any, test: Any, items: Items) -> list[Trial]:
@@ -55,35 +106,38 @@ def trials_of_stacks(validation: Any, test: Any, items: Items) -> list[Trial]:
     ]
 
 
-def _trial(predictive: PosteriorPredictive, items: Items, unfamiliar: Items | None, choose_average: bool) -> Trial:
+def _trial(predictive: PosteriorPredictive, task: Task, on_features: bool, choose_average: bool) -> Trial:
     """With `choose_average`, the validation items say how to average the members."""
-    kept, seconds, predictive = [], 0.0, replace(predictive, temperature=1.0)
-    for split in SCORED:
-        start, part = time.perf_counter(), items.part(split)
-        stack = aligned(predictive(part), items, split)
-        seconds += time.perf_counter() - start
-        if choose_average and split == "validation":
+    predictive = replace(predictive, temperature=1.0, average=task.average or predictive.average)
+    inputs = {name: each.features if on_features else each.inputs for name, each in task.sets.items()}
+    kept, seconds, detection = dict[str, KeptStack](), 0.0, {}
+    for name, each in task.sets.items():
+        if each.labels is None:
+            detection[name] = _detection(predictive, kept["test"].load(), inputs["test"], inputs[name])
+            continue
+        start = time.perf_counter()
+        stack = aligned(predictive(inputs[name]), task.items, name)
+        seconds += (time.perf_counter() - start) * (name in SCORED)
+        if choose_average and name == "validation":
             with recorded_warnings(silence=ResultWarning):  # Scoring fits the temperature again, and warns then.
-                best = choose_averaging(stack, torch.from_numpy(true_columns(stack, part.labels)))
+                best = choose_averaging(stack, torch.from_numpy(true_columns(stack, each.labels)))
             predictive = replace(predictive, average=best.average)
-        kept.append(KeptStack.of(stack.using(average=predictive.average)))
+        kept[name] = KeptStack.of(stack.using(average=predictive.average))
         del stack  # A large one is on disk now, and must make room for the next.
-    details = {"predict_seconds": seconds, "average": predictive.average}
-    unseen = (
-        {} if unfamiliar is None else {"unseen_auroc": _aurocs(predictive, kept[1], items.part("test"), unfamiliar)}
+    details = {"predict_seconds": seconds, "average": predictive.average} | (
+        {"unfamiliar": detection} if detection else {}
     )
-    return Trial(kept[0], kept[1], details | unseen)
+    return Trial(kept.pop("validation"), kept.pop("test"), details, kept)
 
 
-def _aurocs(predictive: PosteriorPredictive, stack: KeptStack, familiar: Items, unfamiliar: Items) -> dict[Any, Any]:
-    """How well each score tells the two apart; None where the method lacks that score."""
-    if familiar.features is None:  # This model does not share the features.
-        unfamiliar = replace(unfamiliar, features=None)
-    aurocs = evaluate_ood(stack.load(), predictive(unfamiliar))["auroc"]
+def _detection(predictive: PosteriorPredictive, stack: MemberStack, familiar: Any, unfamiliar: Any) -> dict[str, Any]:
+    """How well each score tells the two apart, as "auroc_entropy" and so on; None where the method lacks that score."""
+    frame = evaluate_ood(stack, predictive(unfamiliar))
     if fit_of(predictive.method).familiar is not None:
         novelty = np.concatenate([predictive.novelty(familiar), predictive.novelty(unfamiliar)])
-        aurocs["novelty"] = auroc(novelty, np.arange(len(novelty)) >= len(familiar))
-    return {score: None if np.isnan(value) else value for score, value in aurocs.items()}
+        frame.loc["novelty"] = detection_by(novelty, np.arange(len(novelty)) >= len(stack))
+    values = {f"{measure}_{score}": value for measure in frame for score, value in frame[measure].items()}
+    return {name: None if np.isnan(value) else value for name, value in values.items()}
 
 
 def _check_unseen_by(fit: Fit, items: Items) -> None:

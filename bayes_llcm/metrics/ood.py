@@ -43,7 +43,7 @@ def evaluate_ood(familiar: MemberStack, unfamiliar: MemberStack) -> pd.DataFrame
     has_spread = any(scores.has_spread for scores in both)
     is_unfamiliar = np.repeat([False, True], [len(familiar), len(unfamiliar)])
     rows = [
-        _detection(np.concatenate([scores.doubt(name) for scores in both]), is_unfamiliar)
+        detection_by(np.concatenate([scores.doubt(name) for scores in both]), is_unfamiliar)
         if has_spread or name not in NEED_SPREAD
         else (math.nan,) * 3
         for name in DOUBT_SIGNS
@@ -51,7 +51,7 @@ def evaluate_ood(familiar: MemberStack, unfamiliar: MemberStack) -> pd.DataFrame
     return pd.DataFrame(rows, index=pd.Index(DOUBT_SIGNS, name="score"), columns=["auroc", "aupr", "fpr95"])
 
 
-def _detection(doubt: np.ndarray, is_unfamiliar: np.ndarray) -> tuple[float, float, float]:
+def detection_by(doubt: np.ndarray, is_unfamiliar: np.ndarray) -> tuple[float, float, float]:
     curve = Selection.by_score(doubt, is_unfamiliar)
     recall, precision = curve.right / curve.right[-1], curve.accuracy
     false_positive_rate = curve.wrong / curve.wrong[-1]

@@ -31,7 +31,6 @@ class Resampled:
     units: int = 0  # For a metric from 0 to 1, the independent items or groups that it rests on.
     trials: int = 0  # For a share of right answers, the items.
     lowest: int = 0  # Of its range: -1 for a difference.
-    by_run: tuple[float, ...] = ()  # Their mean is the value.
 
     def __sub__(self, other: "Resampled") -> "Resampled":
         return Resampled(self.value - other.value, self.draws - other.draws, min(self.units, other.units), lowest=-1)
@@ -79,17 +78,15 @@ def resample(
     def measure(counts: np.ndarray) -> np.ndarray:
         return np.stack([_measure(resampler, metrics, counts) for resampler in resamplers], axis=1)
 
-    by_run = measure(np.ones((1, items), dtype=np.int64))[0]
+    values = measure(np.ones((1, items), dtype=np.int64))[0].mean(0)
     # Over (resamples, runs, metrics).
     measured = np.concatenate([measure(counts) for counts in _times_drawn(items, groups, resamples, seed)])
     picked = np.random.default_rng([seed, 1]).integers(len(runs), size=(resamples, len(runs), 1))
     draws = np.take_along_axis(measured, picked, axis=1).mean(1)
     units = np.arange(items) if groups is None else groups
     return {
-        name: Resampled(
-            float(own.mean()), own_draws, *_units_and_trials(metric, own.mean(), runs, units), by_run=tuple(own)
-        )
-        for (name, metric), own, own_draws in zip(metrics.items(), by_run.T, draws.T, strict=True)
+        name: Resampled(value, own_draws, *_units_and_trials(metric, value, runs, units))
+        for (name, metric), value, own_draws in zip(metrics.items(), values.tolist(), draws.T, strict=True)
     }
 
 

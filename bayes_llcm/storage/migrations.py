@@ -61,6 +61,19 @@ def relative_to_model(path: str, saved_in: str) -> str:
     return os.path.relpath(path, saved_in) if has_moved else path
 
 
+def upgraded_comparison(manifest: Record) -> Record:
+    """Version 2 adds shifted and unfamiliar sets. Before, the only unfamiliar items were those of unseen classes."""
+    about = {"posterior": "bnn", "unseen": [], "features": None, "content": None, "shifted": {}, "sets": None}
+    about |= {"unfamiliar": ["unseen classes"] * bool(manifest["about"].get("unseen"))}
+    for trial in (trial for trials in manifest["methods"].values() for trial in trials):
+        trial.setdefault("shifted", {})
+        if aurocs := trial["details"].pop("unseen_auroc", None):
+            trial["details"]["unfamiliar"] = {
+                "unseen classes": {f"auroc_{name}": each for name, each in aurocs.items()}
+            }
+    return manifest | {"about": about | manifest["about"]}
+
+
 def with_regions_marked(entries: list[Record]) -> list[Record]:
     """A comparison of version 1 may not say which boxes are regions. Patches all have one size, and regions many."""
     sides = [tuple(box[2] - box[0] for box in entry.get("boxes", ()) if box) for entry in entries]

@@ -1,12 +1,16 @@
-"""Which method to recommend, and why. Only the validation items have a say."""
+"""Which method to recommend for each purpose, and why."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+
+import pandas as pd
 
 from bayes_llcm.comparison.report.analysis import MethodScores
 from bayes_llcm.methods.registry import BASELINE, RECOMMENDED, title_of
 from bayes_llcm.metrics.interval import Interval
 
+ONE_AT_A_TIME, UNFAMILIAR, SHARES = "labels one at a time", "noticing the unfamiliar", "shares of many items"
+_ENOUGH_HELD = 0.8  # Of the classes. With few classes, one miss by chance must not rule a method out.
 # Among methods that tie, the first of these wins.
 _PREFERRED = {
     RECOMMENDED: "it is the default, and the disagreement of its heads is a second measure of doubt",
@@ -68,7 +72,7 @@ def choose(scores: Mapping[str, MethodScores]) -> Choice:
     """Of the methods without a warning, a preferred one if it ties with their best, or else that best."""
 
     def ranked(names: list[str]) -> tuple[dict[str, Interval], list[str]]:
-        names = sorted(names, key=lambda name: scores[name].validation_aurc)
+        names = sorted(names, key=lambda name: scores[name].validation.value)
         # The best of many is also the luckiest, so the 5% is shared among a method's rivals (Bonferroni).
         level = 1 - 0.05 / max(1, len(scores) - 1)
         gaps = {name: (scores[name].validation - scores[names[0]].validation).interval(level) for name in names}
@@ -79,6 +83,43 @@ def choose(scores: Mapping[str, MethodScores]) -> Choice:
     candidates = ranked([name for name in scores if name not in warned] or list(scores))[1]
     method = next((name for name in _PREFERRED if name in candidates and name in tied), candidates[0])
     return Choice(method, {name: gaps[name] for name in scores}, tuple(name for name in scores if name in tied), warned)
+
+
+def recommendations(scores: Mapping[str, MethodScores], unfamiliar: Sequence[str]) -> dict[str, str]:
+    return {
+        ONE_AT_A_TIME: str(choose(scores)),
+        UNFAMILIAR: _for_unfamiliar(scores, unfamiliar),
+        SHARES: _for_shares(scores),
+    }
+
+
+def _for_unfamiliar(scores: Mapping[str, MethodScores], sets: Sequence[str]) -> str:
+    means = {name: pd.DataFrame(map(found.aurocs, sets)).mean() for name, found in scores.items()}
+    aurocs = {(name, str(score)): value for name, own in means.items() for score, value in own.items()}
+    if not aurocs:
+        return "Not measured. Leave some classes out of training, or pass unfamiliar items."
+    method, score = max(aurocs, key=aurocs.__getitem__)
+    return (
+        f"{title_of(method)}, by its {score.replace('_', ' ')}, has the highest AUROC: {aurocs[method, score]:.3f}. "
+        "It was picked on the items that measure it, so expect a little less."
+    )
+
+
+def _for_shares(scores: Mapping[str, MethodScores]) -> str:
+    """Chosen on the validation items, with the test items' figures as the evidence."""
+    held = [name for name, found in scores.items() if found.validation_joint["shares_held"] >= _ENOUGH_HELD]
+    if not held:
+        return "No method's 90% intervals held for most classes in validation. Correct the shares by a labelled sample."
+    method = min(held, key=lambda name: (bool(scores[name].fit_warnings()), scores[name].validation_joint["joint_nll"]))
+    ours = scores[method].test.joint.mean()
+    words = (
+        f"Use {title_of(method)}. On the test items its joint NLL is {ours['joint_nll']:.3f}, and its 90% intervals "
+        f"hold for {ours['shares_held']:.0%} of the classes."
+    )
+    if BASELINE in scores and method != BASELINE:
+        theirs = scores[BASELINE].test.joint.mean()
+        words += f" One head has {theirs['joint_nll']:.3f} and {theirs['shares_held']:.0%}."
+    return words
 
 
 def _listed(names: list[str] | tuple[str, ...]) -> str:

@@ -1,6 +1,5 @@
 """A comparison's report and figures on disk."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,27 +7,25 @@ from bayes_llcm._common.files import write_bytes, write_csv, write_json
 from bayes_llcm._common.labels import rare_classes
 from bayes_llcm._common.runtime import digest
 from bayes_llcm._version import __version__
-from bayes_llcm.comparison.folder import FORMAT_VERSION, Results
-from bayes_llcm.comparison.report.analysis import MethodScores, as_record, score_method
-from bayes_llcm.comparison.report.choice import choose
+from bayes_llcm.comparison.folder import FORMAT_VERSION, SCORED, Results
+from bayes_llcm.comparison.report.analysis import MethodScores, as_record, as_truth, score_method
+from bayes_llcm.comparison.report.choice import choose, recommendations
 from bayes_llcm.comparison.report.page import notes_of, render
 from bayes_llcm.datasets.splits import SPLITS
-from bayes_llcm.metrics.evaluation import named_metrics
 
 
 def scores_of(results: Results, known: dict[str, MethodScores]) -> dict[str, MethodScores]:
     """Only what is not `known` is computed. It then joins `known`."""
     data, train = results.data, results.data.part("train")
     rare = rare_classes(train.labels, train.photo_numbers)
-    groups = None if data.groups is None else data.groups.tolist()
-    context = repr((__version__, list(named_metrics()), data.labels.tolist(), data.splits.tolist(), groups, rare))
+    truth = {split: as_truth(data.part(split).labels, data.part(split).groups) for split in SCORED}
+    truth |= {name: as_truth(**each) for name, each in results.about["shifted"].items()}
     scores = {}
     for name, trials in results.trials.items():
-        stacks = (stack.digest for trial in trials for stack in (trial.validation, trial.test))
-        key = digest(context, json.dumps([trial.details for trial in trials]), *stacks)[:24]
-        if key not in known:
-            known[key] = score_method(key, trials, data, rare)
-        scores[name] = replace(known[key], trials=trials)  # Their files may have moved.
+        stacks = (stack.digest for trial in trials for stack in trial.stacks.values())
+        if (key := digest(repr([list(trial.shifted) for trial in trials]), *stacks)) not in known:
+            known[key] = score_method(trials, truth, rare)
+        scores[name] = replace(known[key], trials=trials)  # Their files and details may have changed.
     return scores
 
 
@@ -43,6 +40,7 @@ def write_report(folder: Path, results: Results, scores: dict[str, MethodScores]
         "recommended": choice.method,
         "tied": choice.tied,
         "advice": str(choice),
+        "recommendations": recommendations(scores, about["unfamiliar"]),
         "methods": as_record(scores),
     }
     write_json(folder / "metrics.json", {"version": FORMAT_VERSION, "bayes_llcm": __version__} | summary)

@@ -19,14 +19,16 @@ from bayes_llcm._version import __version__
 from bayes_llcm.comparison.folder import classes_of
 from bayes_llcm.comparison.next_step import flags_to_fit
 from bayes_llcm.comparison.report.analysis import TARGET_ACCURACY, MethodScores
-from bayes_llcm.comparison.report.choice import Choice, choose
+from bayes_llcm.comparison.report.choice import choose, recommendations
+from bayes_llcm.comparison.report.figures import SHIFT_METRICS, overview_figure, severity_figure
+from bayes_llcm.comparison.report.titles import title_and_sign
 from bayes_llcm.datasets.items import Items
 from bayes_llcm.datasets.splits import SPLITS, UNKNOWN_CLASS
 from bayes_llcm.errors import warn
 from bayes_llcm.inputs.images import ImageFile, Picture, UnreadableImage
 from bayes_llcm.methods.registry import METHODS, title_of
 from bayes_llcm.metrics.evaluation import ItemScores
-from bayes_llcm.plots import plot_confusion, plot_intervals, plot_reliability, plot_sigma
+from bayes_llcm.plots import plot_confusion, plot_reliability, plot_sigma
 from bayes_llcm.stack import MemberStack
 
 _LEAST_CERTAIN = 24
@@ -82,8 +84,12 @@ def render(scores: Mapping[str, MethodScores], data: Items, about: Mapping[str, 
         scores=scores,
         best=best,
         choice=choice,
+        recommendations=recommendations(scores, about["unfamiliar"]),
+        title_and_sign=title_and_sign,
+        severity=about["shifted"]
+        and _data_url(_SVG, as_svg(severity_figure(scores, [*about["shifted"]], SHIFT_METRICS))),
         fit_command=_fit_command(best, about),
-        overview=_data_url(_SVG, as_svg(_overview(scores, choice))),
+        overview=_data_url(_SVG, as_svg(overview_figure(scores, choice))),
         gaps={name: scores[best].minus(found) for name, found in scores.items() if name != best},
         sizes={split: len(data.part(split)) for split in SPLITS},
         classes=classes_of(data),
@@ -111,16 +117,6 @@ def _fit_command(method: str, about: Mapping[str, Any]) -> str | None:
     in_memory = about["root"] is None or about["data"] == "The data"
     data = "YOUR_DATA" if in_memory else shlex.join(about["data"].split(", "))
     return f"bayes-llcm fit {data} {' '.join(flags_to_fit(method, about['backbone']))} --max-error 0.05 --out model"
-
-
-def _overview(scores: Mapping[str, MethodScores], choice: Choice) -> Figure:
-    titled = {title_of(name): found for name, found in scores.items()}
-    tests = {
-        "Test images\nlabelled": ({name: found.decision["kept"].interval() for name, found in titled.items()}, None),
-        "Right\namong them": ({name: found.kept_accuracy() for name, found in titled.items()}, TARGET_ACCURACY),
-    }
-    gaps = {"Validation AURC\nabove the best": ({title_of(name): gap for name, gap in choice.gaps.items()}, 0.0)}
-    return plot_intervals({**gaps, **tests} if len(scores) > 1 else tests, percent=list(tests))
 
 
 def _least_certain(found: MethodScores, test: Items) -> list[_Card]:
