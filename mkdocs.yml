@@ -56,6 +56,8 @@ nav:
       - Tutorials:
           - tutorials/bma-and-committee.md
           - tutorials/your-own-model.md
+          - tutorials/compare-for-a-paper.md
+          - tutorials/check-a-prior.md
       - Methods:
           - guides/methods.md
           - guides/llcm.md

@@ -122,6 +122,9 @@ def agrees(shown, printed):
         old, new = (float(each.replace(",", "").removesuffix("%")) for each in (old, new))
         return abs(old - new) <= 1.001 * max(slack, 0 if abs(old) <= 1 else abs(old) / 10)
 
+    shown, printed = (
+        re.sub(r"\\textbf|[{}]", "", each) for each in (shown, printed)
+    )  # A near tie may change the best.
     same_words = NUMBER.sub("0", shown).split() == NUMBER.sub("0", printed).split()
     return same_words and all(map(near, NUMBER.findall(shown), NUMBER.findall(printed)))
 
@@ -177,3 +180,23 @@ def test_the_guide_caps_the_confidence_and_trains_a_committee_in_a_plain_loop(tm
 
 def test_the_guides_example_of_prior_scale_prints_what_it_shows(tmp_path):
     assert follow("guides/bnn", tmp_path)["items"]["spread"].mean() > 0.25
+
+
+@pytest.mark.slow
+def test_a_comparison_for_a_paper_takes_25_lines(project, tmp_path):
+    comparison = follow("tutorials/compare-for-a-paper", tmp_path)["comparison"]
+    code = re.search(
+        r"```python\n(.*?)```", (project / "docs/tutorials/compare-for-a-paper.md").read_text("utf-8"), re.S
+    )
+    assert len(code[1].splitlines()) <= 25
+    assert comparison.table()["joint_nll"].idxmin() == "BMA"
+    assert comparison.table(on="rotation 30")["shares_held"].max() < 0.8
+
+
+@pytest.mark.slow
+def test_the_workflow_finds_that_the_narrow_prior_is_too_narrow(tmp_path):
+    ran = follow("tutorials/check-a-prior", tmp_path)
+    narrow, wide = (
+        float(ran["az"].psens(each, var_names=["weight", "bias"])["weight"].max()) for each in ran["posteriors"].values()
+    )
+    assert narrow > 3 * wide
