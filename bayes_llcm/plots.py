@@ -12,9 +12,9 @@ from matplotlib.lines import Line2D
 from bayes_llcm.decisions.ksigma import TopTwo
 from bayes_llcm.decisions.sigma_scores import evaluate_at_k
 from bayes_llcm.errors import InputError, check_count
-from bayes_llcm.metrics.calibration import reliability
 from bayes_llcm.metrics.confusion import confusion_matrix
 from bayes_llcm.metrics.evaluation import ItemScores, named_metrics
+from bayes_llcm.metrics.reliability import reliability
 from bayes_llcm.metrics.selection import Selection
 from bayes_llcm.metrics.truth import true_columns
 from bayes_llcm.stack import MemberStack, check_classes, check_stack, in_class_order

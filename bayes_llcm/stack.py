@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import torch
 
-from bayes_llcm._common.arrays import as_index, copy_as_tensor
+from bayes_llcm._common.arrays import as_index
 from bayes_llcm._common.labels import Label, as_classes
-from bayes_llcm.errors import InputError, check_choice, check_positive, some, warn
+from bayes_llcm.errors import InputError, check_choice, check_positive, some
 from bayes_llcm.uncertainty import Uncertainty, std_over_members
 
 if TYPE_CHECKING:
@@ -21,7 +21,6 @@ Average = Literal["probs", "logits"]
 AVERAGES = ("probs", "logits")
 FLOOR = 1e-12  # No probability is smaller when its log is taken.
 _CHUNK_VALUES = 1 << 18
-_ITEMS_TO_JUDGE_A_MEMBER = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,7 +79,9 @@ class MemberStack:
         Returns:
             The stack, in float64 if `probs` is, and otherwise in float32.
         """
-        values = _as_probs(probs)
+        from bayes_llcm.stack_checks import as_probs
+
+        values = as_probs(probs)
         return cls(values, "probs", _classes_for(values, classes), average, temperature)
 
     @classmethod
@@ -105,7 +106,9 @@ class MemberStack:
             >>> bl.MemberStack.from_logits(torch.randn(10, 5, 2), classes=["coral", "sand"])
             MemberStack(members=10, items=5, classes=2, average='probs', temperature=1)
         """
-        values = _as_logits(logits)
+        from bayes_llcm.stack_checks import as_logits, check_not_probs
+
+        values = floor_logits(as_logits(logits))
         stack = cls(values, "logits", _classes_for(values, classes), average, temperature)
         check_not_probs(values, "For probabilities, use MemberStack.from_probs.")
         return stack
@@ -201,8 +204,8 @@ class MemberStack:
         Examples:
             >>> import bayes_llcm as bl
             >>> stack = bl.MemberStack.from_probs([[0.25, 0.25, 0.5]], ["cat", "dog", "car"])
-            >>> stack.merge({"cat": "pet", "dog": "pet"}).mean()
-            tensor([[0.5000, 0.5000]])
+            >>> stack.merge({"cat": "pet", "dog": "pet"}).mean().tolist()
+            [[0.5, 0.5]]
         """
         if unknown := [label for label in groups if label not in self.classes]:
             raise InputError(f"groups names {unknown[0]!r}, which is not among the classes ({some(self.classes, 8)}).")
@@ -298,9 +301,8 @@ def stored_values(stack: MemberStack) -> tuple[Average, torch.Tensor]:
     return stack._kind, stack._values
 
 
-def from_stored(kind: Average, values: torch.Tensor, classes: Any, checked: bool, **settings: Any) -> MemberStack:
-    check = {"probs": _as_probs, "logits": _as_logits}[kind]
-    values = check(values) if checked else values
+def from_stored(kind: Average, values: torch.Tensor, classes: Any, **settings: Any) -> MemberStack:
+    """Without a copy, and without a look at the values."""
     return MemberStack(values, kind, _classes_for(values, classes), **settings)
 
 
@@ -399,63 +401,11 @@ def check_alike(first: MemberStack, second: MemberStack, first_name: str, second
             )
 
 
-def _as_probs(probs: Any) -> torch.Tensor:
-    values, rounding = _as_values(probs, "probs")
-    _refuse(~values.isfinite().all(-1), "probs", "holds NaN or infinity. Check what produced it")
-    wrong = (values < 0).any(-1) | ((values.sum(-1) - 1).abs() > max(1e-3, 2 * rounding))
-    _refuse(wrong, "probs", "is not a set of probabilities that sum to 1. For logits, use MemberStack.from_logits")
-    return values
-
-
-def _as_logits(logits: Any) -> torch.Tensor:
-    values, _ = _as_values(logits, "logits")
-    _refuse(~values.amax(-1).isfinite(), "logits", "holds NaN or infinity. Check what produced it")
-    return floor_logits(values)
-
-
 def floor_logits(logits: torch.Tensor) -> torch.Tensor:
     """−∞, the log of a probability of 0, becomes the log of `FLOOR` times the row's highest probability."""
     if logits.sum().isfinite():
         return logits
     return torch.where(logits.isneginf(), logits.amax(-1, keepdim=True) + np.log(FLOOR), logits)
-
-
-def check_not_probs(logits: torch.Tensor, fix: str) -> None:
-    """Refuses members whose logits are probabilities. Where true logits could look so by chance, it only warns."""
-    if not logits.numel():
-        return
-    # The sum may be well off 1, since probabilities that were rounded, or are in 16 bits, are probabilities still.
-    alike = (logits.amin((1, 2)) >= 0) & ((logits.sum(2) - 1).abs() < 0.05).all(1)
-    enough_items = logits.shape[1] >= _ITEMS_TO_JUDGE_A_MEMBER
-    if alike.all() or (alike.any() and enough_items):
-        members = alike.nonzero()[:, 0].tolist()
-        whose = "These logits" if alike.all() else f"The logits of member{'s' * (len(members) > 1)} {some(members)}"
-        doubt = f"{whose} look like probabilities: none is negative, and every row sums to 1."
-        # One item that looks so by chance could have been repeated, so the items must also differ.
-        if enough_items and (logits.amax(1) - logits.amin(1))[alike].max() > 0.1:
-            raise InputError(f"{doubt} {fix}")
-        warn(f"{doubt} They were taken as logits, so a second softmax flattens them. {fix}")
-
-
-def _as_values(given: Any, name: str) -> tuple[torch.Tensor, float]:
-    """A private copy, and the rounding error of the type that it came in."""
-    values = copy_as_tensor(given, name)
-    shape = tuple(values.shape)
-    if values.ndim == 2:
-        values = values[None]
-    if values.ndim != 3 or values.shape[0] < 1 or values.shape[2] < 2:
-        raise InputError(
-            f"{name} must be (members, items, classes) or (items, classes), with a column for each of "
-            f"at least two classes, but has shape {shape}."
-        )
-    rounding = torch.finfo(values.dtype).eps if values.is_floating_point() else 0.0
-    return (values if values.dtype == torch.float64 else values.float()), rounding
-
-
-def _refuse(wrong: torch.Tensor, name: str, problem: str) -> None:
-    if wrong.any():
-        member, item = wrong.nonzero()[0].tolist()
-        raise InputError(f"{name}: member {member}, item {item} {problem}.")
 
 
 def _classes_for(values: torch.Tensor, classes: Any) -> tuple[Label, ...]:

@@ -197,6 +197,7 @@ def test_a_comparison_for_a_paper_takes_25_lines(project, tmp_path):
 def test_the_workflow_finds_that_the_narrow_prior_is_too_narrow(tmp_path):
     ran = follow("tutorials/check-a-prior", tmp_path)
     narrow, wide = (
-        float(ran["az"].psens(each, var_names=["weight", "bias"])["weight"].max()) for each in ran["posteriors"].values()
+        float(ran["az"].psens(each, var_names=["weight", "bias"])["weight"].max())
+        for each in ran["posteriors"].values()
     )
     assert narrow > 3 * wide

@@ -155,6 +155,13 @@ class Comparison:
 
         Returns:
             A `tabular`, which needs the booktabs package.
+
+        Examples:
+            >>> import bayes_llcm as bl
+            >>> from sklearn.datasets import load_iris
+            >>> x, y = load_iris(return_X_y=True)
+            >>> "Method & NLL" in bl.compare((x, y), ["single-head"]).to_latex(metrics=["nll"])
+            True
         """
         runs = self.table(on=on, by_seed=True)
         main = _MAIN_AUROCS if on in self._results.about["unfamiliar"] else _MAIN_METRICS
@@ -171,6 +178,14 @@ class Comparison:
 
         Returns:
             A figure with a row of panels for each shift, and a line for each method. Bands span the seeds.
+
+        Examples:
+            >>> import bayes_llcm as bl
+            >>> from sklearn.datasets import load_iris
+            >>> x, y = load_iris(return_X_y=True)
+            >>> comparison = bl.compare((x, y), ["single-head"], shifted={"offset 1": (x + 1, y)})
+            >>> comparison.plot_shift(["accuracy"]).axes[0].get_xlabel()
+            'offset severity'
         """
         if not self._results.about["shifted"]:
             raise InputError("This comparison has no shifted sets. Pass some to compare, as shifted=.")

@@ -12,7 +12,7 @@ from bayes_llcm.inference.examples import Examples
 from bayes_llcm.members.base import LastLayerMembers, Members, all_alike
 from bayes_llcm.members.given import FunctionMembers
 from bayes_llcm.methods.base import Fit, Method, with_fit
-from bayes_llcm.stack import check_not_probs
+from bayes_llcm.stack_checks import check_not_probs
 
 
 @dataclass(eq=False)

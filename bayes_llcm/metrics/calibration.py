@@ -12,26 +12,6 @@ from bayes_llcm.metrics.ranking import steps
 
 
 @dataclass(frozen=True)
-class Reliability:
-    """One entry for each bin that holds items."""
-
-    confidence: np.ndarray
-    accuracy: np.ndarray
-    count: np.ndarray
-
-
-def reliability(confidence: np.ndarray, right: np.ndarray, bins: int) -> Reliability:
-    bin_of = _equal_width_bin(confidence, bins)
-    count = np.bincount(bin_of)
-    used = count > 0
-    return Reliability(
-        confidence=np.bincount(bin_of, confidence)[used] / count[used],
-        accuracy=np.bincount(bin_of, right)[used] / count[used],
-        count=count[used],
-    )
-
-
-@dataclass(frozen=True)
 class BinnedGaps:
     """Each item's outcome minus its probability, filed under the probability's class and equal-width bin.
 
@@ -46,7 +26,7 @@ class BinnedGaps:
         """Both arrays are over (items, classes)."""
         gaps = outcomes - probs
         rows, columns = np.nonzero(probs > 1 / bins)
-        cells = columns * bins + _equal_width_bin(probs[rows, columns], bins)
+        cells = columns * bins + equal_width_bin(probs[rows, columns], bins)
         higher = sparse.csr_array((gaps[rows, columns], (cells, rows)), shape=(probs.shape[1] * bins, len(probs)))
         gaps[rows, columns] = 0
         return cls(gaps, higher)
@@ -71,5 +51,5 @@ def equal_mass_ece(kept: np.ndarray, gaps: np.ndarray, bins: int) -> np.ndarray:
     return np.abs(steps(np.hstack([at_edges, gaps[:, -1:]]))).sum(1) / items[:, 0]
 
 
-def _equal_width_bin(probs: np.ndarray, bins: int) -> np.ndarray:
+def equal_width_bin(probs: np.ndarray, bins: int) -> np.ndarray:
     return np.searchsorted(np.arange(1, bins) / bins, probs, side="left")

@@ -12,6 +12,7 @@ from bayes_llcm._common.files import parse_json, replacing
 from bayes_llcm._common.runtime import digest
 from bayes_llcm.errors import InputError, first_line, warn
 from bayes_llcm.stack import MemberStack, from_stored, stored_values
+from bayes_llcm.stack_checks import as_logits, as_probs
 from bayes_llcm.storage.migrations import named_classes
 
 _FORMAT, _VERSION = "bayes_llcm.stack", 1
@@ -47,7 +48,8 @@ def read_stack(path: str | os.PathLike[str], mapped: bool) -> MemberStack:
             (kind,) = file.keys()
             values = file.get_tensor(kind)
         settings = {name: header[name] for name in ("average", "temperature")}
-        return from_stored(kind, values, named_classes(header["classes"]), not mapped, **settings)
+        check = {"probs": as_probs, "logits": as_logits}[kind]
+        return from_stored(kind, values if mapped else check(values), named_classes(header["classes"]), **settings)
     except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise InputError(
             f"Cannot read {path} as a stack ({first_line(error)}). Pass a file from MemberStack.save."

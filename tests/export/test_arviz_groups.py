@@ -62,7 +62,7 @@ def test_the_energy_is_the_potential_plus_a_chi_squared_kinetic_energy(blobs):
 
 def test_the_prior_and_its_scales_are_in_the_posteriors_units(svi, blobs):
     data, x = bl.to_arviz(svi), blobs[0].numpy()
-    assert groups_of(data) == {"posterior", "prior", "constant_data"}
+    assert groups_of(data) == {"posterior", "prior", "log_prior", "constant_data"}
     length = np.linalg.norm(x - x.mean(0), axis=1).mean()
     assert data.constant_data["weight_scale"].item() == pytest.approx(2 / length)
     assert data.constant_data["prior_scale"].item() == 2
@@ -95,7 +95,7 @@ def test_the_prior_predictive_follows_the_prior_and_the_seed(blobs):
 )
 def test_unlabelled_items_get_predictions(svi, blobs, form):
     data = bl.to_arviz(svi, form(blobs[0]))
-    assert groups_of(data) == {"posterior", "prior", "constant_data", "predictions", "prior_predictive"}
+    assert groups_of(data) == {"posterior", "prior", "log_prior", "constant_data", "predictions", "prior_predictive"}
     probs = bl.PosteriorPredictive(svi)(blobs[0]).probs.numpy()
     assert np.allclose(data.predictions["probability"].values[0], probs, atol=1e-5)
     assert np.abs(np.eye(3)[data.predictions["label"].values[0]].mean(0) - probs.mean(0)).mean() < 0.03

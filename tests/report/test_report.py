@@ -35,8 +35,10 @@ def scored():
             bl.MemberStack.from_probs(chosen * confidence + (1 - chosen) * (1 - confidence) / 9, classes)
         )
 
+    truth = {split: (data.part(split).labels, None) for split in ("validation", "test")}
+
     def score(wrong, *notes):
-        return score_method("", [Trial(stack("validation", wrong), stack("test", [0]), {"notes": notes})], data, ())
+        return score_method([Trial(stack("validation", wrong), stack("test", [0]), {"notes": notes})], truth, ())
 
     good, as_good, poor = np.arange(200, 359, 10), np.arange(197, 356, 10), np.arange(0, 359, 4)
     return {"good": score(good), "as good": score(as_good), "poor": score(poor), "warned": score(good, "Collapsed.")}
@@ -134,7 +136,7 @@ def test_printing_keeps_every_cell_the_shading_and_the_closed_sections(page, pap
     text = unicodedata.normalize("NFKC", " ".join(sheet.extract_text() for sheet in sheets))  # Fonts join "fi".
     printed = "".join(text.split())
     rows = ["".join(row.split()) for row in page.locator("tr").all_text_contents()]
-    assert len(rows) == 17
+    assert len(rows) == 20
     assert [row for row in rows if row not in printed] == []
     assert printed.count("Shareofthetrueclass") == 2  # In each method's confusion matrix.
     operations = (each for sheet in sheets for each in sheet.get_contents().operations)

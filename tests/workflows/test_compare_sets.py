@@ -84,7 +84,7 @@ def test_the_plot_has_each_metric_by_severity(run):
 def test_the_report_opens_with_a_method_for_each_purpose(run):
     page = (run[0].folder / "report.html").read_text("utf-8").partition("</h1>")[2]
     assert all(f"For {purpose}" in page.partition("</dl>")[0] for purpose in run[0].recommendations)
-    assert "highest AUROC" in page and "Under shift" in page and "<x>" not in page
+    assert "of the time" in page and "Under shift" in page and "<x>" not in page
 
 
 def test_a_method_added_without_a_set_has_no_figure_on_it_and_other_sets_replace_nothing(run, tmp_path):

@@ -100,8 +100,8 @@ def _for_unfamiliar(scores: Mapping[str, MethodScores], sets: Sequence[str]) -> 
         return "Not measured. Leave some classes out of training, or pass unfamiliar items."
     method, score = max(aurocs, key=aurocs.__getitem__)
     return (
-        f"{title_of(method)}, by its {score.replace('_', ' ')}, has the highest AUROC: {aurocs[method, score]:.3f}. "
-        "It was picked on the items that measure it, so expect a little less."
+        f"{title_of(method)}, by its {score.replace('_', ' ')}, does best: it doubts an unfamiliar item more than a "
+        f"test item {aurocs[method, score]:.1%} of the time. It was picked on those items, so expect a little less."
     )
 
 
@@ -111,15 +111,11 @@ def _for_shares(scores: Mapping[str, MethodScores]) -> str:
     if not held:
         return "No method's 90% intervals held for most classes in validation. Correct the shares by a labelled sample."
     method = min(held, key=lambda name: (bool(scores[name].fit_warnings()), scores[name].validation_joint["joint_nll"]))
-    ours = scores[method].test.joint.mean()
-    words = (
-        f"Use {title_of(method)}. On the test items its joint NLL is {ours['joint_nll']:.3f}, and its 90% intervals "
-        f"hold for {ours['shares_held']:.0%} of the classes."
+    share = {name: f"{found.test.joint['shares_held'].mean():.0%}" for name, found in scores.items()}
+    beside = f", and one head's for {share[BASELINE]}" if BASELINE in scores and method != BASELINE else ""
+    return (
+        f"Use {title_of(method)}. On the test split, its 90% intervals hold for {share[method]} of the classes{beside}."
     )
-    if BASELINE in scores and method != BASELINE:
-        theirs = scores[BASELINE].test.joint.mean()
-        words += f" One head has {theirs['joint_nll']:.3f} and {theirs['shares_held']:.0%}."
-    return words
 
 
 def _listed(names: list[str] | tuple[str, ...]) -> str:
