@@ -56,7 +56,7 @@ def scored():
     ],
 )
 def test_ties_are_said_and_a_warning_is_never_recommended(scored, methods, chosen, words):
-    assert scored["good"].validation_aurc < scored["as good"].validation_aurc
+    assert scored["good"].validation.value < scored["as good"].validation.value
     choice = choose({name: scored[kind] for name, kind in methods.items()})
     assert choice.method == chosen
     assert words in str(choice)

@@ -262,7 +262,7 @@ def test_adding_scores_only_that_method_and_removing_none(digits_copy, monkeypat
     comparison, before = bl.Comparison.open(digits_copy), results(digits_copy)["methods"]
     comparison.table()
     scored.clear()
-    comparison.add("mine", validation=comparison.stacks("bnn", "validation"), test=comparison.stacks("bnn"))
+    comparison.add("mine", validation=comparison.stacks("bnn", "validation"), test=comparison.stacks("llcm"))
     assert len(scored) == 1
     comparison.remove("bnn")
     assert len(scored) == 1
@@ -326,7 +326,7 @@ def test_unseen_classes_are_left_out_of_every_fit_and_their_auroc_is_scikit_lear
     expected = metrics.roc_auc_score(test.labels == "3", predictive(test).to_frame()["mutual_information"])
     assert comparison.table()["unseen_auroc_mutual_information"].item() == pytest.approx(expected)
     assert f"{expected:.3f}" in (tmp_path / "o/report.html").read_text()
-    assert "notices the unseen classes" in run.stdout
+    assert "doubts an unfamiliar item" in run.stdout
     assert len(bl.compare(tmp_path / "f.npz", ["single-head"], unseen=2).classes) == 2
     assert bl.compare(tmp_path / "f.npz", ["single-head"], unseen=[2]).classes == ("0", "1", "3")
     assert "'9', which has no test item" in compare(tmp_path / "f.npz", "--unseen", 9).stderr
