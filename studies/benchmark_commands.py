@@ -39,7 +39,7 @@ def measure(run: study.Run[Settings]) -> Result:
     y = np.arange(settings.fitted_rows) % CLASSES
     x = (picker.normal(size=(len(y), FEATURES)) + 3 * np.eye(FEATURES)[y]).astype(np.float32)
     np.savez(labelled := folder / "labelled.npz", features=x, labels=y)
-    command("fit", labelled, "--members", settings.members, "--device", "cpu", "--out", model)
+    bl.fit_survey(labelled, members=settings.members, device="cpu", out=model)
     runs = []
     for rows in settings.predicted_rows:
         np.savez(new := folder / "new.npz", features=np.resize(x, (rows, FEATURES)))

@@ -24,6 +24,29 @@ settings.load_profile("seeded")
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
 
+# A test is slow if it is marked so, lies in one of these files, or uses one of these fixtures.
+SLOW_FILES = {"test_as_module.py", "test_certifying.py", "test_compare.py", "test_imports.py", "test_processes.py"}
+SLOW_FIXTURES = {
+    "browser",
+    "from_wheel",
+    "integrable",
+    "marked_up",
+    "nuts",
+    "on_digits",
+    "reef_model",
+    "report",
+    "site",
+    "smoke",
+    "torchrun",
+}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.name in SLOW_FILES or SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker("slow")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):

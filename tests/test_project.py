@@ -87,6 +87,7 @@ def test_the_readmes_example_runs(project):
     assert right[names["decision"].accepted].mean() > right.mean() > 0.93
 
 
+@pytest.mark.slow
 def test_help_needs_no_torch_and_a_fit_needs_no_arviz_hub_or_pyro():
     script = """
 import sys

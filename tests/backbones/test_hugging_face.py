@@ -139,6 +139,7 @@ def hub(tmp_path, monkeypatch):
     root = tmp_path / "hub/models--reef--vit"
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(root.parent))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("transformers.utils.hub.TRANSFORMERS_CACHE", str(root.parent), raising=False)  # Version 4's.
 
     def publish(commit):
         saved(transformers.ViTModel(transformers.ViTConfig(**VISION)), root / "snapshots" / commit)

@@ -17,6 +17,7 @@ def assert_alike(ours, theirs, gap=0.02):
     assert ours.std().mean() / theirs.std().mean() == pytest.approx(1, abs=0.08)
 
 
+@pytest.mark.slow
 def test_agrees_with_nuts_where_features_outnumber_items():
     y = torch.arange(90) % 3
     x = torch.randn(3, 40)[y] * 0.4 + torch.randn(90, 40)

@@ -13,11 +13,12 @@ from torch.utils.data import DataLoader, TensorDataset
 import bayes_llcm as bl
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayes_llcm.CollapseWarning")
+SHORT_CHAINS = {"chains": 2, "warmup": 15, "draws": 3, "nuts_options": {"max_tree_depth": 2}}
 LAST_LAYER = {
     "llcm": partial(bl.LLCM, members=4, epochs=3),
     "anchored": partial(bl.AnchoredLLCM, members=4),
     "svi": partial(bl.LastLayerBNN, members=4, steps=10),
-    "nuts": partial(bl.LastLayerBNN, members=4, inference="nuts", chains=2, warmup=15, draws=3, prior_scale=1),
+    "nuts": partial(bl.LastLayerBNN, members=4, inference="nuts", prior_scale=1, **SHORT_CHAINS),
     "laplace": partial(bl.LastLayerLaplace, members=4),
     "dropout": partial(bl.MCDropout, members=4, epochs=3),
     "single": bl.SingleHead,
@@ -123,6 +124,7 @@ def test_the_backbone_is_called_once_a_batch(make, pictures):
     assert batches == [16] * 6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [bl.LLCM, bl.AnchoredLLCM, bl.LastLayerBNN, bl.MCDropout, bl.SingleHead])
 @pytest.mark.parametrize("scale", [1, 100])
 def test_separate_clusters_are_learnt_confidently_by_default(kind, scale):

@@ -86,6 +86,7 @@ def test_the_whole_network_bnn_learns_and_keeps_a_spread(pictures, small_cnn):
     assert stack.std().mean() > 1e-3
 
 
+@pytest.mark.slow
 def test_a_weight_that_the_data_never_sees_gets_its_prior(blobs):
     x = torch.cat([blobs[0], torch.zeros(150, 1)], dim=1)
     settings = {"epochs": 5, "svi_epochs": 400, "batch_size": 50, "learning_rate": 0.02}

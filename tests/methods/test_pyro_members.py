@@ -160,6 +160,7 @@ def test_samples_from_pyros_predictive_and_a_bernoulli_label():
     torch.testing.assert_close(stack.probs[..., 1], (samples["slope"] * X[:, 0]).sigmoid())
 
 
+@pytest.mark.slow
 def test_the_manuals_hierarchical_model_reaches_a_comparison_in_ten_lines(project):
     guide = (project / "docs/guides/pyro.md").read_text("utf-8")
     model, rest = re.findall(r"```python\n(.*?)```", guide, re.DOTALL)[:2]

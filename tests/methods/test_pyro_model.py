@@ -59,6 +59,7 @@ def own_hierarchy(shape):
     return dist.Normal(0.0, pyro.sample("spread", dist.LogNormal(np.log(4).item(), 1.0)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "tolerance"),
     [
@@ -100,6 +101,7 @@ def test_class_weights_multiply_the_log_likelihood():
     assert_agrees(bnn, likelihood(importance) * np.exp(-(GRID**2).sum(0) / (4 * 1.5**2)))
 
 
+@pytest.mark.slow
 def test_logit_norm_agrees_with_importance_sampling():
     weights = np.random.default_rng(0).normal(size=(40_000, 2, 2))
 
@@ -114,6 +116,7 @@ def test_logit_norm_agrees_with_importance_sampling():
     assert stack.mean()[:, 1].numpy() == pytest.approx(density @ expit(log_odds(NEW)) / density.sum(), abs=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("guide", [autoguide.AutoMultivariateNormal, autoguide.AutoLaplaceApproximation])
 def test_an_autoguide_agrees_with_numerical_integration(guide):
     bnn = bl.LastLayerBNN(members=500, prior_scale=1.5, guide=guide, steps=300).fit(X, Y)

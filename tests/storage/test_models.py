@@ -37,6 +37,7 @@ def saved(blobs, tmp_path_factory):
     return path
 
 
+@pytest.mark.slow
 def test_every_method_gives_the_same_stack_in_a_new_process(tiny_hub_model, tmp_path):
     x, y, expected = torch.randn(12, 3, 16, 16), torch.arange(12) % 3, {}
     torch.save(x, tmp_path / "x.pt")

@@ -1,3 +1,4 @@
+import gc
 import re
 import runpy
 import socket
@@ -19,6 +20,7 @@ def run_study(script, out, *flags, draw=False):
         # tests/methods shows that these converge. Here they need only run.
         patch.setattr(NUTS, "__init__", partialmethod(NUTS.__init__, max_tree_depth=3))
         patch.setattr(bl, "LastLayerBNN", partial(bl.LastLayerBNN, steps=20))
+        patch.setattr(gc, "collect", lambda: 0)  # Before each timing it would walk every module that the tests import.
         patch.setattr(socket, "getaddrinfo", lambda *_, **__: pytest.fail("The study reached for the network."))
         patch.setattr(sys, "argv", list(map(str, [script, "--budget", "smoke", "--out", out, *flags])))
         runpy.run_path(str(script), run_name="__main__")

@@ -131,7 +131,7 @@ def test_settings_that_cannot_work_are_refused(smoke, study, flags, message, cap
 
 
 def test_too_few_labels_guarantee_nothing(smoke):
-    strict, loose = (smoke("error_budget", "--max-error", budget) for budget in (0.01, 0.5))
+    strict, loose = (smoke("error_budget", "--max-error", budget, "--resamples", 1) for budget in (0.01, 0.5))
     assert strict["calibration_items"] == 60
     assert strict["budgets"]["The validation split"]["`fit_threshold`"]["nothing"] == 1
     assert loose["budgets"]["The validation split"]["`fit_threshold`"]["nothing"] == 0
