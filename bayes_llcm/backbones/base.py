@@ -178,7 +178,11 @@ def _keywords_of(module: nn.Module) -> tuple[tuple[str, ...], bool]:
 
 def in_type_of(module: nn.Module, inputs: ModelInputs) -> ModelInputs:
     """Floats take the type of the module's weights, or float32 where it has none."""
-    dtype = next((weight.dtype for weight in module.parameters() if weight.is_floating_point()), torch.float32)
+    dtype = torch.float32
+    for weight in module.parameters():  # torch 2.8 cannot compile `next` with a default.
+        if weight.is_floating_point():
+            dtype = weight.dtype
+            break
     return map_tensors(inputs, lambda values: values.to(dtype) if values.is_floating_point() else values)
 
 

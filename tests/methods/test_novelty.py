@@ -5,8 +5,8 @@ from scipy.spatial.distance import cdist
 from scipy.stats import entropy
 
 import bayes_llcm as bl
-from bayes_llcm.inference import novelty
 from bayes_llcm.inference.examples import Labelled
+from bayes_llcm.inference.familiar import Familiar
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +50,7 @@ def test_it_notices_a_class_of_which_the_members_are_sure():
 
 def test_a_sample_of_many_items_keeps_the_small_classes_whole(monkeypatch):
     monkeypatch.setattr("bayes_llcm.inference.familiar._MOST_ITEMS", 50)
-    kept = novelty.Familiar.of(Labelled(torch.randn(1010, 3), (torch.arange(1010) < 10).long())).source
+    kept = Familiar.of(Labelled(torch.randn(1010, 3), (torch.arange(1010) < 10).long())).source
     assert torch.bincount(kept.targets).tolist() == [40, 10]
 
 
