@@ -78,7 +78,7 @@ def spread(stack: bl.MemberStack, labels: np.ndarray) -> dict[str, float]:
 
 
 def trained(run: study.Run[Settings], train: Pair, epochs: int, **options: Any) -> bl.LLCM:
-    training = mnist.training(run, epochs, run.settings.learning_rate) | {"loss": run.settings.loss} | options
+    training = mnist.training(run, epochs, run.settings.learning_rate) | dict(options, loss=run.settings.loss)
     return bl.LLCM(mnist.network(run), run.settings.members, train_backbone=True, **training).fit(*train)
 
 
