@@ -78,7 +78,8 @@ def spread(stack: bl.MemberStack, labels: np.ndarray) -> dict[str, float]:
 
 
 def trained(run: study.Run[Settings], train: Pair, epochs: int, **options: Any) -> bl.LLCM:
-    training = mnist.training(run, epochs, run.settings.learning_rate) | dict(options, loss=run.settings.loss)
+    training = mnist.training(run, epochs, run.settings.learning_rate) | options
+    training["loss"] = run.settings.loss
     return bl.LLCM(mnist.network(run), run.settings.members, train_backbone=True, **training).fit(*train)
 
 
