@@ -1,6 +1,7 @@
 """From labels to classes: hierarchies, and what the user merges or drops."""
 
 import os
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,6 +14,7 @@ import pandas as pd
 from bayes_llcm.datasets.blanks import is_placeholder, is_spreadsheet_error
 from bayes_llcm.datasets.items import PERSON, Items, texts
 from bayes_llcm.datasets.tables.cells import LEVELS
+from bayes_llcm.datasets.tables.layouts.plain import PLAIN
 from bayes_llcm.datasets.tables.sheets import read_sheets
 from bayes_llcm.errors import InputError, check_count, warn
 
@@ -36,6 +38,8 @@ def classified(
     classes = {label: path for label, path in classes.items() if label not in unwanted}
     shown = _shown(set(classes.values()))
     _warn_of_odd_names(sorted(shown.values()))
+    if any(layout.startswith(PLAIN.name) for layout in rows.provenance.layouts):  # A tool's label is one label.
+        _check_for_tags([name for name in shown.values() if LEVELS not in name], rows.source)
     parents = {
         name: shown[path[:end]] for path, name in shown.items() for end in range(len(path)) if path[:end] in shown
     }
@@ -89,6 +93,29 @@ def _warn_of_odd_names(names: list[str]) -> None:
             warn(f"{other!r} and {name!r} are taken as two classes. If they are one, join them with --merge.")
         if is_placeholder(name):
             warn(f"{name!r} is taken as a class. If it means no label, leave it out with --drop-label.")
+
+
+def _check_for_tags(names: list[str], source: str) -> None:
+    """Refuses cells such as "kelp; sand". In "Coral, hard" or a Latin name, no later part also starts a label."""
+    if nested := [name for name in names if name.startswith(("[{", "{"))]:
+        raise InputError(
+            f"The labels of {source} are records, such as {nested[0][:60]!r}. Give each a row of its own, or if they "
+            "are from Label Studio, pass the export that it calls JSON."
+        )
+    for separator in ("[;|,]", " "):
+        tags = {name: [tag.strip(" []'\"") for tag in re.split(separator, name)] for name in names}
+        firsts, every = {each[0] for each in tags.values()}, {tag for each in tags.values() for tag in each}
+        lists = sorted(name for name, each in tags.items() if firsts.intersection(each[1:]))
+        # "Coral" beside "Hard Coral" is usual, so words count as tags only if there are fewer of them than classes.
+        if not lists or (separator == " " and len(names) <= len(every)):
+            continue
+        said = (
+            f"Cells of {source} seem to hold several labels, such as {lists[0]!r}, and each combination would be a "
+            "class. An item has one class: keep one in each cell, or give each combination its class with --merge."
+        )
+        if len(lists) > 1 and (separator != " " or len(names) >= 2 * len(every)):
+            raise InputError(said)
+        warn(said)
 
 
 def class_ids(items: Items) -> dict[str, str]:

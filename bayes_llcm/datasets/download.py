@@ -28,7 +28,7 @@ class Downloads:
 
 
 def download(paths: Sequence[Path], images: Path, options: ReadOptions) -> Downloads:
-    rows = read_tables(paths, options, labelled=False).rows
+    rows = read_tables(paths, {**options, "images": images}, labelled=False, carry=False).rows
     if not (rows["url"] != "").any():
         raise InputError(f"{paths[0]} has no URLs. Export it with point.media.path_best, or add a column named url.")
     rows = rows.drop_duplicates(["image", "group", "url"]).sort_values("url", ascending=False)

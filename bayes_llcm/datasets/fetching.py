@@ -6,7 +6,7 @@ import urllib.request
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urljoin
 
 import urllib3
 from urllib3.exceptions import HTTPError, InvalidHeader
@@ -17,9 +17,8 @@ from bayes_llcm.errors import first_line
 THREADS = 4
 BACKOFF_SECONDS = 0.5  # The first wait where a host names none. It doubles with each try.
 _BUSY = (429, 503)  # These are about the host, not one URL.
-_TRIES, _TRIES_TO_CONNECT = 6, 3
+_TRIES, _TRIES_TO_CONNECT, _MOST_REDIRECTS = 6, 3, 10
 _LONGEST_WAIT, _MOST_IN_A_ROW, _MOST_BYTES = 600, 8, 1 << 30
-_ONLY_REDIRECTS = urllib3.Retry(None, connect=0, read=0, other=0, redirect=10, respect_retry_after_header=False)
 
 
 class FetchError(Exception):
@@ -40,30 +39,29 @@ class Fetcher:
 
     def fetch(self, url: str) -> bytes:
         try:
-            return self._fetch(urllib3.util.parse_url(quote(url, safe="%/:=&?~#+!$,;'@()*[]")))
+            return self._fetch(_parsed(url))
         except (OSError, ValueError, HTTPError) as error:
             raise FetchError(first_line(error)) from error
 
-    def _fetch(self, url: urllib3.util.Url) -> bytes:
-        host, pool, pause = self._hosts.setdefault(url.netloc, _Host()), self._pool(url.scheme, url.netloc), 0.0
+    def _fetch(self, url: urllib3.util.Url, redirects: int = 0, pause: float = 0) -> bytes:
+        host, pool = self._hosts.setdefault(url.netloc, _Host()), self._pool(url.scheme, url.netloc)
         if host.failures_in_a_row >= _MOST_IN_A_ROW:
             raise FetchError("not tried, since its host stays busy or out of reach")
         for attempt in range(1, _TRIES + 1):
             self._wait(host, pause)
             pause = BACKOFF_SECONDS * 2 ** (attempt - 1)
             try:
-                response = pool.request("GET", url.url, retries=_ONLY_REDIRECTS, timeout=60, preload_content=False)
-            except HTTPError:
+                with pool.request("GET", url.url, retries=False, timeout=60, preload_content=False) as response:
+                    if response.status == 200:
+                        host.failures_in_a_row = 0
+                        return _content(response)
+            except HTTPError:  # No connection, or a transfer that was cut short.
                 if attempt < _TRIES_TO_CONNECT:
                     continue
                 host.failures_in_a_row += 1
                 raise
-            with response:
-                if response.status == 200:
-                    host.failures_in_a_row = 0
-                    if len(content := response.read(_MOST_BYTES + 1)) > _MOST_BYTES:
-                        raise FetchError("larger than 1 GiB")
-                    return content
+            if (location := response.get_redirect_location()) and redirects < _MOST_REDIRECTS:
+                return self._fetch(_parsed(urljoin(url.url, location)), redirects + 1, _retry_after(response))
             # Four times the usual pauses come to a minute, which outlasts a limit that is counted by the half minute.
             hold = _retry_after(response) or 4 * pause * (response.status in _BUSY and attempt < _TRIES)
             host.free_at = max(host.free_at, time.monotonic() + hold)
@@ -81,9 +79,23 @@ class Fetcher:
                 raise FetchError("interrupted")
 
 
+def _parsed(url: str) -> urllib3.util.Url:
+    return urllib3.util.parse_url(quote(url, safe="%/:=&?~#+!$,;'@()*[]"))
+
+
+def _content(response: urllib3.BaseHTTPResponse) -> bytes:
+    """Read to its end, which is where urllib3 notices that it is shorter than was announced."""
+    content = bytearray()
+    for block in response.stream(1 << 20):
+        content += block
+        if len(content) > _MOST_BYTES:
+            raise FetchError("larger than 1 GiB")
+    return bytes(content)
+
+
 def _retry_after(response: urllib3.BaseHTTPResponse) -> float:
     with suppress(InvalidHeader):
-        return _ONLY_REDIRECTS.get_retry_after(response) or 0
+        return urllib3.Retry().get_retry_after(response) or 0
     return 0
 
 

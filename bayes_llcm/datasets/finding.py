@@ -4,7 +4,8 @@ import itertools
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -13,6 +14,8 @@ from bayes_llcm.datasets.groups import spelling_of
 from bayes_llcm.errors import InputError
 from bayes_llcm.inputs.images import EXTENSIONS, ImageFile
 
+Parts = tuple[str, ...]  # Of a path.
+
 
 class Finder:
     """Matches a name by the longest ending that it shares with a file's path, so paths from another machine work.
@@ -20,26 +23,78 @@ class Finder:
     Letter case and the extension count only where they tell two files apart.
     """
 
-    def __init__(self, root: Path) -> None:
-        self._root = root
-        self._by_stem: dict[str, list[tuple[str, ...]]] = defaultdict(list)
+    def __init__(self, root: Path, named_folders: Callable[[], set[str]] = set) -> None:
+        """`named_folders` gives those that `folders_named` finds in the table's rows."""
+        self._root, self._named = root, named_folders
+        self._by_stem: dict[str, list[Parts]] = defaultdict(list)
         for name in list_files(root)[0]:
             parts = tuple(name.split("/"))
             self._by_stem[_stem(parts[-1])].append(parts)
+        # Indexes for the names that repeat, of which there may be many thousands, as with medium.jpg.
+        self._by_ending, self._by_folder = cache(self._index_endings), cache(self._index_folders)
+
+    def has(self, name: str) -> bool:
+        return _stem(name_parts(name)[-1]) in self._by_stem
 
     def find(self, name: str, group: str = "") -> ImageFile | None:
         parts = name_parts(name)
-        candidates = self._by_stem.get(_stem(parts[-1]), [])
-        if len(candidates) == 1:
-            return ImageFile(self._root.joinpath(*candidates[0]))
-        scores = [_match_score(parts, candidate, group) for candidate in candidates]
-        best = [each for each, score in zip(candidates, scores, strict=True) if score == max(scores)]
-        if len(best) > 1:
+        if (stem := _stem(parts[-1])) not in self._by_stem and "upload" in parts:
+            stem = _stem(_as_uploaded(parts))
+        files = self._by_stem.get(stem, [])
+        if not files or (len(files) == 1 and _is_numbered_apart(parts, files[0])):
+            return None
+        if len(files) > 1:
+            endings = (tuple(map(_folded, parts[start:-1])) for start in range(len(parts)))
+            ending = next(each for each in endings if each in self._by_ending(stem))
+            files, (by_folder, are_others) = self._by_ending(stem)[ending], self._by_folder(stem, ending)
+            of_group = [file for folder in folders_named("", group) for file in by_folder.get(folder, ())]
+            names_a_folder = bool(group) or (len(parts) > 1 and not ending)
+            if not of_group and ((names_a_folder and are_others) or _is_numbered_apart(parts, files[0])):
+                return None  # Its own folder lacks it.
+            files = list(dict.fromkeys(of_group)) or files
+            scores = [_match_score(parts, file, group) for file in files]
+            files = list(itertools.compress(files, map(max(scores).__eq__, scores)))
+        if len(files) > 1:
+            first, second = map("/".join, files[:2])
             raise InputError(
-                f"The image {name!r} is ambiguous: {self._root} has both {'/'.join(best[0])} and {'/'.join(best[1])}. "
+                f"The image {name!r} is ambiguous: {self._root} has both {first} and {second}. "
                 "Put its folder in the table, or point --images at one of them."
             )
-        return ImageFile(self._root.joinpath(*best[0])) if best else None
+        return ImageFile(self._root.joinpath(*files[0]))
+
+    def _index_endings(self, stem: str) -> dict[Parts, list[Parts]]:
+        """The files of one name, by the last folders of their paths: none, one, two and so on."""
+        index = defaultdict(list)
+        for file in self._by_stem[stem]:
+            for start in range(len(file)):
+                index[tuple(map(_folded, file[start:-1]))].append(file)
+        return index
+
+    def _index_folders(self, stem: str, ending: Parts) -> tuple[dict[str, list[Parts]], bool]:
+        """Those files by each folder that only some are in, and whether the table names any such folder."""
+        files, index = self._by_ending(stem)[ending], defaultdict(list)
+        for file in files:
+            for folder in set(map(spelling_of, file[:-1])):
+                index[folder].append(file)
+        telling = {folder: own for folder, own in index.items() if len(own) < len(files)}
+        return telling, any(folder in self._named() for folder in telling)
+
+
+def folders_named(name: str, group: str) -> set[str]:
+    """The spellings of the folders that a row might mean, by its image's own folder or by its group."""
+    return set(map(spelling_of, {*name_parts(name)[-2:-1], group, group.replace("/", ""), *group.split("/")} - {""}))
+
+
+def _is_numbered_apart(parts: Sequence[str], file: Parts) -> bool:
+    """As photos/41/medium.jpg is from photos/42/medium.jpg."""
+    if min(len(parts), len(file)) < 3:
+        return False
+    return parts[-3] == file[-3] and parts[-2] != file[-2] and (parts[-2] + file[-2]).isdigit()
+
+
+def _as_uploaded(parts: Sequence[str]) -> str:
+    """Label Studio puts eight random characters before the name of a file that is uploaded to it."""
+    return re.sub(r"^[0-9a-f]{8}-", "", parts[-1]) if "upload" in parts else parts[-1]
 
 
 def owners_of(file: ImageFile, claims: list[tuple[str, str]]) -> list[bool]:
@@ -68,8 +123,9 @@ def _group_fit(group: str, folders: Sequence[str]) -> int:
 
 
 def is_named(file: str, name: str) -> bool:
-    """Whether `name` is the file's own, with or without its extension."""
-    return name in image_names(unicodedata.normalize("NFC", file))
+    """Whether the last part of `name` is the file's own, with or without its extension."""
+    parts = name_parts(name)
+    return not {parts[-1], _as_uploaded(parts)}.isdisjoint(image_names(unicodedata.normalize("NFC", file)))
 
 
 def name_parts(name: str) -> list[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bayes_llcm.datasets.blanks import is_blank
 from bayes_llcm.datasets.items import Items, Provenance, make_items, texts
-from bayes_llcm.errors import InputError, warn
+from bayes_llcm.errors import InputError, some, warn
 from bayes_llcm.inputs.images import EXTENSIONS, ImageFile
 
 SPLIT_NAMES = {
@@ -21,6 +21,15 @@ SPLIT_NAMES = {
 }
 UNKNOWN_SPLIT = "Its split is not train, validation or test"
 NO_CLASS_FOLDER, OUTSIDE_SPLITS = "In no class folder", "Outside the train, validation and test folders"
+YOLO = (
+    "is in YOLO's format, which is not read. Export it as COCO JSON, or as a table with the columns image, label, "
+    "x_center, y_center, width and height, and pass --fractions."
+)
+CPCE = (
+    "is in CPCe's format, which is not read. Import the .cpc files into CoralNet or CoralNet-Toolbox and export "
+    "them as CSV, or make a table with the columns image, row, column and label."
+)
+_TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".parquet")
 _LAYOUT = "Expected ROOT/<class>/<image>, or ROOT/<split>/<class>/<image> with train, validation and test."
 
 
@@ -46,11 +55,17 @@ def from_class_folders(root: Path) -> Items:
             rows.append(("/".join(parts), split, folders))
         else:
             left_out[OUTSIDE_SPLITS if folders else NO_CLASS_FOLDER].append("/".join(parts))
+    classes = {folders[0] for _, _, folders in rows}
+    _refuse_other_formats(root, images, others, len(classes))
+    tables = [root / name for name in others if name.lower().endswith(_TABLE_SUFFIXES)]
+    advice = f"If the labels are in its tables, pass those instead: {some(tables)}."
+    if len(classes) == 1 and tables:
+        warn(f"{root} is read as class folders, and has only {min(classes)!r}. {advice}")
     if not rows:
         found = f"{len(images)} images, but none in a class folder" if images else "no images"
         if not images and others:
             found += f" that we can read, only files such as {others[0]}. Save them as JPEG, PNG or TIFF"
-        raise InputError(f"{root} holds {found}. {_LAYOUT}")
+        raise InputError(f"{root} holds {found}. {advice if tables else _LAYOUT}")
     names, splits, below = zip(*rows, strict=True)
     _warn_if_classes_lie_deeper(root, below)
     return replace(
@@ -59,6 +74,17 @@ def from_class_folders(root: Path) -> Items:
         splits=texts(splits),
         left_out={reason: names for reason, names in left_out.items() if names},
     )
+
+
+def _refuse_other_formats(root: Path, images: list[tuple[str, ...]], others: list[str], classes: int) -> None:
+    """Those with a file of labels for each photo, whose folders would pass for classes."""
+    stems = {Path(parts[-1]).stem for parts in images} if others else set()
+    beside = [file for file in map(Path, others) if file.stem in stems or not images]
+    if any(file.suffix.lower() == ".cpc" for file in beside):
+        raise InputError(f"{root} {CPCE}")
+    # Class folders may have a caption beside each photo.
+    if images and any(file.suffix == ".txt" and (classes < 2 or "labels" in file.parts) for file in beside):
+        raise InputError(f"{root} {YOLO}")
 
 
 def from_photos(root: Path) -> Items:

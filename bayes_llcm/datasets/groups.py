@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from bayes_llcm.datasets.blanks import is_placeholder
 from bayes_llcm.errors import some, warn
 
 
+@lru_cache(1 << 16)
 def spelling_of(name: str) -> str:
     """Without case, accents, punctuation or leading zeros, so that "Récif 01" and "recif_1" agree."""
     letters = re.sub(r"[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name.casefold()))

@@ -88,7 +88,7 @@ def inspect_dataset(data: Any, **reading: Unpack[ReadOptions]) -> Inspection:
         ({'kelp': 1, 'sand': 1}, 1, 3)
     """
     with recorded_warnings(silence=ResultWarning) as warnings:
-        reader = Reader(data, reading, labelled=True)
+        reader = Reader(data, reading, labelled=True, carry=False)
         items = reader.voted()
         labelled = items.labels != ""
         classes, rare = _counts(items.labels[labelled]), rare_classes(items.labels[labelled], items.photo_of[labelled])

@@ -82,7 +82,8 @@ class Items(Described):
         urls: Where a table says that each photo is, or "".
         sheets: The name of the table that each item came from, or "".
         lines: Its line in that table, or 0.
-        ids: A table's own columns of ids, by name. They are carried into the predictions.
+        ids: A table's own columns as text, by their headers in lower case: its ids, and up to 50 others that are not
+            empty, such as site and date. They are carried into the predictions.
         item_of: Before the vote, a number that a table's rows share if they label the same item.
         tied: Whether the item's cell listed several labels.
         targeted: Whether a person chose the point, and did not place it at random. None if the table does not say.

@@ -45,6 +45,7 @@ def with_class_folders(table: Items, folders: Items) -> Items:
         source=f"{folders.source}, {table.source}",
         photo_of=np.r_[own, np.where(is_shared, in_folders, len(own) + table.photo_of)],
         item_of=numbers(item_of),
+        left_out={**folders.left_out, **table.left_out},
         provenance=replace(
             table.provenance,
             paths=folders.provenance.paths + table.provenance.paths,

@@ -3,7 +3,7 @@
 import math
 import tokenize
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -104,10 +104,29 @@ def _groups(path: Path, needed: bool) -> np.ndarray | None:
 def npz_features(path: Path) -> np.ndarray:
     """All of them, for training."""
     with _opened(path, ("features",)) as streams:
-        features = streams["features"].read(streams["features"].shape[0]).astype(np.float32)
+        features = streams["features"].read(streams["features"].shape[0])
+    check_fits_float32(features, str(path))
+    features = features.astype(np.float32)
     if not (finite := np.isfinite(features).all(1)).all():
         raise InputError(f"Row {finite.argmin()} of {path} holds NaN or infinity. Mend or remove that item.")
     return features
+
+
+def check_fits_float32(features: np.ndarray, source: str, names: Sequence[str] | None = None) -> None:
+    """Refuses a column so far from zero that rounding to float32 would change it by over 1% of its deviation."""
+    if np.can_cast(features.dtype, np.float32):
+        return
+    sample = features[:: max(1, len(features) // 2000)].astype(np.float64)
+    with np.errstate(all="ignore"):  # NaN and infinity are refused elsewhere.
+        spread, error = (sample - sample[0]).std(0), (sample.astype(np.float32) - sample).std(0)
+        is_lost = (error > 0.01 * spread) & (spread > 1e-14 * np.abs(sample[0]))  # Less is float64's own rounding.
+    for column in np.flatnonzero(is_lost)[:1]:
+        name = repr(names[column]) if names else f"number {column} (from 0)"
+        raise InputError(
+            f"{source} has a column, {name}, that varies by only {spread[column]:.2g} around {sample[0, column]:.6g}. "
+            "Features are kept as float32, which would round that away. Subtract the column's offset, such as its "
+            "mean, and subtract the same from new data."
+        )
 
 
 def npz_chunks(outline: Items, size: int, chosen: np.ndarray | None) -> Iterator[Items]:

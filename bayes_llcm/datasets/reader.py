@@ -16,7 +16,7 @@ from bayes_llcm.datasets.groups import tidy_groups
 from bayes_llcm.datasets.items import Items, grouping_of, in_chunks, texts
 from bayes_llcm.datasets.joining import is_npz, outline_with_exports, with_class_folders
 from bayes_llcm.datasets.memory import from_memory
-from bayes_llcm.datasets.npz import npz_chunks, npz_features, outline_npz
+from bayes_llcm.datasets.npz import check_fits_float32, npz_chunks, npz_features, outline_npz
 from bayes_llcm.datasets.points import Sampling, with_points
 from bayes_llcm.datasets.problems import without_problems
 from bayes_llcm.datasets.splits import groups_in_two_splits, sampled
@@ -107,10 +107,14 @@ class Reader:
     """`data` is a path, several, `Items`, or `x`, (x, y) or (x, y, groups) in memory.
 
     `rows` has an entry for each row of the input, before any vote. An .npz is only outlined there, since its
-    features may not fit in memory. Without `labelled`, a folder is photos at any depth.
+    features may not fit in memory. Without `labelled`, a folder is photos at any depth. Without `carry`, a table's
+    other columns, such as its dates, are not read.
     """
 
-    def __init__(self, data: Any, options: ReadOptions, *, labelled: bool, sampling: Sampling | None = None) -> None:
+    def __init__(
+        self, data: Any, options: ReadOptions, *, labelled: bool, sampling: Sampling | None = None, carry: bool = True
+    ) -> None:
+        self._carry = carry
         self._options, self._labelled, self._sampling = options, labelled, sampling or Sampling()
         self._was_items = isinstance(data, Items)
         self._needs_points = False
@@ -194,6 +198,8 @@ class Reader:
         if self._is_outline:
             parts = [npz_features(path) for path in items.provenance.paths if is_npz(path)]
             items = replace(items, photos=parts[0] if len(parts) == 1 else np.concatenate(parts))
+        elif isinstance(items.photos, np.ndarray) and items.photos.ndim == 2:
+            check_fits_float32(items.photos, items.source, items.provenance.feature_names)
         items = without_problems(items)
         if items.provenance.kind == "tables" and not self._was_items:
             items = self._for_training(items)
@@ -238,7 +244,7 @@ class Reader:
 
     def _from_tables(self, paths: list[Path], folders: Path | None) -> Items:
         options = self._options
-        table, given = read_tables(paths, options, self._labelled), options.get("images")
+        table, given = read_tables(paths, options, self._labelled, self._carry), options.get("images")
         for role, sentence in table.unused.items():
             # Labels, splits and groups matter only to a fit.
             if (self._labelled or role in ("x", "targeted")) and not (role == "group" and options.get("group_pattern")):
@@ -253,7 +259,8 @@ class Reader:
     def _check_options(self) -> None:
         options, sample = self._options, self._sampling.sample
         has_text = any(
-            not _is_photos(path) and path.suffix.lower() not in (".npz", ".xlsx") for path in self.rows.provenance.paths
+            not _is_photos(path) and path.suffix.lower() not in (".npz", ".xlsx", ".parquet")
+            for path in self.rows.provenance.paths
         )
         if options.get("encoding") and not has_text and not isinstance(options.get("merge"), str | os.PathLike):
             raise InputError(f"--encoding changes nothing, since {self.rows.source} is not a text file. Leave it out.")

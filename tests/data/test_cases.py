@@ -7,6 +7,8 @@ import pytest
 
 CASES = Path(__file__).with_name("cases")
 LINE_4 = {"Its split is not train, validation or test": ["North_Shoal/T1/T1_003 (line 4 of partition-dropped.csv)"]}
+SPECIES, D_JPG = {"Asterias rubens": 2, "Echinus esculentus": 2}, "/data/upload/3/d.jpg"
+NO_PHOTO = {"Its row names no image": ["line 4 of inaturalist-no-photo.csv"]}
 
 
 @pytest.mark.parametrize(
@@ -23,6 +25,11 @@ LINE_4 = {"Its split is not train, validation or test": ["North_Shoal/T1/T1_003 
         ("site-and-dive.csv", {"groups": 4}, "'North/1' and 'South/1' are two groups"),
         ("video-column.csv", {"groups": 2}, None),
         ("taxonomy.csv", {"items": 3}, "could be in 'phylum' or 'species'. Pick one with --label-column"),
+        ("inaturalist-no-photo.csv", {"classes": SPECIES, "left_out": NO_PHOTO}, "with no image url are left out: 1"),
+        ("inaturalist-page-url.csv", {"classes": SPECIES, "photos": 4}, None),
+        ("short-rows.csv", {"classes": {"crab": 2, "urchin": 2}}, "stop before the column 'substrate'"),
+        ("metadata.jsonl", {"classes": {"kelp": 2, "sand": 2}}, None),
+        ("label-studio.json", {"shapes": {"image": 2, "region": 2}, "left_out": {"Without a label": [D_JPG]}}, None),
         ("cp1251.csv", {"items": 2}, "read as Windows-1252, which gives"),
         ("cp1251.csv --encoding cp1251", {"classes": {"коралл": 1, "песок": 1}}, None),
     ],
@@ -40,5 +47,15 @@ def test_older_squidle_points_are_said_to_be_fractions(cli):
     assert "in fractions of the image" in cli("inspect", CASES / "squidle-flat.csv").stdout
 
 
-def test_a_video_report_is_refused_as_one(cli):
-    assert "is a BIIGLE video report" in cli("inspect", CASES / "biigle-video.csv", status=2).stderr
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("biigle-video.csv", "is a BIIGLE video report"),
+        ("point-in-one-cell.csv", "'point coordinate' seems to hold a point in each cell. Split it"),
+        ("one-hot.csv", "a column for each class: kelp, sand, sponge. Make one column of labels"),
+        ("one-hot.csv --label-column KELP", "a column for each class: kelp, sand, sponge. Make one column of labels"),
+    ],
+)
+def test_what_inspect_refuses(cli, arguments, cause):
+    name, *flags = arguments.split()
+    assert cause in cli("inspect", CASES / name, *flags, status=2).stderr

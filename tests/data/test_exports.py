@@ -256,7 +256,7 @@ def test_coco_tells_namesakes_apart_and_places_keypoints(read):
     data, said = read(
         json.dumps({"images": images, "annotations": annotations, "categories": categories}), name="t.json"
     )
-    assert labelled(data) == {"a.jpg@40,30": "Alga > Brown", "a.jpg": "Sponge > Brown"}
+    assert labelled(data) == {"a.jpg@20,15": "Alga > Brown", "a.jpg": "Sponge > Brown"}
     assert "not 400 × 200" in said and "\n" not in said
 
 
@@ -375,9 +375,7 @@ def test_a_dive_within_its_site_finds_its_own_folder(tmp_path):
         (tmp_path / site / "1").mkdir(parents=True)
         (tmp_path / site / "1/a.jpg").touch()
     (tmp_path / "t.csv").write_text("image,label,site,dive\na.jpg,P,South,1\na.jpg,Q,North,1\na.jpg,R,West,1")
-    with pytest.raises(bl.InputError, match="ambiguous"):
-        load(tmp_path / "t.csv")
-    (tmp_path / "t.csv").write_text("image,label,site,dive\na.jpg,P,South,1\na.jpg,Q,North,1")
+    assert load(tmp_path / "t.csv")[0].left_out == {"Its image is absent": ["a.jpg"]}
     assert [item.path.parts[-3] for item in load(tmp_path / "t.csv")[0].items] == ["South", "North"]
 
 
@@ -473,7 +471,7 @@ def test_rows_of_an_unknown_split_are_listed_and_still_predicted(read, photos, t
         (["a.jpg", "b.jpg"], "has no header"),
         ([",label", "a.jpg,P", "b.jpg,Q"], "images as row names"),
         (["id,name,label_id", "1,IMG_001,4", "2,IMG_002,4"], "header is: id, name, label_id. Name yours with --label"),
-        (["0 0.5 0.5 0.1 0.1", "1 0.5 0.5 0.1 0.1"], "--image-column"),
+        (["0 0.5 0.5 0.1 0.1", "1 0.5 0.5 0.1 0.1"], "YOLO"),
         (["video_annotation_label_id,label_id,label_name,video_filename", "1,2,P,t.mp4"], "video report"),
         (["image,label,subset", "a.jpg,P,2019"], "Line 2 .* --split-column none"),
         (["image,label", "a.jpg,Coral, hard", "b.jpg,Coral, soft"], "3 cells"),

@@ -1,11 +1,13 @@
 """What each tool would make of our exports. The checkers follow its rules, and share no code with the writers."""
 
 import csv
+import json
 from collections import defaultdict
 
 import pytest
 
 import bayes_llcm as bl
+from bayes_llcm.datasets.items import MACHINE
 from bayes_llcm.datasets.reader import Reader
 from bayes_llcm.survey.export.outputs import LOCAL_FILES, Output, formats_for
 from bayes_llcm.survey.export.predictions import input_columns
@@ -36,7 +38,10 @@ def coralnet_import(path, names):
 def toolbox_import(path):
     """The label of each point that it keeps, and whether it is verified."""
     rows = [row for row in rows_of(path) if row["Label"]]
-    assert all(0 <= float(row["Machine confidence 1"]) <= 1 for row in rows)
+    for row, rank in ((row, rank) for row in rows for rank in (1, 2) if row[f"Machine suggestion {rank}"]):
+        labels = {other["Label"] for other in rows if other["Name"] == row["Name"]}
+        assert row[f"Machine suggestion {rank}"] in labels, "With only this image open, it would import nothing."
+        assert 0 <= float(row[f"Machine confidence {rank}"]) <= 1
     return [(row["Label"], {"True": True, "False": False}[row.get("Verified", "True")]) for row in rows]
 
 
@@ -152,6 +157,9 @@ def test_ids_go_under_label_id(export, fit, reef, tmp_path):
     assert coralnet_import(tmp_path / "o.csv", ["dive0_1.png"]) == {"dive0_1.png": [(9, 50, "+Sand")]}
     export(model, [], "--grid", 2, "--sample", 1, *ALL)
     assert [row["Label ID"] for row in rows_of(tmp_path / "o.csv")] == ["11", "22"] * 2
+    assert "Toolbox cannot import a file of Label ID" in export(model, [], "--grid", 2, "--sample", 1, *ALL)
+    export(model, ["Name,Row,Column,Label,Patch Size", "dive0_1.png,9,9,Review,224"], *ALL)
+    assert toolbox_import(tmp_path / "o.csv") == []
 
 
 def test_a_model_that_knows_no_codes_writes_only_what_could_be_one(export, fit, tmp_path):
@@ -172,6 +180,46 @@ def test_the_toolbox_takes_only_peoples_labels_as_verified(export, model, tmp_pa
     said = export(model, ["Name,Row,Column,Label,Verified", *lines], *ALL)
     assert toolbox_import(tmp_path / "o.csv") == [("Encrusting sponge", True), ("Sponge", False), ("+Sand", False)]
     assert "Only the Toolbox" in said
+
+
+def test_the_toolbox_gets_only_suggestions_that_are_labels_of_the_image(export, model, tmp_path):
+    lines = ["dive0_1.png,9,9,Review,True", "dive0_2.png,9,9,Review,True", "dive0_2.png,9,50,Review,True"]
+    export(model, ["Name,Row,Column,Label,Verified", *lines], *ALL)
+    assert len(toolbox_import(tmp_path / "o.csv")) == 3
+    assert [row["Machine suggestion 2"] for row in rows_of(tmp_path / "o.csv")] == ["", "+Sand", "Sponge"]
+
+
+def test_images_that_may_lose_unlabelled_points_in_coralnet_are_named(export, model):
+    lines = [f"dive0_{photo}.png,{row},9,Rubble,robot" for photo, rows in ((1, 3), (2, 2)) for row in range(rows)]
+    said = export(model, [HEADER, *lines], *ALL)
+    assert "deletes any point" in said and "1 have fewer than the 3 points of others, such as dive0_2.png" in said
+
+
+def test_label_studios_urls_always_have_a_folder(export, model, reef, tmp_path):
+    """It serves nothing that lies directly in its document root."""
+    for lines, flags in (([], ["--grid", 1]), (["image,x,y", "dive0_1.png,9,9"], [])):
+        said = export(model, lines, *flags, form="label-studio")
+        urls = [task["data"]["image"] for task in json.loads((tmp_path / "o.csv").read_text())]
+        assert f"{LOCAL_FILES}images/dive0_1.png" in urls
+        assert f"LOCAL_FILES_DOCUMENT_ROOT={reef.resolve()}," in said
+
+
+def test_the_inputs_own_columns_reach_the_exports_and_read_back(export, model, reef, tmp_path):
+    header = "image,x,y,Site,Survey date,confidence,Split,Empty"
+    lines = [header, "dive0_1.png,9,9,North,2031-03-01,low,test,", "dive0_2.png,50,7,South,=1+1,,test,"]
+    own = {"site": ["North", "South"], "survey_date": ["2031-03-01", "=1+1"], "input_confidence": ["low", ""]}
+    export(model, lines, form="csv")
+    frame = bl.predict_survey(model, tmp_path / "t.csv", images=reef)
+    assert ({name: frame[name].tolist() for name in own}, "empty" in frame) == (own, False)
+    assert rows_of(tmp_path / "o.csv")[1]["survey_date"] == "'=1+1"
+    (tmp_path / "o.csv").rename(tmp_path / "table.csv")
+    export(model, lines, form="label-studio")
+    (tmp_path / "o.csv").rename(tmp_path / "tasks.json")
+    for name in ("table.csv", "tasks.json"):
+        again = Reader(tmp_path / name, {"images": reef}, labelled=False).rows
+        assert {key: again.ids[key.replace("_", " ")].tolist() for key in own} == own
+        assert (again.places[:, :2].tolist(), again.labels.tolist()) == ([[9, 9], [50, 7]], ["Sponge", "+Sand"])
+        assert (again.groups.tolist(), set(again.splits), set(again.authority)) == (own["site"], {""}, {MACHINE})
 
 
 def test_a_reviews_answers_become_codes(model, reef, tmp_path):

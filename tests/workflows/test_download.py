@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from email.utils import formatdate
 from functools import partial
 from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -137,6 +138,32 @@ def test_a_redirect_is_followed_and_a_short_answer_is_not_saved(download_from, t
     answers = {"/0.png": (302, {"Location": "/moved"}), "/moved": (200, {}), "/1.png": (200, {"Content-Length": 999})}
     download_from(lambda _, path: answers[path], 2, status=1)
     assert [path.name for path in (tmp_path / "images").iterdir()] == ["0.png"]
+
+
+def test_a_transfer_that_was_cut_short_is_tried_again(download_from):
+    result, asked = download_from(lambda number, _: (200, {"Content-Length": 999} if number < 2 else {}), 1)
+    assert ("Downloaded 1 " in result.stdout, len(asked)) == (True, 3)
+
+
+def test_a_redirect_may_not_ask_for_hours_or_go_on_for_ever(download_from):
+    result, asked = download_from(lambda *_: (302, {"Location": "/later", "Retry-After": 7200}), 1, status=1)
+    assert ("a wait of 120 minutes" in result.stderr, len(asked)) == (True, 1)
+    assert len(download_from(lambda *_: (302, {"Location": "/again"}), 1, status=1)[1]) == 11
+
+
+@pytest.mark.parametrize("case", ["no-photo", "page-url", "same-names"])
+def test_inaturalists_photos_are_fetched_and_a_missing_one_alone_again(cli, server, tmp_path, case):
+    (address, asked), images = server, tmp_path / "images"
+    for number in range(41, 45):
+        (folder := tmp_path / f"served/photos/{number}").mkdir(parents=True)
+        Image.new("RGB", (4, 4)).save(folder / "medium.jpg")
+    lines = (Path(__file__).parents[1] / f"data/cases/inaturalist-{case}.csv").read_text()
+    (table := tmp_path / "t.csv").write_text(lines.replace("http://127.0.0.1:8000", address))
+    assert "Downloaded 4 " in cli("download", table, "--images", images).stdout
+    (images / "photos/43/medium.jpg").unlink()
+    assert bl.inspect_dataset(table, images=images).missing_images == 1
+    cli("download", table, "--images", images)
+    assert asked[4:] == ["/photos/43/medium.jpg"]
 
 
 def test_the_systems_proxy_is_used(download_from):

@@ -1,5 +1,7 @@
 """Label tables as `Items`."""
 
+import shlex
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,14 +13,21 @@ from bayes_llcm.datasets.groups import with_several
 from bayes_llcm.datasets.items import MACHINE, PERSON, Items, make_items, numbers, texts
 from bayes_llcm.datasets.tables.placing import place
 from bayes_llcm.datasets.tables.reading import Table
+from bayes_llcm.datasets.votes import TIED
 from bayes_llcm.errors import InputError, warn
 
+NO_IMAGE = "Its row names no image"
 _CARRIED = {"url": "urls", "line": "lines", "targeted": "targeted", "tied": "tied", "class id": "class_ids"}
 
 
 def from_tables(table: Table, images: Path) -> Items:
     """An entry for each row."""
-    rows, placed = table.rows, place(table.rows, images)
+    rows, root = table.rows, images
+    if folders := [Path(each) for each in set(rows.get("folder", ())) - {""}]:
+        images = images.resolve()
+        around = (each for each in (images, *images.parents) if all(own.is_relative_to(each) for own in folders))
+        root = next(around, images)
+    placed = place(rows, images)
     carried = {field: rows[name].to_numpy() for name, field in _CARRIED.items() if name in rows}
     labels = rows["label"].to_numpy(object)
     is_region = (rows["width"] > 0) | (rows["height"] > 0)
@@ -41,7 +50,8 @@ def from_tables(table: Table, images: Path) -> Items:
         sheets=_picked(texts(Path(name).name for name in table.sheets), rows["sheet"].to_numpy()),
         ids={name.removeprefix("id "): rows[name].to_numpy() for name in rows if name.startswith("id ")},
         **carried,
-        provenance=replace(table.provenance, root=images),
+        provenance=replace(table.provenance, root=root),
+        left_out={NO_IMAGE: table.no_image} if table.no_image else {},
     )
 
 
@@ -86,6 +96,24 @@ def check_table(rows: Items, items: Items) -> None:
         warn(f"File names with several image ids, which count as one photo: {len(shared):,}, such as {shared[0]}.")
     if len(rows) > len(items):
         _warn_of_joined_rows(rows)
+        _warn_of_tag(rows, items.problems == TIED)
+
+
+def _warn_of_tag(rows: Items, is_tied: np.ndarray) -> None:
+    """BIIGLE's users add a second label such as VME to an annotation, which then ties with its class."""
+    if (ties := int(is_tied.sum())) < 2:
+        return
+    assert rows.item_of is not None
+    in_tie = is_tied[rows.item_of] & (rows.labels != "") & (rows.authority >= PERSON)
+    counts = Counter(label for _, label in set(zip(rows.item_of[in_tie], rows.labels[in_tie], strict=True)))
+    leaders = [label for label, count in counts.items() if 2 * count > ties]
+    if leaders:
+        elsewhere = Counter(rows.labels[~in_tie])  # A tag is seldom an item's only label.
+        tag = min(leaders, key=lambda label: (-counts[label], elsewhere[label], label))
+        warn(
+            f"{counts[tag]:,} of the {ties:,} ties are between {tag!r} and another label. If it is a tag and not a "
+            f"class, pass --drop-label {shlex.quote(tag)} to keep those items."
+        )
 
 
 def _warn_of_joined_rows(rows: Items) -> None:

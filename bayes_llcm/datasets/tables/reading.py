@@ -12,11 +12,16 @@ from bayes_llcm.datasets.folders import UNKNOWN_SPLIT
 from bayes_llcm.datasets.items import Provenance
 from bayes_llcm.datasets.tables.cells import Cells, Frame
 from bayes_llcm.datasets.tables.groups import check_is_no_taxon, table_groups, with_group_columns
-from bayes_llcm.datasets.tables.layouts import ROLES, Match, recognise
-from bayes_llcm.datasets.tables.layouts.coco import read_coco
+from bayes_llcm.datasets.tables.layouts import ROLES, Match, layout_of, recognise
+from bayes_llcm.datasets.tables.layouts.biigle import BIIGLE_IMAGES, BIIGLE_SHAPES
+from bayes_llcm.datasets.tables.layouts.ours import OURS
+from bayes_llcm.datasets.tables.layouts.plain import PLAIN
 from bayes_llcm.datasets.tables.machines import sign_of_machines
+from bayes_llcm.datasets.tables.misreadings import check_is_no_class_column, why_not_whole_images
+from bayes_llcm.datasets.tables.records import RECORD_SUFFIXES, read_records
 from bayes_llcm.datasets.tables.refusals import why_refused
 from bayes_llcm.datasets.tables.rows import frame_of
+from bayes_llcm.datasets.tables.several import add_own_folders, add_volumes, folder_splits
 from bayes_llcm.datasets.tables.sheets import Sheet, as_header, read_sheets
 from bayes_llcm.datasets.tables.unused import unused_columns
 from bayes_llcm.errors import InputError, check_choice, warn
@@ -31,33 +36,60 @@ class Table:
     provenance: Provenance
     rows: pd.DataFrame = field(default_factory=pd.DataFrame)
     sheets: list[str] = field(default_factory=list)
+    no_image: list[str] = field(default_factory=list)  # The lines that name no image.
     unused: dict[str, str] = field(default_factory=dict)  # For each role, a sentence on columns that might play it.
 
 
-def read_tables(paths: Sequence[Path], options: Mapping[str, Any], labelled: bool) -> Table:
-    """`options` are the keywords of `load_dataset`."""
+def read_tables(paths: Sequence[Path], options: Mapping[str, Any], labelled: bool, carry: bool) -> Table:
+    """`options` are the keywords of `load_dataset`. With `carry`, the tables' other columns are read too."""
     named, fractions = options.get("columns") or {}, bool(options.get("fractions"))
     _check_roles(named)
-    table, frames, source = Table(Provenance("tables", tuple(paths))), [], ", ".join(map(str, paths))
+    table, source, splits = Table(Provenance("tables", tuple(paths))), ", ".join(map(str, paths)), folder_splits(paths)
     idle = {f"--{role}-column {named[role]}" for role in named} | ({"--fractions"} if fractions else set())
-    for sheet in _sheets(paths, named, labelled, options.get("encoding")):
-        match = recognise(sheet.header, named, labelled)
+    frames, frame_paths, volumes, unfound = [], [], {}, set(named) & {"group", "split"}
+    for path, sheet in _sheets(paths, named, labelled, carry, options.get("encoding")):
+        own = _named_in(sheet.header, named, len(paths))
+        match = recognise(sheet.header, own, labelled)
         assert match is not None
-        choices = (as_header(named["group"]),) if "group" in named else match.layout.roles.get("group", ())
-        cells = Cells(sheet, with_group_columns(match.found, sheet, choices), named)
-        frame = frame_of(cells, match, fractions)
+        unfound -= own.keys()
+        choices = (as_header(own["group"]),) if "group" in own else match.layout.roles.get("group", ())
+        sheet = _without_blank_images(sheet, match.found["image"], table.no_image)
+        cells = Cells(sheet, with_group_columns(match.found, sheet, choices), own)
+        frame = frame_of(cells, match, fractions, carry) | {"sheet": cells.constant(len(table.sheets), np.int32)}
+        unused = unused_columns(cells, match.layout, frame)
         if labelled:
             _check_split_column(cells, frame["split"])
             check_is_no_taxon(cells, frame["label"])
+        if labelled and match.layout is PLAIN:
+            if cells.found["label"] not in PLAIN.roles["label"]:
+                check_is_no_class_column(cells)
+            if doubt := why_not_whole_images(cells, frame):
+                if "x" not in named:
+                    raise InputError(doubt)
+                unused["x"] = doubt
+        # What its folder or file says, unless a column or a flag does.
+        if splits[path] and "split" not in cells:
+            idle.discard("--split-column none")
+            frame["split"] = frame["split"] if "split" in named else cells.constant(splits[path])
+        if match.layout in (BIIGLE_SHAPES, BIIGLE_IMAGES) and "group" not in cells and len(sheet.lines):
+            volumes[sheet.name] = frame
         if len(sheet.lines):
-            frames.append(frame | {"sheet": cells.constant(len(table.sheets), np.int32)})
+            frames.append(frame)
+            frame_paths.append(path)
         table.sheets.append(sheet.name)
         table.provenance = _with_sheet(table.provenance, cells, match, frame)
-        unused = unused_columns(cells, match.layout, frame)
         table.unused = {role: said for role, said in unused.items() if role not in named} | table.unused
         idle -= _flags_used(cells, match, frame) | {f"--{role}-column {named.get(role)}" for role in unused}
     if not frames:
-        raise InputError(f"{source} has no rows below its header. Export it again, with annotations.")
+        raise InputError(f"{source} has no rows with an image below its header. Export it again, with annotations.")
+    if len(volumes) > 1:
+        idle.discard("--group-column none")
+        if "group" not in named and not options.get("group_pattern"):
+            add_volumes(list(volumes.values()), list(volumes))
+    images = Path(options["images"]) if options.get("images") else None
+    add_own_folders(frames, frame_paths, images, rename=table.provenance.tools == {""})  # CoralNet needs its own names.
+    for role in sorted(unfound):
+        raise InputError(f"None of {source} has a column {named[role]!r}. Check --{role}-column.")
     for flag in sorted(idle):
         warn(f"{flag} changes nothing in {source}. Leave it out.")
     columns = _joined(frames)
@@ -71,20 +103,48 @@ def _check_roles(named: Mapping[str, str]) -> None:
     for role in named:
         check_choice("Each key of columns", role, ROLES)
     sizes = [role for role in ("width", "height") if named.get(role, "none").lower() != "none"]
+    if "x" in named and named["x"] == named.get("y") != "none":
+        raise InputError(f"x and y need a column each. Split {named['x']!r} into two, and name those.")
     if len(sizes) == 1:
         raise InputError("A box needs both --width-column and --height-column. Name the other too.")
 
 
-def _sheets(paths: Sequence[Path], named: Mapping[str, str], labelled: bool, encoding: str | None) -> Iterator[Sheet]:
-    """Those that have a header."""
+def _named_in(header: list[str], named: Mapping[str, str], tables: int) -> Mapping[str, str]:
+    """Among several tables, only some need have the named group or split, and our own keeps its other columns."""
+    if tables == 1:
+        return named
+    is_ours = layout_of(header) is OURS
+    return {
+        role: name
+        for role, name in named.items()
+        if (as_header(name) in (*header, "none") if role in ("group", "split") else not is_ours)
+    }
+
+
+def _without_blank_images(sheet: Sheet, column: str, listed: list[str]) -> Sheet:
+    if not (blank := sheet.columns[column] == "").any():
+        return sheet
+    listed += [f"line {line} of {Path(sheet.name).name}" for line in sheet.lines[blank]]
+    warn(
+        f"Rows of {sheet.name} with no {column} are left out: {blank.sum():,}, such as line {sheet.lines[blank][0]}. "
+        "If they belong to the image above them, repeat its name on every row."
+    )
+    columns = {name: cells[~blank] for name, cells in sheet.columns.items()}
+    return replace(sheet, columns=columns, lines=sheet.lines[~blank])
+
+
+def _sheets(
+    paths: Sequence[Path], named: Mapping[str, str], labelled: bool, carry: bool, encoding: str | None
+) -> Iterator[tuple[Path, Sheet]]:
+    """Those that have a header, each with its file."""
 
     def wanted(header: list[str]) -> list[str]:
-        match = recognise(header, named, labelled)
-        return [] if match is None else match.columns()
+        match = recognise(header, _named_in(header, named, len(paths)), labelled)
+        return [] if match is None else match.columns(carry)
 
     for path in paths:
-        is_coco = path.suffix.lower() == ".json"
-        sheets = [read_coco(path, wanted, encoding)] if is_coco else read_sheets(path, wanted, encoding)
+        is_records = path.suffix.lower() in RECORD_SUFFIXES
+        sheets = [read_records(path, wanted, encoding)] if is_records else read_sheets(path, wanted, encoding)
         skipped = [sheet for sheet in sheets if not sheet.columns]
         # An export of an empty volume may have no header at all.
         if len(skipped) == len(sheets) and (len(paths) == 1 or any(any(sheet.header) for sheet in sheets)):
@@ -93,7 +153,7 @@ def _sheets(paths: Sequence[Path], named: Mapping[str, str], labelled: bool, enc
             raise InputError(why_refused(max(skipped, key=lambda sheet: any(sheet.header)), named))
         for sheet in skipped:
             warn(f"One table is not used. {why_refused(sheet, named)}")
-        yield from (sheet for sheet in sheets if sheet.columns)
+        yield from ((path, sheet) for sheet in sheets if sheet.columns)
 
 
 def _check_split_column(cells: Cells, splits: np.ndarray) -> None:

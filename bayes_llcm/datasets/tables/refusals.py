@@ -1,12 +1,17 @@
 """Why a sheet cannot be read, and what to do about it."""
 
+import re
 from collections.abc import Mapping
 
+from bayes_llcm.datasets.folders import CPCE, YOLO
 from bayes_llcm.datasets.tables.layouts import layout_of
 from bayes_llcm.datasets.tables.layouts.plain import LABEL_LISTS
+from bayes_llcm.datasets.tables.misreadings import ONE_COLUMN_OF_LABELS, class_columns
 from bayes_llcm.datasets.tables.sheets import MEDIA, Sheet, as_header
 from bayes_llcm.datasets.tables.text import NAME_ENCODING
 from bayes_llcm.errors import some
+
+_YOLO_LINE = re.compile(r"\d+( [01](\.\d+)?){4,}.*")
 
 
 def why_refused(sheet: Sheet, named: Mapping[str, str]) -> str:
@@ -14,9 +19,13 @@ def why_refused(sheet: Sheet, named: Mapping[str, str]) -> str:
     header, shown = [column for column in sheet.header if column], shown_header(sheet)
     if not header:
         return f"{sheet.name} is empty. Pass a table with a column of images and one of labels."
+    if sheet.name.lower().endswith(".cpc"):
+        return f"{sheet.name} {CPCE}"
+    if sheet.name.lower().endswith((".yaml", ".yml")) or _YOLO_LINE.fullmatch(shown):
+        return f"{sheet.name} {YOLO}"
     if not "".join(header).isprintable():
         return (
-            f"{sheet.name} is not a table. Pass a folder, or a CSV, TSV, xlsx, ZIP, COCO JSON or npz file. "
+            f"{sheet.name} is not a table. Pass a folder, or a CSV, TSV, xlsx, ZIP, JSON, Parquet or npz file. "
             f"If it is text, {NAME_ENCODING}."
         )
     if not shown.isascii():
@@ -31,6 +40,11 @@ def why_refused(sheet: Sheet, named: Mapping[str, str]) -> str:
         return f"{sheet.name} has its images as row names. Its header is: {shown}. Head their column with image."
     known = layout_of(header).roles
     lacking = [role for role in ("image", "label") if role not in named and not set(known[role]) & set(header)]
+    if lacking == ["label"] and (classes := list(class_columns(sheet))):
+        return (
+            f"{sheet.name} seems to have a column for each class: {some(classes, 5)}. {ONE_COLUMN_OF_LABELS} "
+            "If it has such a column already, name it with --label-column."
+        )
     roles = lacking or ["image"]
     has_files = any(MEDIA.search(cell) for cells in sheet.top for cell in cells)
     may_be_list = not has_files and (len(header) == 1 or bool(LABEL_LISTS & set(header)))

@@ -1,13 +1,11 @@
 """Any layout's sheet as one frame, with a row for each label.
 
 Its columns are `line`, `image`, `label` ("" for none), `machine`, `primary`, `doubted`, `split`, `group`, `within`
-(what the group may be numbered within), `url`, and the input's ids as "id NAME". A point is at `x`, `y` and a region
-has that centre, `width` and `height`: in pixels, or in fractions where `fractions` is set. Where `clamps` is set, a
+(what the group may be numbered within), `url`, and the input's own columns as "id NAME". A point is at `x`, `y`. A
+region has that centre, `width` and `height`: in pixels, or in fractions where `fractions` is set. With `clamps`, a
 point may lie on the far edge. Some layouts add `targeted` (not placed at random), `tied`, `class id`, and the
 `photo width` and `photo height` that the places were measured on (0 where unknown).
 """
-
-import re
 
 import numpy as np
 
@@ -15,15 +13,15 @@ from bayes_llcm.datasets.blanks import is_spreadsheet_error
 from bayes_llcm.datasets.folders import split_named
 from bayes_llcm.datasets.groups import with_several
 from bayes_llcm.datasets.tables.cells import LEVELS, PLACE, Cells, Frame, as_label, as_truth
-from bayes_llcm.datasets.tables.layouts import Match
+from bayes_llcm.datasets.tables.layouts import MOST_CARRIED, Match
 from bayes_llcm.errors import InputError, some, warn
 
 
-def frame_of(cells: Cells, match: Match, fractions: bool) -> Frame:
-    layout, no = match.layout, cells.constant(False, bool)
+def frame_of(cells: Cells, match: Match, fractions: bool, carry: bool) -> Frame:
+    layout, columns, no = match.layout, cells.sheet.columns, cells.constant(False, bool)
     frame = {
         "line": cells.sheet.lines,
-        "image": _images(cells),
+        "image": cells.column("image"),
         "label": _labels(cells, match),
         "split": cells.column("split", split_named),
         "fractions": cells.constant(fractions and not layout.fixed_units, bool),
@@ -32,15 +30,18 @@ def frame_of(cells: Cells, match: Match, fractions: bool) -> Frame:
         **{role: layout.coordinate(cells, role) for role in ("x", "y")},
         **dict.fromkeys(("width", "height"), cells.constant(0, np.float32)),
         **{f"id {name}": cells.sheet.columns[name] for name in match.ids},
+        **{f"id {name}": columns[name] for name in match.others[:MOST_CARRIED] if carry and columns[name].any()},
     }
+    if carry and (dropped := match.others[MOST_CARRIED:]):
+        warn(f"Only {MOST_CARRIED} other columns of {cells.sheet.name} stay with its items, and not {some(dropped)}.")
     if layout.class_id in match.ids:
         frame["class id"] = cells.sheet.columns[layout.class_id]
         if "leaf" in cells and cells.found["leaf"] == cells.found.get("label"):
             _warn_of_namesakes(cells, frame)
     if "targeted" in cells:
         frame["targeted"] = cells.flags("targeted", as_truth)
-    if "photo width" in cells and "photo height" in cells:
-        frame |= {role: cells.column(role, _as_size, np.int32) for role in ("photo width", "photo height")}
+    if {"photo width", "photo height"} <= cells.found.keys() and {"x", "left", "centre x", "bbox"} & cells.found.keys():
+        frame |= {role: np.nan_to_num(cells.pixels(role)).astype(np.int32) for role in ("photo width", "photo height")}
     if (half := np.isnan(frame["x"]) != np.isnan(frame["y"])).any():
         raise InputError(
             f"Line {cells.line(half)} of {cells.sheet.name} has only half of a point. Give both or neither."
@@ -57,18 +58,6 @@ def _warn_of_namesakes(cells: Cells, frame: Frame) -> None:
             f"In {cells.sheet.name}, labels of one name and several ids count as one: {some(shared)}. "
             "To tell them apart, export the labels' hierarchy too."
         )
-
-
-def _as_size(cell: str) -> int:
-    return int(float(cell)) if re.fullmatch(r"[0-9]{1,6}(\.0*)?", cell) else 0
-
-
-def _images(cells: Cells) -> np.ndarray:
-    images = cells.column("image")
-    if (blank := images == "").any():
-        where = f"Line {cells.line(blank)} of {cells.sheet.name}"
-        raise InputError(f"{where} has no {cells.found['image']}. Name the row's image, or remove the row.")
-    return images
 
 
 def _labels(cells: Cells, match: Match) -> np.ndarray:

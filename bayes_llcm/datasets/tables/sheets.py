@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+import pandas as pd
 
 from bayes_llcm._common.files import as_typed, check_unpacked_size
 from bayes_llcm.datasets.tables.text import open_text
@@ -61,10 +62,17 @@ def as_header(cell: str) -> str:
 
 def as_cell(value: Any) -> str:
     """A value from a worksheet or JSON, as a CSV would have it."""
-    return "" if value is None else str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    if isinstance(value, list | np.ndarray):
+        are_words = all(isinstance(each, str) for each in value)
+        return "; ".join(value) if are_words else str(value if isinstance(value, list) else value.tolist())
+    if not isinstance(value, str) and pd.isna(value):
+        return ""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def cleaned(cell: str) -> str:
+    if cell.isascii() and "'" not in cell:  # Most cells, and there may be millions.
+        return cell.strip()
     return as_typed(unicodedata.normalize("NFC", cell).strip().strip("\u200b\ufeff"))
 
 
@@ -231,20 +239,25 @@ def sheet_of(name: str, rows: Iterator[Row], wanted: Wanted, ragged: bool = Fals
     if repeated := [column for column in names if header.count(column) > 1]:
         raise InputError(f"{name} has two columns named {repeated[0]!r}. Keep one.")
     width = max(place for place, column in enumerate(header) if column) + 1
+    lengths = {len(cells) for _, cells in top if cells != typed}
+    fewest = 0 if ragged else width
+    if not ragged and len(lengths) == 1 and 1 < min(lengths) < width:
+        fewest = min(lengths)
+        warn(f"The rows of {name} stop before the column {header[fewest]!r}, which is taken as empty.")
     decomposed: dict[str, str] = {}
     columns = {column: _Column(decomposed) for column in names}
-    lines = [np.empty(0, dtype=np.int64)]
+    lines = [np.empty(0, dtype=np.uint32)]
     while chunk := list(itertools.islice(below, _ROWS_AT_ONCE)):
         chunk = [row for row in chunk if row[1] != typed]  # Joined exports repeat their header.
         for line, cells in chunk:
             if len(cells) != width:
-                if (len(cells) < width and not ragged) or "".join(cells[max(width, len(header)) :]).strip():
+                if len(cells) < fewest or "".join(cells[max(width, len(header)) :]).strip():
                     raise InputError(
                         f"Line {line} of {name} has {len(cells)} cells, and the header {width}. "
                         "Complete the line, or quote the cell that holds a separator."
                     )
                 cells += [""] * (width - len(cells))
-        lines.append(np.array([line for line, _ in chunk], dtype=np.int64))
+        lines.append(np.array([line for line, _ in chunk], dtype=np.uint32))
         for column, values in columns.items():
             place = header.index(column)
             values.extend([cells[place] for _, cells in chunk])
@@ -287,9 +300,9 @@ class _Column:
             clean.clear()
         for cell in set(cells).difference(clean):
             clean[cell] = cleaned(cell)
-            if not unicodedata.is_normalized("NFC", cell):
+            if not cell.isascii() and not unicodedata.is_normalized("NFC", cell):
                 self._decomposed[clean[cell]] = cell.strip()
-        self._chunks.append(np.array([clean[cell] for cell in cells], dtype=object))
+        self._chunks.append(np.fromiter(map(clean.__getitem__, cells), object, len(cells)))
 
     def joined(self) -> np.ndarray:
         return np.concatenate(self._chunks)

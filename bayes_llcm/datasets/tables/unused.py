@@ -10,6 +10,7 @@ from bayes_llcm.datasets.folders import split_named
 from bayes_llcm.datasets.tables.cells import TRUTHS, Cells, Frame
 from bayes_llcm.datasets.tables.groups import MAYBE_GROUP
 from bayes_llcm.datasets.tables.layouts.base import Layout
+from bayes_llcm.datasets.tables.misreadings import holds_points
 
 _LABEL = re.compile(r"(?!long |point |super)(\w+ ?)?(label|class|species|taxon|category)( ?\d| name)?|vernacular ?name")
 _NO_PLACE = re.compile(r"utm|map|gps|geo|world|crs|res|dpi|size|dim|scale|accel|gyro|\b(m|cm|mm)\b")
@@ -51,21 +52,24 @@ def unused_columns(cells: Cells, layout: Layout, frame: Frame) -> dict[str, str]
     return {
         role: advice.format(**words, columns=" or ".join(map(repr, found[role])))
         for role, advice in _ADVICE.items()
-        if is_open[role] and found.get(role)
+        if is_open[role] and found.get(role) and (role == "group" or not layout.passes_columns_on)
     }
 
 
 def _possible_roles(column: str, firsts: list[str], layout: Layout) -> Iterator[str]:
     is_group = MAYBE_GROUP.search(column)
-    if column in layout.other_labels or (
-        _LABEL.fullmatch(column) and column not in layout.roles["label"] and not is_group
-    ):
+    is_label = _LABEL.fullmatch(column) and not is_group
+    if (firsts and column in layout.other_labels) or (is_label and column not in layout.roles["label"]):
         yield "label"
     if {"train", "test"} & set(map(split_named, firsts)):
         yield "split"
     if firsts and is_group:
         yield "group"
-    if (_OUTLINE.fullmatch(column) and any(map(_TWO_NUMBERS.search, firsts))) or (column == "radius" and firsts):
+    if (
+        (_OUTLINE.fullmatch(column) and any(map(_TWO_NUMBERS.search, firsts)))
+        or (column == "radius" and firsts)
+        or holds_points(column, firsts)
+    ):
         yield "x"
     if _TARGETED.fullmatch(column) and all(cell.lower() in TRUTHS for cell in firsts):  # Not a random number.
         yield "targeted"

@@ -17,7 +17,7 @@ from bayes_llcm.datasets.blanks import is_placeholder
 from bayes_llcm.datasets.finding import name_parts
 from bayes_llcm.datasets.items import Items
 from bayes_llcm.datasets.reader import Reader
-from bayes_llcm.datasets.tables.layouts.coralnet import TOOLBOX_TOOL
+from bayes_llcm.datasets.tables.layouts.coralnet import CORALNET_TOOL, TOOLBOX_TOOL
 from bayes_llcm.datasets.tables.placing import OUTSIDE
 from bayes_llcm.errors import some
 from bayes_llcm.inputs.images import EXTENSIONS
@@ -69,12 +69,15 @@ class CoralNetFile:
         self._for_toolbox = (self._tool or labelset.tool) == TOOLBOX_TOOL
         own_codes = items.provenance.codes if self._tool else frozenset()
         self._by_id = items.provenance.codes_are_ids if own_codes else bool(labelset.tool) and labelset.codes_are_ids
+        self._by_id &= not self._for_toolbox  # It rejects a file of ids.
         self._codes = {**_class_codes(labelset, items, self._by_id), **{code: code for code in own_codes}}
+        self._knows_codes = bool(self._codes or labelset.tool)
         # What `_notes` reports.
         self._images: dict[str, list[str]] = defaultdict(list)  # Their names, by what became of them.
         self._labels: Counter[str] = Counter()  # Those written, by whose they are.
         self._written_codes: set[str] = set()
         self._without_code: Counter[str] = Counter()
+        self._points: dict[str, int] = {}  # How many each image has in the input.
 
     @property
     def header(self) -> list[str]:
@@ -91,7 +94,7 @@ class CoralNetFile:
             if point.row != "":  # A photo that could not be read has no points to replace.
                 images[_image_name(str(point.image), str(point.file), bool(self._tool))].append(point)
         for name, points in images.items():
-            labels = [self._label(point) for point in points]
+            labels, self._points[name] = [self._label(point) for point in points], len(points)
             is_new = (
                 self._code(label) != self._code(point.table_label)
                 for point, (label, _) in zip(points, labels, strict=True)
@@ -103,8 +106,11 @@ class CoralNetFile:
                 self._images["crowded"].append(name)
             else:
                 self._images["written"].append(name)
+                # The Toolbox imports nothing if a suggestion is all digits, or is no row's label. It may have only
+                # some of the images open, so that row must be in the same image.
+                known = {code for label, _ in labels if not (code := self._code(label)).isdigit()}
                 for point, (label, whose) in zip(points, labels, strict=True):
-                    yield self._line(name, point, self._code(label), whose)
+                    yield self._line(name, point, self._code(label), whose, known)
 
     def _label(self, point: Any) -> tuple[str, str]:
         """The label that the point should have, and whether it is from the "table", a "review" or the "model"."""
@@ -115,13 +121,14 @@ class CoralNetFile:
 
     def _code(self, label: str) -> str:
         """A label's code in CoralNet, or "". If no table came from CoralNet, the class's name is taken as its code."""
-        code = self._codes.get(label, "") if self._codes else label
+        code = self._codes.get(label, "") if self._knows_codes else label
         return code if len(code) <= LONGEST_CODE or self._for_toolbox else ""
 
-    def _line(self, name: str, point: Any, code: str, whose: str) -> list[Any]:
+    def _line(self, name: str, point: Any, code: str, whose: str, known: set[str]) -> list[Any]:
         suggestions: list[Any] = []
         for label, confidence in ((point.label, point.confidence), (point.runner_up, point.runner_up_confidence)):
-            if confidence != "" and (suggested := self._code(str(label))):  # A person's label has no confidence.
+            suggested = self._code(str(label)) if confidence != "" else ""  # A person's label has no confidence.
+            if suggested and (suggested in known or not code):  # The Toolbox drops a row without a label.
                 suggestions += [suggested, confidence if self._for_toolbox else round(100 * confidence)]
             else:
                 suggestions += ["", ""]
@@ -138,6 +145,21 @@ class CoralNetFile:
             yield "The file has no rows, so there is nothing to import."
         if unchanged:
             yield f"Images left out of the file because none of their labels would change: {len(unchanged):,}."
+        if written and self._tool == CORALNET_TOOL:
+            most = max(self._points.values())
+            fewer = [name for name in written if self._points[name] < most]
+            yield (
+                "CoralNet's export leaves out points that have no label, and importing this file deletes any point of "
+                "its images that the table lacks. "
+                + (
+                    f"{len(fewer):,} have fewer than the {most:,} points of others, such as {some(fewer)}. "
+                    if fewer
+                    else ""
+                )
+                + "Check in CoralNet that those images have no unlabelled points, or remove their rows."
+            )
+        if written and self._by_id:
+            yield "CoralNet-Toolbox cannot import a file of Label ID. For it, use a table with CoralNet's label codes."
         if crowded:
             yield f"Images left out for having over {MOST_POINTS:,} points, CoralNet's limit: {some(crowded)}."
         if self._without_code:
@@ -148,7 +170,7 @@ class CoralNetFile:
             )
         elif self._machine_labels != "none" and not self._labels["model"]:
             yield f"--machine-labels {self._machine_labels} changed nothing: the model labelled none of these points."
-        if codes and not self._codes:
+        if codes and not self._knows_codes:
             yield (
                 "The names of the classes are written as codes, and CoralNet rejects the whole file if it does not "
                 f"know one. Check that your labelset has {some(codes, 10)}."

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import quote
 
 import pandas as pd
 
@@ -70,6 +71,11 @@ class Output:
             said.append(
                 "Label Studio will show each point's whole photo, unmarked. Its row and column are in the task's data."
             )
+        if self.format == "label-studio" and (root := self._document_root) is not None:
+            said.append(
+                f"For Label Studio to show the photos, start it with LOCAL_FILES_SERVING_ENABLED=true and "
+                f"LOCAL_FILES_DOCUMENT_ROOT={root}, and add the folders below that which hold them as local storage."
+            )
         return said + (coralnet.cautions(self.machine_labels) if self.format == "coralnet" else [])
 
     def check_place(self, out: Path, overwrite: bool) -> None:
@@ -115,12 +121,24 @@ class Output:
             return coralnet.CoralNetFile(rows, self._labelset, self.machine_labels).fill(scratch, chunks)
         chunks = map(self._with_label_ids, chunks)
         if self.format == "label-studio":
-            predictions.fill_label_studio(scratch, chunks, self.url_prefix, list(predictions.id_columns(rows)))
+            prefix, root = self.url_prefix, rows.provenance.root
+            if root is not None and self._document_root not in (None, root.resolve()):
+                prefix += quote(f"{root.resolve().name}/", errors="surrogateescape")
+            predictions.fill_label_studio(scratch, chunks, prefix, list(predictions.id_columns(rows)))
         else:
             fill_csv(scratch, self.header, predictions.records(chunks, self.header))
         if self.format == "csv" and (lacking := sorted(self._without_id)):
             return [f"{NEW_LABEL_ID} is blank for {some(lacking, 10)}, which had no single id in training."]
         return []
+
+    @cached_property
+    def _document_root(self) -> Path | None:
+        """The folder that Label Studio's paths start from. It serves only files in subfolders of that one."""
+        rows, root = self.reader.rows, self.reader.rows.provenance.root
+        if root is None or self.url_prefix != LOCAL_FILES or rows.urls.all():
+            return None
+        has_loose_photos = any(Path(photo.path).parent == root for photo in rows.photos)
+        return root.resolve().parent if has_loose_photos else root.resolve()
 
     @cached_property
     def _labelset(self) -> Labelset:

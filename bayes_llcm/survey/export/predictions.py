@@ -11,6 +11,8 @@ import pandas as pd
 
 from bayes_llcm._version import __version__
 from bayes_llcm.datasets.items import PERSON, Items, texts
+from bayes_llcm.datasets.tables.layouts.base import COMMON_ROLES
+from bayes_llcm.datasets.tables.layouts.ours import OUR_COLUMNS
 
 Rows = dict[str, np.ndarray]  # By column.
 PREDICTED = (
@@ -26,11 +28,19 @@ PREDICTED = (
 _PLACE = ("image", "group", "row", "column", "width", "height", "shape")
 _NUMBERS = ["confidence", "critical_k", "runner_up_confidence", "spread", "mutual_information", "novelty", *_PLACE[2:6]]
 NEW_LABEL_ID = "new_label_id"  # The annotation tool's id for `label`. The input's own stays in label_id.
+# Our own columns, those of `Rows` that are not written, and those that our reader would act on.
+_RESERVED = {*OUR_COLUMNS, "file", "url", "image url", "given label", "table label", *COMMON_ROLES["split"]}
 
 
 def id_columns(items: Items) -> dict[str, np.ndarray]:
-    """The input's own ids, by which its rows can be joined back."""
-    return {name.replace(" ", "_"): values for name, values in items.ids.items()}
+    """The input's own columns: its ids, by which its rows can be joined back, and others such as site and date."""
+    columns = {}
+    for given, values in items.ids.items():
+        name = given
+        while name in _RESERVED or (name != given and name in items.ids):
+            name = f"input {name}"
+        columns[name.replace(" ", "_")] = values
+    return columns
 
 
 def table_header(items: Items, has_groups: bool, has_label_ids: bool) -> list[str]:
@@ -86,7 +96,7 @@ def records(chunks: Iterable[Rows], names: Iterable[str]) -> Iterator[tuple[Any,
 
 
 def fill_label_studio(scratch: Path, chunks: Iterable[Rows], url_prefix: str, ids: list[str]) -> None:
-    extra = ("item", "row", "column", "decision", "problem", "source", *ids)
+    extra = ("item", "group", "row", "column", "width", "height", "decision", "problem", "source", *ids)
     with scratch.open("w", encoding="ascii") as file:
         file.write("[")
         for number, (url, name, label, confidence, *more) in enumerate(

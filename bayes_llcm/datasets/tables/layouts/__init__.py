@@ -9,17 +9,21 @@ from bayes_llcm.datasets.tables.layouts.benthicnet import BENTHICNET
 from bayes_llcm.datasets.tables.layouts.biigle import BIIGLE_IMAGES, BIIGLE_SHAPES, BIIGLE_VIDEOS
 from bayes_llcm.datasets.tables.layouts.coco import COCO
 from bayes_llcm.datasets.tables.layouts.coralnet import CORALNET, TOOLBOX
-from bayes_llcm.datasets.tables.layouts.ours import OURS, OURS_OF_FEATURES
+from bayes_llcm.datasets.tables.layouts.label_studio import LABEL_STUDIO
+from bayes_llcm.datasets.tables.layouts.ours import OUR_COLUMNS, OURS, OURS_OF_FEATURES
 from bayes_llcm.datasets.tables.layouts.plain import PLAIN
 from bayes_llcm.datasets.tables.layouts.squidle import SQUIDLE
 from bayes_llcm.datasets.tables.machines import suspect_columns
 from bayes_llcm.datasets.tables.sheets import as_header
 
 ROLES = ("image", "label", "split", "group", "x", "y", "width", "height")  # Those that users can name.
+MOST_CARRIED = 50  # Columns, beside the ids.
+_CARRIED_ROLES = ("group", "site", "dataset", "split", "annotator", "tags")
 _OUTLINES = {"points", "polygon", "bbox"}
 _LAYOUTS = (
     OURS_OF_FEATURES,
     OURS,
+    LABEL_STUDIO,
     *BIIGLE_VIDEOS,
     BIIGLE_SHAPES,
     BIIGLE_IMAGES,
@@ -41,11 +45,11 @@ class Match:
     ids: tuple[str, ...]
     groups: tuple[str, ...]  # The columns that may tell of dives or sites.
     suspects: tuple[str, ...]  # Those that may tell of a machine.
+    others: tuple[str, ...]  # Those that are carried into the predictions beside the ids, such as site and date.
 
-    def columns(self) -> list[str]:
-        """The label's comes first."""
-        label = [self.found["label"]] if "label" in self.found else []
-        return list(dict.fromkeys([*label, *self.found.values(), *self.ids, *self.groups, *self.suspects]))
+    def columns(self, carry: bool) -> list[str]:
+        others = self.others[: MOST_CARRIED * carry]
+        return list(dict.fromkeys([*self.found.values(), *self.ids, *self.groups, *self.suspects, *others]))
 
 
 def layout_of(header: list[str]) -> Layout:
@@ -77,4 +81,6 @@ def recognise(header: list[str], named: Mapping[str, str], labelled: bool) -> Ma
     groups = group_columns(single) if "group" in found else []
     explained = [column for role, column in found.items() if role != "annotator"]
     suspects = [column for column in suspect_columns(single, not layout.machine_roles) if column not in explained]
-    return Match(layout, found, ids, tuple(groups), tuple(suspects))
+    used = {"", "group", *ids, *(column for role, column in found.items() if role not in _CARRIED_ROLES)}
+    others = [column for column in single if column not in used and not (layout is OURS and column in OUR_COLUMNS)]
+    return Match(layout, found, ids, tuple(groups), () if layout.passes_columns_on else tuple(suspects), tuple(others))

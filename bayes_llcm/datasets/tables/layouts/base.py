@@ -33,6 +33,7 @@ class Layout:
     more_roles: Callable[[list[str]], Mapping[str, str]] = lambda header: {}  # Columns that only count together.
     has_items: Callable[[list[str], Mapping[str, str]], bool] = lambda header, named: True  # Not, say, label names.
     fixed_units: bool = False  # So --fractions is not for it.
+    passes_columns_on: bool = False  # Its other columns are an earlier table's, and say nothing of its labels.
     machine_roles: tuple[str, ...] = ()  # Those that tell a machine's labels from people's.
     if_no_annotator: str = ""  # What to say if it has none of them.
     refusal: str = ""  # Why it cannot be read at all.

@@ -41,7 +41,7 @@ def _are_fractions(cells: Cells, frame: Frame) -> np.ndarray:
     """The table does not give the units of its points, and its datasets come from many tools."""
     farthest = pd.Series(np.fmax(frame["x"], frame["y"]))
     in_pixels = farthest.groupby(cells.column("dataset")).transform("median").to_numpy() > 1
-    if in_pixels.any():
+    if in_pixels.any() and "photo width" not in frame:
         warn(
             f"The points of {cells.column('dataset')[in_pixels.argmax()]} in {cells.sheet.name} are taken as pixels. "
             "That holds only for images at their original size, and BenthicNet's tars hold smaller copies."
@@ -62,6 +62,7 @@ _BENCHMARK = Layout(
         "dataset": ("dataset",),
         "site": ("site",),
         "url": ("url",),
+        **{f"photo {side}": (f"image {side}", f"original {side}", side) for side in ("width", "height")},
     },
     other_labels=(*_LABELS, "catami relief", "catami bedforms", "original label"),
     label=_label,

@@ -1,5 +1,8 @@
 """BIIGLE's CSV reports."""
 
+import re
+from functools import partial
+
 import numpy as np
 
 from bayes_llcm.datasets.tables.cells import Cells, Frame, as_numbers, as_places, bounds_of
@@ -25,13 +28,21 @@ def _shapes(cells: Cells, frame: Frame) -> Frame:
         # Its points are the four ends of its axes, and a tilted ellipse bulges past them.
         if len(ends := as_numbers(cells.column("points")[row])) == 8:
             bounds[row, 2:] = np.sqrt(8 * np.reshape(ends, (4, 2)).var(0))
-    return as_places(bounds) | {"clamps": cells.constant(True, bool)}
+    sizes = {
+        f"photo {side}": cells.column("attributes", partial(_side, side), np.int32, 0) for side in ("width", "height")
+    }
+    return as_places(bounds) | sizes | {"clamps": cells.constant(True, bool)}
+
+
+def _side(name: str, attributes: str) -> int:
+    """The image's width or height, or 0 if BIIGLE has not recorded it."""
+    return int(found[1]) if (found := re.search(rf'"{name}": ?"?([0-9]{{1,6}})\b', attributes)) else 0
 
 
 BIIGLE_SHAPES = Layout(
     "BIIGLE annotations",
     ("filename", "shape name", "points"),
-    _ROLES | {"shape": ("shape name",), "points": ("points",)},
+    _ROLES | {"shape": ("shape name",), "points": ("points",), "attributes": ("attributes",)},
     ("annotation id", "annotation label id", "image id", "label id"),
     adjust=_shapes,
     fixed_units=True,

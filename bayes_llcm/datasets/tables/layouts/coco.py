@@ -1,4 +1,4 @@
-"""COCO's JSON, which FathomNet uses, as a sheet with a row for each annotation."""
+"""COCO's JSON, which FathomNet uses, as a record for each annotation."""
 
 import json
 from collections import Counter
@@ -7,15 +7,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from bayes_llcm._common.files import parse_json
 from bayes_llcm.datasets.blanks import is_blank
 from bayes_llcm.datasets.tables.cells import LEVELS, Cells, Frame, as_box, as_numbers, as_places, bounds_of
 from bayes_llcm.datasets.tables.layouts.base import COMMON_ROLES, Layout
-from bayes_llcm.datasets.tables.sheets import Sheet, Wanted, as_cell, as_header, naming_faults, sheet_of
-from bayes_llcm.datasets.tables.text import open_text
-from bayes_llcm.errors import InputError, first_line
+from bayes_llcm.datasets.tables.sheets import as_cell, as_header
+from bayes_llcm.errors import InputError
 
-_EXPECTED = "Pass a COCO file, with images, annotations and categories, or a table."
 _OWN = ("annotation id", "image id", "file name", "category", "bbox", "url")
 
 
@@ -34,27 +31,8 @@ COCO = Layout(
 )
 
 
-def read_coco(path: Path, wanted: Wanted, encoding: str | None) -> Sheet:
-    """An annotation's place in its list stands for its line. An image without any gets a row with no label."""
-    with naming_faults(path), open_text(str(path), lambda: path.open("rb"), encoding) as text:
-        content = text.read()
-    try:
-        coco = parse_json(content.removeprefix("\ufeff"))
-    except ValueError as error:
-        raise InputError(f"{path} is not valid JSON ({first_line(error)}). Export it again.") from error
-    try:
-        records = list(_records(coco, path))
-    except InputError:
-        raise
-    except (KeyError, TypeError, AttributeError, ValueError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else "its parts have another shape"
-        raise InputError(f"{path} is JSON, but not COCO: {cause}. {_EXPECTED}") from error
-    header = list(dict.fromkeys([*_OWN, *(key for record in records for key in record)]))
-    rows = [header, *([as_cell(record.get(key)) for key in header] for record in records)]
-    return sheet_of(f"{path}, annotations", enumerate(rows), wanted)
-
-
-def _records(coco: Any, path: Path) -> Iterator[dict[str, Any]]:
+def coco_records(coco: Any, path: Path) -> Iterator[dict[str, Any]]:
+    """An image without any annotation gets a record with no label."""
     images, categories = _by_id(coco["images"], "images", path), _by_id(coco.get("categories", []), "categories", path)
     annotations, names, header_of = coco.get("annotations") or [], _class_names(categories), cache(as_header)
     annotated = {as_cell(each["image_id"]) for each in annotations}

@@ -6,6 +6,12 @@ from bayes_llcm.datasets.tables.cells import Cells, Frame
 from bayes_llcm.datasets.tables.layouts.base import Layout
 from bayes_llcm.datasets.tables.layouts.plain import PLAIN
 
+OUR_COLUMNS = {
+    *("item", "label", "confidence", "critical k", "decision", "runner up", "runner up confidence", "spread"),
+    *("mutual information", "problem", "source", "novelty", "targeted", "new label id"),
+    *("image", "group", "row", "column", "width", "height", "shape"),
+}
+
 
 def is_machine(source: str) -> bool:
     return source.lower() != "human"
@@ -19,9 +25,11 @@ def _adjust(cells: Cells, frame: Frame) -> Frame:
 OURS = Layout(
     "bayes-llcm predictions",
     ("decision", "critical k", "source"),
-    {**PLAIN.roles, **{name: (name,) for name in ("image", "source", "width", "height", "targeted")}},
+    {**PLAIN.roles, "x": ("column",), "y": ("row",)}
+    | {name: (name,) for name in ("image", "source", "width", "height", "targeted")},
     adjust=_adjust,
     fixed_units=True,
+    passes_columns_on=True,
     machine_roles=("source",),
 )
 # For rows of features there is no image, only each item's name.

@@ -79,7 +79,7 @@ def _boxes(cells: Cells, frame: Frame) -> Frame:
         return {}
     values = np.column_stack([cells.pixels(role) for role in roles])
     if roles == PLACE and not _are_boxes(cells, frame["image"], values):
-        return {}
+        return {"photo width": np.nan_to_num(values[:, 2]), "photo height": np.nan_to_num(values[:, 3])}
     blanks = np.isnan(values).sum(1)
     is_point = (blanks == 2) & np.isnan(values[:, 2:]).all(1)
     if (partial := (blanks % 4 > 0) & ~is_point).any():
@@ -90,7 +90,10 @@ def _boxes(cells: Cells, frame: Frame) -> Frame:
         frame = frame | {axis: np.where(empty, np.nan, frame[axis]) for axis in "xy"}
     is_centred = "centre x" in roles or re.search("cent|^cx$|^xc$", cells.found[roles[0]])
     start, size = values[:, :2], np.nan_to_num(values[:, 2:] - values[:, :2] if roles == _CORNERS else values[:, 2:])
-    return _or_points(np.c_[start if is_centred else start + size / 2, np.abs(size)], frame)
+    boxes = _or_points(np.c_[start if is_centred else start + size / 2, np.abs(size)], frame)
+    if "photo width" in frame and (np.abs(frame["photo width"] - boxes["width"]) <= 1).mean() > 0.5:
+        boxes["photo width"] = cells.constant(0, np.int32)  # The column is the box's own width, not the photo's.
+    return boxes
 
 
 def _or_points(bounds: np.ndarray, frame: Frame) -> Frame:
@@ -126,7 +129,7 @@ PLAIN = Layout(
         "label": _LABELS,
         "x": ("x", "column", "col", "point x", "pixel x", "x pixel", "x px"),
         "y": ("y", "row", "point y", "pixel y", "y pixel", "y px"),
-        "url": ("url", "image url"),
+        "url": ("image url", "url"),  # Beside an image_url, the url is that of a web page.
     },
     other_labels=_LABELS + _OTHER_LABELS,
     adjust=_boxes,
