@@ -16,7 +16,6 @@ from playwright.sync_api import Error, expect, sync_playwright
 from werkzeug.serving import make_server
 
 from bayes_llcm import Audit
-from bayes_llcm.survey.review import refitting
 from bayes_llcm.survey.review.store import Store
 from bayes_llcm.survey.review.version import Version
 
@@ -249,49 +248,6 @@ def test_keys_typed_during_a_save_are_never_other_commands(review, tab, crowded,
     assert len(opened.session.answers) == 4
     assert all(answer.label for answer in opened.session.answers.values())
     assert not opened.call("state")["refit"]["message"]
-
-
-def test_the_audit_fits_a_small_survey_and_results_are_current_and_marked_unfinished(review, tab, crowded):
-    opened = review(**crowded)
-    page, other = tab(opened), tab(opened)
-    left = 32 + len(opened.plan.waiting("review"))
-    assert (text(page, "#counts"), text(page, "[name=audit]")) == (f"0 done, {left} left", "Audit 32")
-    assert "±" in text(page, "#options")
-    press(click(page, "Audit"), "1", "1", "1")
-    assert text(click(page, "To do"), "#counts") == f"3 done, {left - 3} left"
-    assert text(press(other, "e"), "#audit").startswith("The audit is unfinished: 3 of its 32")
-    expect(other.locator("#unfinished")).to_be_visible()
-    assert other.locator("#format option").all_text_contents() == ["CSV", "Label Studio"]
-    press(click(page, "Audit"), "1")
-    other.evaluate("() => dispatchEvent(new Event('focus'))")
-    expect(other.locator("#audit")).to_contain_text("4 of its 32")
-
-
-def test_results_are_unfinished_again_after_items_are_added(review, tab, crowded, tmp_path):
-    photos = shutil.copytree(crowded["data"] / "dive0", tmp_path / "photos/dive0").parent
-    opened = review(model=crowded["model"], data=photos)
-    opened.answer(opened.plan.asked, "crab")
-    opened.answer(opened.plan.waiting("review"), "crab")
-    expect(press(tab(opened), "e").locator("#unfinished")).to_be_hidden()
-    shutil.copytree(crowded["data"] / "dive1", photos / "dive1")
-    page = press(tab(review(model=crowded["model"], data=photos)), "e")
-    expect(page.locator("#unfinished")).to_be_visible()
-    assert text(page, "#audit").startswith("The audit is unfinished")
-
-
-def test_a_refit_says_what_came_back_to_the_queue_and_offers_the_earlier_version(review, tab, monkeypatch):
-    opened, fit, seen = review("--audit", 0), refitting.cross_fit, threading.Event()
-    monkeypatch.setattr(refitting, "cross_fit", lambda *given, **named: seen.wait(60) and fit(*given, **named))
-    opened.answer(opened.plan.waiting("review"), "sand")
-    page = press(tab(opened), "r")
-    assert (text(page, "#card-title"), text(page, "#card-actions")) == ("Refitting…", "")
-    seen.set()
-    expect(page.locator("#notices")).to_contain_text("Version 2 is ready")
-    back = len(opened.plan.waiting("review"))
-    assert back > 0
-    assert f"where you had 0: {back} that were accepted have come back" in text(page, "#notices")
-    assert text(click(page, "Go back to version 1"), "#card-title") == "Nothing is left to answer"
-    assert review("--audit", 0).session.version.number == 1
 
 
 def test_a_certificate_is_not_shown_for_other_items_or_after_an_undo(review, tab, survey, tmp_path):

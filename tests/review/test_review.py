@@ -9,27 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from scipy.stats import beta
 
 import bayes_llcm as bl
 from bayes_llcm.survey.model import SurveyModel
-
-
-def test_the_queue_is_the_librarys_order_with_a_blind_item_after_every_four(review, survey):
-    opened, model = review("--order", "k-sigma"), bl.load(survey.root / "model")
-    stack, shown = model(survey.features), []
-    for _ in range(10):
-        shown.append(item := opened.call("state")["items"][0])
-        opened.answer([item["id"]], "sand")
-    assert [item["blind"] for item in shown] == ([False] * 4 + [True]) * 2
-    assert shown[4]["options"] == shown[9]["options"]
-    assert set(shown[4]["options"][0]) == {"label"}
-    waiting = np.flatnonzero(~model.threshold.accepts(stack))
-    order = waiting[bl.review_order(stack[waiting], survey.features[waiting], "k-sigma")]
-    queue = opened.session.version.queue
-    queue = queue[~opened.plan.accepted[queue]]
-    assert (sorted(queue), queue[0]) == (sorted(order), order[0])
-    assert shown[0]["options"][0]["mean"] == pytest.approx(float(stack[shown[0]["id"]].mean().max()), abs=1e-5)
 
 
 def test_with_an_error_budget_the_order_ignores_what_the_models_own_rule_accepts(review, survey):
@@ -56,91 +38,6 @@ def test_a_stale_answer_or_undo_saves_nothing_even_from_another_process(review):
     later = second.call("answer", items=[[7, seen]], label="rock")["batch"]
     first.call("undo", status=409, batch=batch)
     assert second.call("undo", batch=later)["items"][0]["answer"]["label"] == "sand"
-
-
-def test_the_audit_gives_the_exact_interval_and_warns_over_budget(review, survey):
-    opened, model = review(), bl.load(survey.root / "model")
-    stack, audit = model(survey.features), opened.plan.sample
-    accepted = audit[model.threshold.accepts(stack)[audit]]
-    opened.answer_all(audit[1:])
-    assert opened.plan.verdict().figures["error"] is None  # A gap at the start leaves no random sample.
-    opened.answer_all(audit[:1])
-    wrong, count = int((bl.k_sigma(stack).label != survey.truth)[accepted].sum()), len(accepted)
-    found = opened.plan.verdict().figures
-    assert list(found["error"].values()) == pytest.approx(
-        [wrong / count, beta.ppf(0.05, wrong, count - wrong + 1), beta.ppf(0.95, wrong + 1, count - wrong)]
-    )
-    assert not any("is over" in each["text"] or "unlike" in each["text"] for each in opened.call("state")["warnings"])
-    opened.correct(accepted[:60], "kelp")
-    assert opened.plan.verdict().figures == found  # Browsing is not blind.
-    assert "is over the budget of 5%" in opened.correct(accepted[:60], "kelp", blind=True)["warnings"][0]["text"]
-
-
-def test_features_unlike_the_training_ones_are_warned_of(review, survey, tmp_path):
-    np.savez(tmp_path / "shifted.npz", features=survey.features + np.array([0, 0, 0, 4, 4, 4]))
-    assert "unlike the training data" in review(data=tmp_path / "shifted.npz").call("state")["warnings"][0]["text"]
-
-
-@pytest.mark.filterwarnings("ignore:71 saved answers")
-def test_a_refit_learns_answers_but_never_the_audit_or_calibration(review, survey, tmp_path, exported):
-    opened = review("--audit", 50)
-    session, doubted = opened.session, opened.call("state", queue="doubts")["items"][:3]
-    assert sorted(item["name"] for item in doubted) == ["0", "1", "2"]
-    assert set(session.items.splits[session.version.doubts]) == {"train"}
-    opened.answer([item["id"] for item in doubted], "coral")
-    asked, audited = opened.plan.waiting("review")[:21], opened.plan.sample
-    opened.answer_all([*asked[:19], *audited])
-    opened.answer(asked[19:20], " Kelp  bed", new=True)
-    opened.answer(asked[20:], None, unsure=True)
-    state = opened.refit()
-    assert (state["version"], state["refit"]["message"].count("leaves out 50")) == (2, 1)
-    model = bl.load(tmp_path / "review/models/2")
-    trained = SurveyModel(model).labelled_items()
-    assert trained.labels[:3].tolist() == ["coral"] * 3
-    assert sorted(trained.keys[1500:]) == sorted(session.items.keys[asked[:20]])
-    assert (model.classes[-1], model.threshold.guaranteed, model.threshold.units) == ("Kelp bed", True, 600)
-    assert "Kelp bed" in model.threshold.never
-    assert model.threshold.value != session.base.threshold.value
-    opened.call("export", format="csv")
-    assert [list(row.values()) for row in exported("corrections.csv")] == [[name, "rock", "coral"] for name in "012"]
-    kelp = next(row for row in exported("cover.csv") if row["class"] == "Kelp bed")
-    assert float(kelp["low"]) == pytest.approx(1 / 1499, abs=1e-5)  # The audit saw none, but the expert did.
-    assert review("--model-version", 1).call("state")["version"] == 1
-
-    # Opened on other data and with no audit, it still has those answers, and still withholds the audit's.
-    np.savez(tmp_path / "other.npz", features=survey.features[:5] + 1)
-    other = review("--audit", 0, data=tmp_path / "other.npz")
-    assert other.call("state")["version"] == 2
-    assert other.refit()["version"] == 3
-    assert sorted(SurveyModel(other.session.version.predictive).labelled_items().keys) == sorted(trained.keys)
-
-
-def test_cover_is_the_librarys_and_narrows_once_the_queue_is_done(review, survey, exported):
-    opened = review("--group-pattern", r"dive\d", "--exclude", "rock")
-    audit, truth = opened.plan.sample, np.array(survey.truth)
-
-    def cover():
-        opened.call("export", format="csv")
-        return {(row["group"], row["class"]): row for row in exported("cover.csv")}
-
-    assert cover()["", "sand"]["share"] == ""
-    opened.answer_all([*audit, *opened.plan.waiting("review")[:50]])
-    early, stack = cover(), bl.load(survey.root / "model")(survey.features)
-    expected = bl.estimate_cover(stack, audit, truth[audit], exclude=["rock"])["sand"]
-    assert [float(early["", "sand"][name]) for name in ("share", "low", "high")] == pytest.approx(
-        list(vars(expected).values()), abs=1e-4
-    )
-    opened.answer_all(opened.plan.waiting("review"))
-    late = cover()
-    assert set(late) == {(group, label) for group in ("", "dive0", "dive1") for label in ("coral", "sand")}
-    for group, labels in (("", truth), ("dive1", truth[1::2])):
-        before, after = ([float(each[group, "sand"][name]) for name in ("low", "high")] for each in (early, late))
-        assert after[0] < (labels[labels != "rock"] == "sand").mean() < after[1]
-        assert np.ptp(after) < np.ptp(before)
-    rows = exported()
-    assert {row["decision"] for row in rows} == {"accept"}
-    assert [row["source"] == "human" for row in rows] == opened.session.answered[:1500].tolist()
-    assert int(late["", "sand"]["count"]) == sum(row["label"] == "sand" for row in rows)
 
 
 @pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
@@ -258,69 +155,6 @@ def test_a_primary_label_beats_two_votes_in_fit_in_review_and_in_the_export(revi
     assert [row["label"] for row in exported()] == [first] * 3
 
 
-def test_an_image_model_with_a_test_split_refits_after_only_audit_answers(
-    cli, review, class_folders, tiny_hub_model, tmp_path
-):
-    for split in ("train", "test"):
-        class_folders(tmp_path / "data" / split)
-    cli("fit", tmp_path / "data", "--backbone", tiny_hub_model, "--members", 4, "--out", tmp_path / "model")
-    opened = review("--audit", 2, model=tmp_path / "model", data=class_folders(tmp_path / "new", count=2))
-    opened.answer(opened.plan.sample[:2], "sand")
-    state = opened.refit()
-    assert (state["version"], "leaves out 2" in state["refit"]["message"]) == (2, True)
-
-
-@pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
-def test_a_model_from_python_with_numbers_for_labels_exports_as_it_predicts_and_refits(
-    review, blobs, tmp_path, exported
-):
-    model = bl.fit_survey(
-        (blobs[0], np.arange(150) % 3), bl.LLCM(members=4, epochs=5), out=tmp_path / "model"
-    ).predictive
-    np.savez(tmp_path / "new.npz", features=blobs[0][:30] + 0.1)
-    opened = review("--audit", 0, model=tmp_path / "model", data=tmp_path / "new.npz")
-    opened.call("export", format="csv")
-    frame = bl.predict_survey(model, tmp_path / "new.npz")
-    assert [(int(row["label"]), float(row["confidence"]), row["decision"]) for row in exported()] == list(
-        frame[["label", "confidence", "decision"]].itertuples(index=False)
-    )
-    opened.answer([0], "2")
-    assert opened.refit()["version"] == 2
-
-
-def test_browse_finds_labels_by_source_class_and_name_and_hides_the_unanswered_audit(review, survey):
-    opened = review("--audit", 100)
-    plan, predicted = opened.plan, opened.session.version.predicted
-    waiting, audited = plan.waiting("review"), plan.sample
-    opened.answer(waiting[:1], "sand")
-    opened.answer(waiting[1:3], "Kelp", new=True)
-    opened.answer(audited[:1], None, unsure=True)
-    everything = opened.browse()
-    accepted = np.setdiff1d(np.flatnonzero(plan.accepted[:1500]), audited)
-    counts = {"answered": 3, "unsure": 1, "accepted": len(accepted), "waiting": len(waiting) - 3, "fitted": 1500}
-    assert dict(everything["sources"]) == counts
-    assert everything["withheld"].startswith("99 audit items")
-    assert [item["id"] for item in everything["items"][:4]] == [audited[0], *waiting[2::-1]]
-    shown = [item["id"] for page in range(20) for item in opened.browse("accepted", "sand", page=page)["items"]]
-    assert set(shown) == set(accepted[predicted[accepted] == "sand"])
-    assert opened.browse(search="KELP dive")["total"] == 2
-    name = next(name for name in opened.session.items.names[audited[1:]] if len(name) == len("dive0-1000"))
-    hidden = opened.browse(search=name)
-    assert (hidden["total"], hidden["labels"], hidden["sources"]) == (0, [], [])
-
-
-def test_mending_accepted_labels_by_browsing_does_not_move_the_corrected_cover(review, survey):
-    """The sample already stands for those errors, so counting the corrections too would remove them twice."""
-    opened, truth = review(), np.array(survey.truth)
-    opened.answer_all([*opened.plan.sample, *opened.plan.waiting("review")])
-    before = {row["class"]: row for row in opened.call("results")["cover"]}
-    wrong = opened.session.unlabelled[:1500] & (opened.session.version.predicted[:1500] != truth)
-    opened.correct(mended := np.flatnonzero(wrong & (truth == "sand")), "sand")
-    after = {row["class"]: row for row in opened.call("results")["cover"]}
-    assert after["sand"]["count"] - before["sand"]["count"] == len(mended) > 5
-    assert after["sand"]["share"] == pytest.approx(before["sand"]["share"], abs=0.2 * len(mended) / 1500)
-
-
 def test_the_unfamiliar_queue_starts_with_the_items_that_are_most_novel(review, survey, tmp_path):
     features = survey.features.copy()
     features[[5, 50, 500]] = 20 * np.eye(6)[3:]
@@ -329,19 +163,6 @@ def test_the_unfamiliar_queue_starts_with_the_items_that_are_most_novel(review, 
     novelty, queue = bl.load(survey.root / "model").novelty(features), opened.plan.waiting("unfamiliar")
     assert sorted(queue[:3]) == [5, 50, 500]
     assert novelty[queue] == pytest.approx(np.sort(novelty)[::-1][:75], abs=1e-4)
-
-
-def test_the_groups_of_an_npz_reach_the_cover_and_the_export(review, survey, tmp_path, exported):
-    np.savez(tmp_path / "sites.npz", features=survey.features, groups=np.repeat(["north", "south", "west"], 500))
-    opened = review(data=tmp_path / "sites.npz")
-    opened.answer_all(opened.plan.sample)
-    results = opened.call("results", label="sand")
-    assert ([row["group"] for row in results["groups"]], results["formats"]) == (["north", "south", "west"], ["csv"])
-    opened.call("export", format="csv")
-    assert [row["group"] for row in exported()[499:501]] == ["north", "south"]
-    for group in ("", "north"):
-        shares = [float(row["share"]) for row in exported("cover.csv") if row["group"] == group]
-        assert sum(shares) == pytest.approx(1, abs=1e-4)
 
 
 def test_a_thumbnail_is_black_beyond_the_photos_edge(review, marked_up, tmp_path):

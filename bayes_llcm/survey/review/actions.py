@@ -6,7 +6,6 @@ import flask
 
 from bayes_llcm.errors import InputError, check_choice
 from bayes_llcm.survey.review.browsing import SOURCES
-from bayes_llcm.survey.review.certifying import certifying
 from bayes_llcm.survey.review.page import Page
 from bayes_llcm.survey.review.plan import QUEUES, Plan
 from bayes_llcm.survey.review.refitting import Refitter
@@ -66,12 +65,12 @@ class Actions:
         return self.state()
 
     def teach(self) -> Reply:
-        certifying(self._plan).teach_more()
+        self._plan.teach_more()
         return self.state()
 
     def certify(self) -> Reply:
         self._refitter.require_idle()
-        certifying(self._plan).start_audit()
+        self._plan.start_audit()
         self._refitter.message, self._refitter.previous = "", None  # That news is no longer true.
         return self._page.state("review", [], None)
 

@@ -13,16 +13,13 @@ import waitress
 from bayes_llcm.errors import InputError
 from bayes_llcm.survey.review import exporting
 from bayes_llcm.survey.review.app import create_app
-from bayes_llcm.survey.review.certifying import Certifying, goal_of
-from bayes_llcm.survey.review.measuring import Measuring
-from bayes_llcm.survey.review.plan import Plan
+from bayes_llcm.survey.review.plan import Plan, goal_of
 from bayes_llcm.survey.review.session import ReviewOptions, Session
 
 
 def open_review(settings: ReviewOptions) -> Plan:
     session = Session(settings)
-    goal = goal_of(session)
-    return Measuring(session) if goal is None else Certifying(session, goal)
+    return Plan(session, goal_of(session))
 
 
 def export(settings: ReviewOptions, form: str) -> list[str]:

@@ -27,7 +27,7 @@ class Refitter:
     def start(self) -> None:
         if self.running:
             return
-        labels, withheld = training_labels(self._session, self._plan.kept_from_refits)
+        labels, withheld = training_labels(self._session)
         self.running, self.message, self.previous = True, "Starting", None
         threading.Thread(target=self._run, args=(labels, withheld, len(self._session.answers)), daemon=True).start()
 
@@ -74,7 +74,7 @@ class Refitter:
         return session.version_of(number, predictive)
 
 
-def training_labels(session: Session, kept_out: np.ndarray) -> tuple[Items, int]:
+def training_labels(session: Session) -> tuple[Items, int]:
     """The model's labels as corrected, with the survey's and the answers; and how many of those may not train."""
     own, items = session.labelled, session.items
     if own is None:
@@ -91,7 +91,6 @@ def training_labels(session: Session, kept_out: np.ndarray) -> tuple[Items, int]
     histories = [session.histories.get(item, []) for item in new.tolist()]
     histories += [session.elsewhere[key] for key in added.keys[len(new) :]]
     withheld = np.array([any(answer.queue == "audit" for answer in history) for history in histories], dtype=bool)
-    withheld[: len(new)] |= kept_out[new]
     held_out = own[own.splits != "train"]
     for name in ("digests", "groups"):
         withheld |= pd.Index(getattr(added, name), dtype=object).isin(getattr(held_out, name))

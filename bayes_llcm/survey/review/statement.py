@@ -7,10 +7,13 @@ from bayes_llcm._version import __version__
 from bayes_llcm.decisions.audit_certificate import Certificate, bound_without_unsure
 from bayes_llcm.methods.registry import entry_for_class
 from bayes_llcm.survey.review.audits import blind_answers, goal_in
-from bayes_llcm.survey.review.plan import counted
 from bayes_llcm.survey.review.session import Session
 from bayes_llcm.survey.review.store import StoredAudit
 from bayes_llcm.survey.review.version import last_layer
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def standing(accepted: int, session: Session) -> str:
