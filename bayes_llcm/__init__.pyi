@@ -63,3 +63,4 @@ from .survey.cross_fitting import HeldOutScores as HeldOutScores
 from .survey.fit import FittedSurvey as FittedSurvey
 from .survey.fit import fit_survey as fit_survey
 from .survey.predict import predict_survey as predict_survey
+from .survey.review.expert import review_survey as review_survey

@@ -4,23 +4,29 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from bayes_llcm.cli import options
 from bayes_llcm.cli.options import PATH, take_reading
 from bayes_llcm.cli.printing import show_lines
 from bayes_llcm.errors import InputError
 
+_REMEMBERED = ("max_error", "among", "confidence", "audit", "k", "order", "exclude", "points", "grid", "seed")
+# Flags that other commands have too, and that mean more here.
+_OWN_HELP = {
+    "k": "Accept no label whose critical k is at or below this, whatever the audit finds.",
+    "seed": "For random points, --sample and the audit's sample. Without it, each audit draws a seed of its own.",
+    "machine_labels": "Which of the model's labels CoralNet will import as confirmed. Without it, the accepted ones "
+    "once the survey is certified.",
+}
+
 
 @click.command()
 @click.argument("model", type=PATH)
 @click.argument("data", nargs=-1, required=True, type=PATH)
 @click.option("--out", type=PATH, help="The folder for answers, refits and exports.  [default: MODEL-review]")
-@click.option(
-    "--max-error",
-    type=float,
-    metavar="SHARE",
-    help="Certify that at most this share of the labels is wrong, such as 0.05, by an audit of DATA itself.",
-)
+@click.option("--max-error", type=float, metavar="SHARE", help="The most labels that may be wrong.  [default: 0.05]")
+@click.option("--confidence", type=float, help="The chance that the certificate is true.  [default: 0.9]")
 @click.option(
     "--among",
     type=click.Choice(["survey", "machine"]),
@@ -36,12 +42,12 @@ from bayes_llcm.errors import InputError
 @click.option(
     "--audit",
     type=click.IntRange(0),
-    help="Without --max-error: the items in the random audit.  [default: a fifth of them, at most 300]",
+    help="The size of the audit's random sample.  [default: that which should save the most answers]",
 )
 @click.option("--exclude", metavar="CLASS", multiple=True, help="Leave it out of percent cover. Repeat it for several.")
-@click.option(
-    "--model-version", type=int, metavar="N", help="An earlier refit, or 1 for MODEL.  [default: the last used]"
-)
+@click.option("--model-version", type=int, metavar="N", help="A saved refit, or 1 for MODEL.  [default: the last used]")
+@click.option("--annotator", metavar="NAME", help="Saved with each answer.  [default: the login name]")
+@click.option("--forget-flags", is_flag=True, help="Drop the flags that the review remembers from earlier runs.")
 @click.option("--export", type=options.FORMAT, help="Write the results in this format, and start no server.")
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="On 127.0.0.1. With 0, any that is free.")
 @click.option("--no-browser", is_flag=True, help="Only print the link.")
@@ -50,14 +56,13 @@ from bayes_llcm.errors import InputError
 @options.running_a_model
 @options.labels
 def review(model: Path, data: tuple[Path, ...], export: str | None, port: int, no_browser: bool, **flags: Any) -> None:
-    """Check MODEL's doubtful labels for DATA in a browser, refit, audit and export.
+    """Take DATA to certified labels in a browser: teach MODEL, audit it, and answer the rest.
 
-    DATA is as for predict. With --max-error, the page leads you to a certificate for DATA.
+    DATA is as for predict. Run the same command to go on: the review remembers its answers and its flags.
     """
-    from bayes_llcm.datasets.points import Sampling
     from bayes_llcm.survey.export.outputs import LOCAL_FILES
     from bayes_llcm.survey.review import command
-    from bayes_llcm.survey.review.session import ReviewOptions
+    from bayes_llcm.survey.review.options import ReviewOptions
 
     if export is not None:
         is_idle = {
@@ -68,12 +73,17 @@ def review(model: Path, data: tuple[Path, ...], export: str | None, port: int, n
         }
         if idle := [flag for flag in is_idle if is_idle[flag]]:
             raise InputError(f"{idle[0]} changes nothing with --export {export}. Leave it out.")
-    reading, sampling = (
-        take_reading(flags),
-        Sampling(*(flags.pop(name) for name in ("sample", "seed", "points", "grid"))),
-    )
-    settings = ReviewOptions(model, data, reading, sampling, **flags)
+    source = click.get_current_context().get_parameter_source
+    given = {name: flags.pop(name) for name in (*_REMEMBERED, "machine_labels")}
+    given = {name: value for name, value in given.items() if source(name) is not ParameterSource.DEFAULT}
+    machine_labels = given.pop("machine_labels", None)
+    settings = ReviewOptions(model, data, given | take_reading(flags), machine_labels=machine_labels, **flags)
     if export is None:
         command.serve(settings, port, not no_browser, show_lines)
     else:
         show_lines(command.export(settings, export))
+
+
+for option in review.params:
+    if isinstance(option, click.Option) and option.name in _OWN_HELP:
+        option.help, option.show_default = _OWN_HELP[option.name], False

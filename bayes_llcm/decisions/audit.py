@@ -83,8 +83,7 @@ class Audit:
         check_max_error(max_error)
         check_choice("among", among, get_args(Among))
         check_seed(seed)
-        if not isinstance(confidence, float | np.floating) or not 0.5 <= confidence < 1:
-            raise InputError(f"confidence must be at least 0.5 and below 1, such as 0.9, not {confidence!r}.")
+        check_confidence(confidence)
         if known is not None and not (isinstance(known, tuple) and len(known) == 2):
             raise InputError("known must be a pair, (rows, labels).")
         self._max_error, self._among, self._seed, self._classes = float(max_error), among, int(seed), stack.classes
@@ -312,6 +311,11 @@ class Audit:
         expected = np.minimum(scale * (self._doubt[waiting] + least), 1).cumsum().round()
         errors = np.r_[wrong, waiting[np.diff(expected, prepend=0) > 0]]
         return self._cut(self._rank[errors], len(self.sample))
+
+
+def check_confidence(confidence: object) -> None:
+    if not isinstance(confidence, float | np.floating) or not 0.5 <= confidence < 1:
+        raise InputError(f"confidence must be at least 0.5 and below 1, such as 0.9, not {confidence!r}.")
 
 
 class _Answers:

@@ -35,6 +35,7 @@ class Certificate:
         checked: How many labels would be accepted, had the expert not looked at them outside the sample.
         unsure: How many of `items` have no final label, since the expert could not tell.
         seed: The audit's seed.
+        seen_before: For how many of the sampled items a review had shown or exported the model's label earlier.
 
     Examples:
         >>> import bayes_llcm as bl
@@ -61,6 +62,7 @@ class Certificate:
     checked: int
     unsure: int
     seed: int
+    seen_before: int = 0
 
     def __str__(self) -> str:
         accepted, waiting = int(self.accepted.sum()), len(self.to_review)
@@ -69,9 +71,15 @@ class Certificate:
             sentences.append(f"People had already labelled {self.known:,} of them.")
         if self.sampled:
             early = "" if self.complete else ", which was stopped before its planned size"
+            expert = "An expert" if self.seen_before else "An expert, blind to the classifier's labels,"
             sentences.append(
-                f"An expert, blind to the classifier's labels, labelled a uniformly random sample of {self.sampled:,} "
+                f"{expert} labelled a uniformly random sample of {self.sampled:,} "
                 f"{'of the others' if self.known else 'items'} (seed {self.seed}){early}."
+            )
+        if self.seen_before:
+            sentences.append(
+                "The classifier's labels were hidden meanwhile, but the expert may have seen them earlier for "
+                f"{self.seen_before:,} of these items."
             )
         if accepted:
             sentences += self._promise(accepted)
@@ -105,7 +113,8 @@ class Certificate:
             )
         sentences.append(
             f"With {100 * self.confidence:g}% confidence, at most {100 * self.max_error:g}% of {whole} differ from "
-            "those that the expert would give (exact hypergeometric tests, corrected for interim looks; bayes_llcm)."
+            "those that the expert would give (exact hypergeometric tests, corrected for interim looks; bayes_llcm). "
+            "This bound is for all classes together, and not for each class."
         )
         return sentences
 

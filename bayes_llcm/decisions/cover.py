@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from bayes_llcm._common.labels import Label, as_labels, check_length, check_no_empty_text
 from bayes_llcm.decisions.shares import FEWEST_AUDITED, shares_by_group
-from bayes_llcm.decisions.threshold_search import CONFIDENCE
 from bayes_llcm.errors import InputError
 from bayes_llcm.metrics.interval import Interval, Intervals
 from bayes_llcm.stack import MemberStack, check_stack, prediction_of
@@ -85,7 +83,8 @@ def cover_frame(
         answered: For each item, whether people have answered it.
         sample: The rows of a uniformly random sample, all answered.
         census: A mask of answered items that were chosen without regard to their answers or to the sample, such
-            as a finished queue. They count as they are. Any other answer only limits the shares.
+            as a finished queue. They count as they are. Any other answer moves a share only
+            by more than the sample had led one to expect.
         groups: A name for each item.
         exclude: The classes that count toward no share, nor toward the total.
     """
@@ -105,6 +104,10 @@ def cover_frame(
     drawn = (np.flatnonzero(sampled[~census]), final[sampled & ~census])
     others = counts(answered & ~census & ~sampled)
     shares = shares_by_group(rest, numbers[~census], *drawn, counts(census), others, counted)
+    if others.any():
+        by_model = np.where(answered & ~census & ~sampled, probs.argmax(1), final)
+        before = np.bincount(numbers * shape[1] + by_model, minlength=shape[0] * shape[1]).reshape(shape)
+        shares = _following(shares, before * counted, counts(np.ones(len(probs), dtype=bool)) * counted)
     if len(sample) < FEWEST_AUDITED and not answered.all():
         shares[:] = np.nan
 
@@ -126,7 +129,14 @@ def cover_frame(
     )
 
 
-def error_rate(wrong: int, count: int) -> Interval:
-    """With the exact 90% interval of Clopper and Pearson."""
-    low, high = stats.binomtest(wrong, count).proportion_ci(CONFIDENCE)
-    return Interval(wrong / count, float(low), float(high))
+def _following(shares: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """Moves the shares by the corrections that the sample did not foresee. It has counted those that it did.
+
+    `before` and `after` are the counts, over (groups, classes), without and with the corrections.
+    """
+    counts = np.array([np.vstack([each.sum(0), each]) for each in (before, after)])
+    (old, new), (share, low, high) = counts / np.maximum(counts.sum(2, keepdims=True), 1), shares
+    foreseen = np.clip(new - old, np.minimum(share - old, 0), np.maximum(share - old, 0))
+    moved = (share + new - old - foreseen).clip(0)
+    moved *= share.sum(1, keepdims=True) / np.maximum(moved.sum(1, keepdims=True), 1e-12)
+    return np.array([moved, low + np.minimum(moved - share, 0), high + np.maximum(moved - share, 0)]).clip(0, 1)

@@ -80,3 +80,35 @@ def with_regions_marked(entries: list[Record]) -> list[Record]:
     (commonest, most), (_, next_most), *_ = [*Counter(filter(None, sides)).most_common(2), ((), 0), ((), 0)]
     of_patches = commonest if most > 2 * next_most else None
     return [{"region": bool(own) and own != of_patches} | entry for entry, own in zip(entries, sides, strict=True)]
+
+
+# What each version of a review's answers.sqlite added. A file is brought up to date by the steps that it lacks.
+REVIEW_STEPS = (
+    (
+        """CREATE TABLE answers (
+            id INTEGER PRIMARY KEY, batch INTEGER NOT NULL, key TEXT NOT NULL, label TEXT, queue TEXT NOT NULL,
+            version INTEGER NOT NULL, time TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP, undone TEXT)""",
+        "CREATE INDEX answers_by_key ON answers (key)",
+        "CREATE INDEX answers_by_batch ON answers (batch)",
+        """CREATE TABLE items (
+            key TEXT, space TEXT, digest TEXT, name TEXT, site TEXT, features BLOB, PRIMARY KEY (key, space))""",
+        "CREATE TABLE versions (number INTEGER PRIMARY KEY, base TEXT NOT NULL, answers INTEGER NOT NULL)",
+    ),
+    (
+        "ALTER TABLE answers ADD COLUMN audit INTEGER",
+        """CREATE TABLE audits (
+            number INTEGER PRIMARY KEY AUTOINCREMENT, base TEXT NOT NULL, version INTEGER NOT NULL,
+            survey TEXT NOT NULL, max_error REAL NOT NULL, among TEXT NOT NULL, confidence REAL NOT NULL,
+            seed INTEGER NOT NULL, size INTEGER NOT NULL, roles BLOB NOT NULL)""",
+        "CREATE TABLE chosen (base TEXT PRIMARY KEY, version INTEGER NOT NULL)",
+    ),
+    (
+        "ALTER TABLE answers ADD COLUMN annotator TEXT",
+        "ALTER TABLE answers ADD COLUMN suggested TEXT",
+        "ALTER TABLE answers ADD COLUMN doubt REAL",
+        "ALTER TABLE audits ADD COLUMN stated_confidence REAL NOT NULL DEFAULT 0.9",
+        "ALTER TABLE audits ADD COLUMN chosen_size INTEGER",
+        "ALTER TABLE audits ADD COLUMN k REAL",
+        "CREATE TABLE notes (topic TEXT NOT NULL, key TEXT NOT NULL, value, PRIMARY KEY (topic, key))",
+    ),
+)

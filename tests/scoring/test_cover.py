@@ -4,7 +4,6 @@ from common.simulated_photos import photos
 from scipy import stats
 
 import bayes_llcm as bl
-from bayes_llcm.decisions.cover import error_rate
 
 
 def test_a_model_that_says_nothing_leaves_the_audits_own_shares():
@@ -37,10 +36,6 @@ def test_intervals_hold_for_a_biased_model_and_beat_the_audit_alone(exclude):
     low, high = np.moveaxis(found, 2, 0)
     assert ((low <= truth) & (truth <= high)).mean(0).min() > 0.85
     assert ((high - low).mean(0) < 2 * 1.645 * np.sqrt(0.9 * truth * (1 - truth) / (200 * counted.mean()))).all()
-
-
-def test_no_error_in_45_bounds_the_rate_by_hand():
-    assert error_rate(0, 45).high == pytest.approx(1 - 0.05 ** (1 / 45))
 
 
 @pytest.mark.parametrize("rows", [[0] * 20, range(290, 310), [True] * 20, range(3)])

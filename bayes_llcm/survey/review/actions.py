@@ -6,8 +6,8 @@ import flask
 
 from bayes_llcm.errors import InputError, check_choice
 from bayes_llcm.survey.review.browsing import SOURCES
+from bayes_llcm.survey.review.flow import QUEUES, Review
 from bayes_llcm.survey.review.page import Page
-from bayes_llcm.survey.review.plan import QUEUES, Plan
 from bayes_llcm.survey.review.refitting import Refitter
 from bayes_llcm.survey.review.store import Conflict
 
@@ -15,14 +15,27 @@ Reply = dict[str, Any]
 
 
 class Actions:
-    NAMES = ("state", "answer", "undo", "grid", "browse", "results", "refit", "version", "teach", "certify")
+    NAMES = (
+        "state",
+        "answer",
+        "undo",
+        "grid",
+        "untick",
+        "photo",
+        "browse",
+        "results",
+        "refit",
+        "resume",
+        "teach",
+        "certify",
+    )
 
-    def __init__(self, plan: Plan, page: Page, refitter: Refitter) -> None:
-        self._plan, self._page, self._refitter = plan, page, refitter
+    def __init__(self, review: Review, page: Page, refitter: Refitter) -> None:
+        self._review, self._page, self._refitter = review, page, refitter
 
     def state(self) -> Reply:
         first = field("first", int | None)
-        return self._page.state(*self._place(), None if first is None else self._item(first))
+        return self._state(self._place(), None if first is None else self._item(first))
 
     def answer(self) -> Reply:
         place, pairs = self._place(), field("items", list)
@@ -31,20 +44,33 @@ class Actions:
         seen, label = {self._item(item): last for item, last in pairs}, field("label", str | None)
         if label is None and field("unsure", bool | None) is not True:
             raise InputError("Give a label, or unsure.")
-        if (is_blind := bool(field("blind", bool | None))) and self._plan.is_certifying_now:
-            self._refitter.require_idle()  # The new version would end this audit.
-        batch = self._plan.answer(seen, label, bool(field("new", bool | None)), is_blind)
-        return {"batch": batch, "seen": self._seen(list(seen))} | self._page.state(*place, None)
+        allow_new, is_blind = (bool(field(name, bool | None)) for name in ("new", "blind"))
+        labels = dict.fromkeys(seen, label)
+        batch = self._review.answer(labels, seen, allow_new=allow_new, is_blind=is_blind, tests_model=len(seen) == 1)
+        return {"batch": batch, "seen": self._seen(list(seen))} | self._state(place)
 
     def undo(self) -> Reply:
         place = self._place()
-        undone = self._plan.undo(min(max(field("batch", int), 0), 2**62))
-        return {"seen": self._seen(undone)} | self._page.state(*place, next(iter(undone), None))
+        undone = self._review.undo(min(max(field("batch", int), 0), 2**62))
+        return {"seen": self._seen(undone)} | self._state(place, next(iter(undone), None))
 
     def grid(self) -> Reply:
         if (item := field("item", int | None)) is None:
             raise InputError("No item is left to find others like.")
-        return {"items": list(map(self._page.item, self._plan.alike(self._item(item))))}
+        session, items = self._review.session, self._review.similar(self._item(item))
+        self._review.note_shown(items)
+        unticked, label = session.store.notes("unticked"), session.version.predicted[item]
+        cells = [self._page.item(each) | {"ticked": unticked.get(session.items.keys[each]) != label} for each in items]
+        return {"items": cells, "label": label}
+
+    def untick(self) -> Reply:
+        """Remembers that these items are not of that class. With no label, they are ticked again."""
+        keys = self._review.session.items.keys[[self._item(item) for item in field("items", list)]]
+        self._review.session.store.note("unticked", dict.fromkeys(keys, field("label", str | None)))
+        return {}
+
+    def photo(self) -> Reply:
+        return self._page.photo(self._item(field("item", int)))
 
     def browse(self) -> Reply:
         if (source := field("source", str | None)) is not None:
@@ -55,28 +81,28 @@ class Actions:
         return self._page.results(field("label", str | None))
 
     def refit(self) -> Reply:
-        self._require_warned()
+        """After an audit. Before one, the model refits by itself."""
+        if self._review.step != "finish" or not self._review.session.can_refit:
+            raise Conflict("The review has moved on in another tab, so nothing was changed.")
         self._refitter.start()
         return self.state()
 
-    def version(self) -> Reply:
-        self._require_warned()
-        self._refitter.switch(field("number", int))
-        return self.state()
+    def resume(self) -> Reply:
+        self._review.resume(field("number", int))
+        return self._state(("review", []))
 
     def teach(self) -> Reply:
-        self._plan.teach_more()
+        self._review.teach_more()
         return self.state()
 
     def certify(self) -> Reply:
-        self._refitter.require_idle()
-        self._plan.start_audit()
-        self._refitter.message, self._refitter.previous = "", None  # That news is no longer true.
-        return self._page.state("review", [], None)
+        self._review.start_audit()
+        return self._state(("review", []))
 
-    def _require_warned(self) -> None:
-        if (cost := self._plan.cost_of_switching()) and not field("warned", bool | None):
-            raise Conflict(f"Nothing was changed. {cost}")
+    def _state(self, place: tuple[str, list[int]], first: int | None = None) -> Reply:
+        if self._refitter.is_due:
+            self._refitter.start()
+        return self._page.state(*place, first)
 
     def _place(self) -> tuple[str, list[int]]:
         """The tab's queue and skipped items. Read it first, so that a malformed request saves nothing."""
@@ -84,7 +110,7 @@ class Actions:
         return queue, [self._item(item) for item in field("skipped", list)]
 
     def _item(self, item: object) -> int:
-        if type(item) is not int or not 0 <= item < len(self._plan.session.items):
+        if type(item) is not int or not 0 <= item < len(self._review.session.items):
             raise InputError("There is no such item. Reload the page.")
         return item
 

@@ -15,8 +15,8 @@ from bayes_llcm.survey.export.outputs import FORMATS
 from bayes_llcm.survey.review import exporting, pictures
 from bayes_llcm.survey.review.actions import Actions, field
 from bayes_llcm.survey.review.cover import write_cover
+from bayes_llcm.survey.review.flow import Review
 from bayes_llcm.survey.review.page import Page
-from bayes_llcm.survey.review.plan import Plan
 from bayes_llcm.survey.review.refitting import Refitter
 from bayes_llcm.survey.review.store import Conflict
 
@@ -31,12 +31,12 @@ _HEADERS = {
 }
 
 
-def create_app(plan: Plan, token: str) -> flask.Flask:
+def create_app(review: Review, token: str) -> flask.Flask:
     """The token is in the path and not in a cookie, which the browser would send to every port of this machine."""
     app, routes = flask.Flask(__name__, static_folder=None), flask.Blueprint("review", __name__, url_prefix=f"/{token}")
     app.config.update(TRUSTED_HOSTS=["127.0.0.1", "localhost"], MAX_CONTENT_LENGTH=1 << 20)
-    session, items, refitter = plan.session, plan.session.items, Refitter(plan)
-    page = Page(plan, refitter)
+    session, items, refitter = review.session, review.session.items, Refitter(review)
+    page = Page(review, refitter)
     side = 2 * min(session.base.predictive.patch_sizes or DEFAULT_PATCH_SIZES)
 
     @app.before_request
@@ -84,7 +84,7 @@ def create_app(plan: Plan, token: str) -> flask.Flask:
     @routes.get("/cover.csv")
     def cover_file() -> flask.Response:
         with session.lock, tempfile.TemporaryDirectory() as folder:
-            plan.refresh()
+            review.refresh()
             write_cover(path := Path(folder, "cover.csv"), page.cover())
             return flask.Response(path.read_bytes(), mimetype="text/csv")
 
@@ -92,18 +92,19 @@ def create_app(plan: Plan, token: str) -> flask.Flask:
     def exported_file(name: str) -> flask.Response:
         return flask.send_from_directory((session.folder / "exports").resolve(), name, as_attachment=True)
 
-    actions = Actions(plan, page, refitter)
+    actions = Actions(review, page, refitter)
+    app.extensions["refitter"] = refitter
 
     @routes.post(f"/api/<any({', '.join(Actions.NAMES)}):action>")
     def act(action: str) -> dict[str, Any]:
         with session.lock:
-            plan.refresh()
+            review.refresh()
             return getattr(actions, action)()
 
     @routes.post("/api/export")
     def export() -> dict[str, Any]:
         check_choice("format", form := field("format", str), FORMATS)
-        written = exporting.export(plan, form)
+        written = exporting.export(review, form, field("machine_labels", str | None) or session.options.machine_labels)
         files = sorted(path.name for path in written.folder.iterdir())
         return {"lines": written.lines, "folder": written.folder.name, "files": files}
 

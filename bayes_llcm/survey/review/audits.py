@@ -1,21 +1,24 @@
-"""A survey's certifying audits: starting one, and building it again from the store.
+"""A survey's audits: starting one, and building it again from the store.
 
-Whoever may audit again can keep the luckiest audit. So all the audits of a survey share one 10% risk, and the promise
-holds at 90% whichever is kept. Each audit draws a new sample from the items that nobody has answered.
+Whoever may audit again can keep the luckiest audit. So all the audits of a survey share one risk, and the promise
+holds at its stated confidence whichever is kept. Each draws a new sample from the items that nobody has answered.
 """
 
+import secrets
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import cast, get_args
 
 import numpy as np
 
 from bayes_llcm._common.runtime import digest
-from bayes_llcm.decisions.audit import Audit
+from bayes_llcm.decisions.audit import Audit, check_confidence
 from bayes_llcm.decisions.audit_design import Among
+from bayes_llcm.decisions.threshold import check_max_error
 from bayes_llcm.decisions.threshold_search import CONFIDENCE
+from bayes_llcm.errors import check_choice, check_count
 from bayes_llcm.stack import MemberStack
 from bayes_llcm.survey.review.session import Session
-from bayes_llcm.survey.review.store import StoredAudit
+from bayes_llcm.survey.review.store import Answer, StoredAudit
 
 _FIRST_SHARE = 0.8  # Of the risk. Most surveys need only one audit.
 OPEN, LABELLED, UNSURE = range(3)  # An item's role: what people had said of it when the audit started.
@@ -23,18 +26,33 @@ OPEN, LABELLED, UNSURE = range(3)  # An item's role: what people had said of it 
 
 @dataclass(frozen=True)
 class Goal:
-    max_error: float
-    among: str
+    """The flags that an audit depends on. To change any of them is to ask for another audit."""
+
+    max_error: float = 0.05
+    among: Among = "survey"
+    confidence: float = CONFIDENCE
+    audit: int | None = None
+    k: float | None = None
+
+    def __post_init__(self) -> None:
+        check_max_error(self.max_error)
+        check_choice("among", self.among, get_args(Among))
+        check_confidence(self.confidence)
+        check_count("audit", self.audit or 0, 0)
 
     def __str__(self) -> str:
-        whole = "all the final labels" if self.among == "survey" else "the labels left to the model"
-        return f"at most {100 * self.max_error:g}% of {whole}"
+        whole = "all the final labels" if self.among == "survey" else "the labels accepted from the model"
+        return f"with {100 * self.confidence:g}% confidence, at most {100 * self.max_error:g}% of {whole}"
 
 
-def confidence_of(attempt: int) -> float:
-    """92%, 99%, 99.67% and so on. The risks add up to 10%, since 1/2 + 1/6 + 1/12 + ... is 1."""
+def goal_in(audit: StoredAudit) -> Goal:
+    return Goal(audit.max_error, cast(Among, audit.among), audit.stated_confidence, audit.chosen_size, audit.k)
+
+
+def confidence_of(attempt: int, stated: float) -> float:
+    """For 90%: 92%, 99%, 99.67% and so on. The risks add up to 10%, since 1/2 + 1/6 + 1/12 + ... is 1."""
     share = _FIRST_SHARE if attempt == 1 else (1 - _FIRST_SHARE) / (attempt * (attempt - 1))
-    return round(1 - (1 - CONFIDENCE) * share, 12)
+    return round(1 - (1 - stated) * share, 12)
 
 
 class Audits:
@@ -46,36 +64,29 @@ class Audits:
         self.row_of = np.argsort(self.item_of)
         self.survey = digest("\n".join(keys[self.item_of]))
 
-    def answered(self) -> list[StoredAudit]:
-        """Those that have asked about any item of this survey, oldest first."""
+    def so_far(self) -> list[StoredAudit]:
+        """Those of this survey, or with an answer for any of its items, oldest first."""
         session, asked = self._session, self._session.store.audited_keys()
         items = session.catalogue.find([key for _, key in asked])
         numbers = {number for (number, _), item in zip(asked, items, strict=True) if 0 <= item < session.surveyed}
-        return [audit for audit in session.store.audits() if audit.number in numbers]
-
-    def current(self, goal: Goal) -> StoredAudit | None:
-        """The one for these very items, this version and this goal."""
-        session = self._session
-        wanted = (session.base_id, session.version.number, self.survey, goal)
-        found = (
-            each for each in session.store.audits() if (each.base, each.version, each.survey, goal_in(each)) == wanted
-        )
-        return next(found, None)
+        return [audit for audit in session.store.audits() if audit.number in numbers or audit.survey == self.survey]
 
     def planned(self, goal: Goal) -> tuple[StoredAudit, Audit]:
-        """The audit that would start now."""
-        session, attempt = self._session, len(self.answered()) + 1
+        """The audit that would start now. Unless the user gave a seed, it is drawn only after all the teaching."""
+        session, earlier = self._session, len(self.so_far())
         labels = session.human_labels()[self.item_of]
         roles = np.select([labels == "", np.equal(labels, np.array(None))], [OPEN, UNSURE], LABELLED).astype(np.uint8)
-        seed = (session.settings.sampling.seed + attempt - 1) % 2**32
         stored = StoredAudit(
             *(0, session.base_id, session.version.number, self.survey, goal.max_error, goal.among),
-            confidence=confidence_of(attempt),
-            seed=seed,
+            confidence=confidence_of(earlier + 1, goal.confidence),
+            seed=(session.flags.get("seed", secrets.randbits(32)) + earlier) % 2**32,
             size=0,
             roles=roles.tobytes(),
+            stated_confidence=goal.confidence,
+            chosen_size=goal.audit,
+            k=goal.k,
         )
-        audit = self._unanswered(stored, None)
+        audit = self._unanswered(stored, goal.audit)
         return replace(stored, size=len(audit.sample)), audit
 
     def resumed(self, stored: StoredAudit) -> Audit:
@@ -90,8 +101,8 @@ class Audits:
         blind: dict[int, str | None] = {}
         final: dict[int, str | None] = {}
         for item, row in rows.items():
-            if labels := blind_answers(session, stored, item):
-                blind[row] = labels[-1]
+            if tested := tested_answer(session, stored, item):
+                blind[row] = tested.label
             if (answer := session.answers.get(item)) is not None:
                 final[row] = answer.label
             elif session.given[item]:  # The data may have gained labels since the audit started.
@@ -107,22 +118,14 @@ class Audits:
         given = self._session.human_labels()[self.item_of]
         labels = [None if roles[row] == UNSURE else given[row] or predicted[row] for row in known]
         rare = set(map(str, version.predictive.rare_classes or ()))
-        return Audit(
-            MemberStack.from_probs(version.probs[self.item_of], version.classes),
-            stored.max_error,
-            cast(Among, stored.among),
-            stored.seed,
-            known=(known, labels),
-            never=np.array([label in rare for label in predicted]),
-            size=size,
-            confidence=stored.confidence,
-        )
+        never = np.array([label in rare for label in predicted])
+        if stored.k is not None:
+            never |= version.critical_k[self.item_of] <= stored.k
+        stack = MemberStack.from_probs(version.probs[self.item_of], version.classes)
+        promise = (stored.max_error, cast(Among, stored.among), stored.seed)
+        return Audit(stack, *promise, known=(known, labels), never=never, size=size, confidence=stored.confidence)
 
 
-def blind_answers(session: Session, audit: StoredAudit, item: int) -> list[str | None]:
-    """Oldest first. The last is tested."""
-    return [answer.label for answer in session.histories.get(item, ()) if answer.audit == audit.number]
-
-
-def goal_in(audit: StoredAudit) -> Goal:
-    return Goal(audit.max_error, audit.among)
+def tested_answer(session: Session, audit: StoredAudit, item: int) -> Answer | None:
+    """The item's last blind answer in that audit."""
+    return next((each for each in reversed(session.histories.get(item, ())) if each.audit == audit.number), None)

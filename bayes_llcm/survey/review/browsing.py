@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayes_llcm.survey.review.plan import Plan
+from bayes_llcm.survey.review.flow import Review
 
 SOURCES = ("answered", "unsure", "accepted", "waiting", "given", "fitted")
 PAGE = 60
@@ -22,27 +22,21 @@ class Shelf:
     sources: list[tuple[str, int]]
     labels: list[tuple[str, int]]
     of_any_label: int  # With those that could not be told, which have none.
-    withheld: str
+    withheld: bool  # Whether the model's labels are left out.
 
 
 class Gallery:
-    def __init__(self, plan: Plan) -> None:
-        self._plan, items = plan, plan.session.items
+    def __init__(self, review: Review) -> None:
+        self._review, items = review, review.session.items
         groups = np.asarray(items.groups)
         self._texts = [f"{name} {group}".casefold() for name, group in zip(items.names, groups, strict=True)]
 
     def shelf(self, source: str | None, label: str | None, search: str, page: int) -> Shelf:
         """Answers come newest first, and the model's labels least sure first. Withheld items are not even counted."""
-        plan, session = self._plan, self._plan.session
-        human, (hidden, why) = session.human_labels(), plan.withheld
-        labels = np.where(session.unlabelled, session.version.predicted, human)
-        is_unsure = session.answered & pd.isna(human)
-        kinds = [session.answered & ~is_unsure, is_unsure, session.unlabelled & plan.accepted, session.unlabelled]
-        kinds.append(np.arange(len(human)) < session.surveyed)
-        sources = np.select(kinds, list(range(len(kinds))), len(kinds))
+        session, (sources, labels), hidden = self._review.session, self._labels(), self._review.withheld
         shown = ~hidden
         for word in search.casefold().split():
-            classes = [name for name in session.classes() if word in name.casefold()]
+            classes = [name for name in session.classes() if _letters(word) in _letters(name) and _letters(word)]
             shown &= np.array([word in text for text in self._texts]) | pd.Index(labels, dtype=object).isin(classes)
         of_source = shown if source is None else shown & (sources == SOURCES.index(source))
         of_label = shown if label is None else shown & (labels == label)
@@ -60,5 +54,28 @@ class Gallery:
             sources=[(name, count) for name, count in zip(SOURCES, by_source, strict=True) if count or name == source],
             labels=sorted(by_label.items(), key=lambda each: each[0].casefold()),
             of_any_label=int(of_source.sum()),
-            withheld=why if hidden.any() else "",
+            withheld=bool(hidden.any()),
         )
+
+    def points_beside(self, item: int) -> list[tuple[int, str, str | None]]:
+        """All those of its photo, as in a shelf. A withheld one has the source "hidden"."""
+        items, (sources, labels), hidden = self._review.session.items, self._labels(), self._review.withheld
+        found = np.flatnonzero((items.digests == items.digests[item]) & ~np.isnan(items.places[:, 0])).tolist()
+        return [
+            (each, "hidden", None) if hidden[each] else (each, SOURCES[sources[each]], labels[each]) for each in found
+        ]
+
+    def _labels(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each item's place in `SOURCES`, and its label."""
+        session = self._review.session
+        human, unlabelled = session.human_labels(), session.unlabelled
+        is_unsure = session.answered & pd.isna(human)
+        kinds = [session.answered & ~is_unsure, is_unsure, unlabelled & self._review.accepted, unlabelled]
+        kinds.append(np.arange(len(human)) < session.surveyed)
+        labels = np.where(unlabelled, session.version.predicted, human)
+        return np.select(kinds, list(range(len(kinds))), len(kinds)), labels
+
+
+def _letters(text: str) -> str:
+    """So that "seastar" and "sea-star" both find Sea star."""
+    return "".join(filter(str.isalnum, text.casefold()))

@@ -1,10 +1,11 @@
-"""The final labels, the cover, and the audit or the certificate, in a new folder each time."""
+"""The final labels, the cover, and any certificate, in a new folder each time."""
 
 import itertools
 import shutil
 import tempfile
 import time
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +17,11 @@ from bayes_llcm.survey.export.outputs import Output
 from bayes_llcm.survey.export.predictions import Rows, input_columns
 from bayes_llcm.survey.predict import predicted_columns
 from bayes_llcm.survey.review.cover import cover, write_cover
-from bayes_llcm.survey.review.plan import Plan
+from bayes_llcm.survey.review.features import check_unchanged
+from bayes_llcm.survey.review.flow import Review
+from bayes_llcm.survey.review.guide import notices
 from bayes_llcm.survey.review.session import Session
+from bayes_llcm.survey.review.statement import verdict
 
 _NAMES = {"csv": "labels.csv", "coralnet": "coralnet.csv", "label-studio": "label-studio.json"}
 _UNSURE = "The expert could not tell"
@@ -30,10 +34,10 @@ class Export:
     findings: list[str]  # What the page shows anyway.
 
 
-def tally(plan: Plan) -> dict[str, int]:
+def tally(review: Review) -> dict[str, int]:
     """The survey's items, by who labelled them."""
-    session = plan.session
-    human, accepted = session.human_labels()[: session.surveyed], plan.accepted[: session.surveyed]
+    session = review.session
+    human, accepted = session.human_labels()[: session.surveyed], review.accepted[: session.surveyed]
     is_open, unsure = human == "", int(pd.isna(human).sum())
     return {
         "human": int((~is_open).sum()) - unsure,
@@ -43,31 +47,37 @@ def tally(plan: Plan) -> dict[str, int]:
     }
 
 
-def export(plan: Plan, form: str) -> Export:
-    session, settings = plan.session, plan.session.settings
-    machine_labels = settings.machine_labels if form == "coralnet" else "none"
-    output = Output(session.reader, form, machine_labels, settings.url_prefix, session.base.predictive)
+def export(review: Review, form: str, machine_labels: str | None = None) -> Export:
+    """`machine_labels` is for CoralNet. By default a certified survey has the accepted labels, and others none."""
+    session, catalogue = review.session, review.session.catalogue
+    check_unchanged(catalogue.rows, session.stamps)
     with session.lock:
-        plan.refresh()
-        rows, shares, verdict, corrections = _rows(plan), cover(plan), plan.verdict(), _corrections(session)
-        warnings, counts = [each.text for each in plan.warnings()], tally(plan)
-        counts["unreviewed"] += int((session.catalogue.item_of < 0).sum())
-        summary: dict[str, object] = {
-            "bayes_llcm": __version__,
-            "model_version": session.version.number,
-            "rule": plan.rule,
-        }
-    summary |= {"labels": counts, "finished": verdict.finished, "certified": verdict.certificate is not None}
-    summary |= {"audit": verdict.figures, "excluded": list(settings.exclude), "warnings": warnings}
+        review.refresh()
+        rows, shares, found, corrections = _rows(review), cover(review), verdict(review), _corrections(session)
+        warnings, counts = [each.text for each in notices(review)], tally(review)
+        counts["unreviewed"] += int((catalogue.item_of < 0).sum())
+        summary = {"bayes_llcm": __version__, "model_version": session.version.number, "labels": counts}
+        summary |= {"audit": {"step": review.step, **asdict(review.goal)}, "excluded": session.flags.get("exclude", [])}
+        summary["annotators"] = Counter(answer.annotator or "" for answer in session.answers.values())
+        if review.step != "audit":
+            review.note_shown(None)
+    is_done = found.certificate is not None
+    machine_labels = (machine_labels or ("accepted" if is_done else "none")) if form == "coralnet" else "none"
+    is_certified = is_done and (form, machine_labels) != ("coralnet", "none")
+    summary |= {"finished": is_done, "certified": is_certified, "warnings": warnings}
+    output = Output(session.reader, form, machine_labels, session.options.url_prefix, session.base.predictive)
     (exports := session.folder / "exports").mkdir(exist_ok=True)
     scratch = Path(tempfile.mkdtemp(".partial", ".", exports))
     try:
         (files := scratch / "export").mkdir()
         notes = output.write(files / _NAMES[form], [rows])
-        write_cover(files / "cover.csv", shares)
-        if verdict.certificate is not None:
-            write_json(files / "certificate.json", verdict.certificate)
-            write_bytes(files / "methods.txt", f"{verdict.methods}\n".encode())
+        if is_certified and form != "csv":  # Another tool's file may have to leave some labels out.
+            replace(output, format="csv", machine_labels="none").write(files / _NAMES["csv"], [rows])
+        if is_certified:
+            write_json(files / "certificate.json", found.certificate)
+            write_bytes(files / "methods.txt", f"{found.methods}\n".encode())
+        if shares:
+            write_cover(files / "cover.csv", shares)
         if corrections:
             write_csv(files / "corrections.csv", ("item", "old_label", "new_label"), corrections)
         write_json(files / "summary.json", summary)
@@ -76,12 +86,14 @@ def export(plan: Plan, form: str) -> Export:
         folder = files.rename(next(name for name in names if not name.exists()))
     finally:
         shutil.rmtree(scratch)
-    sums = "{human:,} labels by people, {machine:,} accepted, {unsure:,} can't tell, {unreviewed:,} still for review."
-    others = "cover.csv, " + "certificate.json, methods.txt, " * (verdict.certificate is not None)
-    lines = [f"Wrote {_NAMES[form]}, {others.removesuffix(', ')} and summary.json in {folder}"]
+    lines = [f"Wrote {', '.join(sorted(path.name for path in folder.iterdir()))} in {folder}"]
+    if not is_certified:
+        why = "they lack the labels that were accepted from the model" if is_done else "the review is not finished"
+        lines.append(f"These files are NOT certified: {why}.")
     if corrections:
         lines.append(f"Changes to existing labels, listed in corrections.csv: {len(corrections):,}.")
-    return Export(folder, [*lines, *output.cautions(), *notes], [sums.format(**counts), verdict.words, *warnings])
+    sums = "{human:,} labels by people, {machine:,} accepted, {unsure:,} can't tell, {unreviewed:,} still for review."
+    return Export(folder, [*lines, *output.cautions(), *notes], [sums.format(**counts), found.words, *warnings])
 
 
 def _corrections(session: Session) -> list[tuple[str, str, str]]:
@@ -91,22 +103,21 @@ def _corrections(session: Session) -> list[tuple[str, str, str]]:
     return [(names[item], given[item], label) for item, label in answers if label != given[item]]
 
 
-def _rows(plan: Plan) -> Rows:
+def _rows(review: Review) -> Rows:
     """A row for each row of the input. A person's label takes the place of all that the model says."""
-    session = plan.session
+    session = review.session
     given, item_of = session.catalogue.rows, session.catalogue.item_of
     rows = {"given_label": np.full(len(given), "", dtype=object)} | input_columns(given)
     human = np.where(item_of >= 0, session.human_labels()[item_of], "")
     is_answered = (item_of >= 0) & session.answered[item_of]
     labels = np.where((given.labels != "") & ~is_answered, given.labels, human)
     by_machine, unsure = (labels == "") & (item_of >= 0), np.array([label is None for label in labels])
-    if plan.is_certifying_now:  # An export halfway must not show the labels that the audit is about to ask for.
-        by_machine &= ~np.isin(item_of, plan.asked)
+    by_machine &= review.step != "audit"  # An export halfway must not show the model's labels.
     by_person = (labels != "") & ~unsure
     version, items = session.version, session.items[: session.surveyed]
-    for name, values in predicted_columns(version.predictive, items, version.k).items():
+    for name, values in predicted_columns(version.predictive, items, None).items():
         rows[name][by_machine] = values[item_of[by_machine]]
-    rows["decision"][by_machine] = np.where(plan.accepted[item_of[by_machine]], "accept", "review")
+    rows["decision"][by_machine] = np.where(review.accepted[item_of[by_machine]], "accept", "review")
     rows["source"][by_person | unsure], rows["problem"][unsure] = "human", _UNSURE
     rows["decision"][by_person], rows["label"][by_person] = "accept", labels[by_person]
     # Where the label stands, CoralNet gets its own code back, whatever that was merged into.

@@ -9,20 +9,21 @@ from typing import Any
 import numpy as np
 
 from bayes_llcm.survey.export.outputs import formats_for
-from bayes_llcm.survey.review import exporting
+from bayes_llcm.survey.review import exporting, guide
 from bayes_llcm.survey.review.browsing import Gallery
 from bayes_llcm.survey.review.cover import cover
-from bayes_llcm.survey.review.plan import Plan
+from bayes_llcm.survey.review.flow import Review
+from bayes_llcm.survey.review.queues import EXAMPLES
 from bayes_llcm.survey.review.refitting import Refitter
-from bayes_llcm.survey.review.version import EXAMPLES
+from bayes_llcm.survey.review.statement import verdict
 
 _AHEAD = 4
 _SUGGESTED, _NUMBERED = 5, 9
 
 
 class Page:
-    def __init__(self, plan: Plan, refitter: Refitter) -> None:
-        self._plan, self._session, self._refitter, items = plan, plan.session, refitter, plan.session.items
+    def __init__(self, review: Review, refitter: Refitter) -> None:
+        self._review, self._session, self._refitter, items = review, review.session, refitter, review.session.items
         counts = Counter(items.labels)
         # The same for every audit item, so that they hint at nothing.
         self._common = sorted(self._session.base.classes, key=lambda label: -counts[label])[:_NUMBERED]
@@ -33,39 +34,43 @@ class Page:
         self._cover: tuple[int, list[dict[str, Any]]] = (-1, [])
 
     def state(self, queue: str, skipped: Sequence[int], first: int | None) -> dict[str, Any]:
-        plan, refitter = self._plan, self._refitter
-        queue = queue if queue in plan.queues else "review"
-        upcoming = dict.fromkeys([*([] if first is None else [first]), *plan.upcoming(queue, skipped, _AHEAD)])
+        review, session, refitter = self._review, self._session, self._refitter
+        queue = queue if queue in review.queues else "review"
+        upcoming = list(dict.fromkeys([*([] if first is None else [first]), *review.upcoming(queue, _AHEAD, skipped)]))
+        if upcoming and session.unlabelled[upcoming[0]] and not review.blind[upcoming[0]]:
+            review.note_shown(upcoming[:1])
+        done, left, words = guide.progress(review)
+        notices = list(guide.notices(review))
+        if refitter.failure:
+            text = f"The model could not learn from your latest answers, and will try again later: {refitter.failure}"
+            notices.append(guide.Notice(text))
         return {
-            "stamp": plan.stamp,
+            "stamp": review.stamp,
             "queue": queue,
             "items": [self.item(item) for item in upcoming],
-            "queues": [{"name": name, **vars(plan.progress_of(name))} for name in plan.queues],
-            "guide": plan.guide(),
+            "queues": [{"name": name, "left": len(review.waiting(name))} for name in review.queues[1:]],
+            "progress": {"done": done, "left": left, "words": words, "answered": len(session.answers)},
+            "step": review.step,
+            "steps": guide.steps(review),
+            "card": None if review.step == "audit" else guide.card(review),
+            "shortcut": guide.shortcut(review),
             "classes": [{"name": label, "examples": found} for label, found in self._examples().items()],
-            "version": self._session.version.number,
-            "rule": plan.rule,
-            "warnings": plan.warnings(),
-            "points": self._session.reader.has_points,
-            "refit": {
-                "possible": self._session.can_refit,
-                "running": refitter.running,
-                "message": refitter.message,
-                "offer": plan.refit_offer(),
-                "back": refitter.previous and plan.version_offer(refitter.previous),
-            },
+            "version": session.version.number,
+            "notices": notices,
+            "points": session.reader.has_points,
+            "refitting": refitter.running,
         }
 
     def item(self, item: int) -> dict[str, Any]:
         """An item that the audit asks about shows neither the model's label nor an earlier answer."""
-        plan, session = self._plan, self._session
-        is_asked = bool(plan.blind[item]) and item in plan.asked
+        review, session = self._review, self._session
+        is_asked = bool(review.blind[item]) and item in review.asked
         answer = None if is_asked else session.answers.get(item)
         given = session.items.labels[item] if session.given[item] and not is_asked else None
-        if plan.blind[item]:
+        if review.blind[item]:
             options: list[dict[str, Any]] = [{"label": label} for label in self._common]
         else:
-            version = session.version
+            version = session.base if session.given[item] else session.version  # A refit has seen the given labels.
             scores = zip(version.classes, version.probs[item].tolist(), version.spread[item].tolist(), strict=True)
             options = [{"label": label, "mean": mean, "spread": spread} for label, mean, spread in scores]
             options.sort(key=lambda option: -option["mean"])
@@ -74,12 +79,12 @@ class Page:
             found = next((option for option in options if option["label"] == own), {"label": own})
             options = [found, *(option for option in options if option is not found)]
         return self._picture(item) | {
-            "blind": bool(plan.blind[item]),
+            "blind": bool(review.blind[item]),
             "asked": is_asked,
-            "alike": plan.has_alike(item),
+            "similar": review.has_similar(item),
             "given": given,
-            "answer": answer and {"label": answer.label},
-            "options": options[: _NUMBERED if plan.blind[item] else _SUGGESTED],
+            "answer": answer and {"label": answer.label, "batch": answer.batch},
+            "options": options[: _NUMBERED if review.blind[item] else _SUGGESTED],
         }
 
     def seen(self, item: int) -> int | None:
@@ -88,41 +93,54 @@ class Page:
 
     def browse(self, source: str | None, label: str | None, search: str, page: int) -> dict[str, Any]:
         shelf = self._gallery.shelf(source, label, search, page)
-        items = [self._picture(item) | {"source": origin, "label": name} for item, origin, name in shelf.items]
-        return vars(shelf) | {"items": items}
+        return vars(shelf) | {"items": self._labelled(shelf.items)}
+
+    def photo(self, item: int) -> dict[str, Any]:
+        return {"name": self._session.items.images[item], "items": self._labelled(self._gallery.points_beside(item))}
 
     def results(self, label: str | None) -> dict[str, Any]:
         """With the cover by group of one class: `label`, or else the commonest."""
-        plan, verdict, rows = self._plan, self._plan.verdict(), self.cover()
+        review, found, rows = self._review, verdict(self._review), self.cover()
         whole = [row for row in rows if row["group"] == ""]
         classes = [row["class"] for row in whole]
         label = label if label in classes else next(iter(classes), None)
         return {
-            "stamp": plan.stamp,
-            "title": verdict.title,
-            "audit": verdict.words,
-            "finished": verdict.finished,
-            "methods": verdict.methods,
-            "labels": exporting.tally(plan),
+            "stamp": review.stamp,
+            "title": found.title,
+            "audit": found.words,
+            "finished": found.certificate is not None,
+            "methods": found.methods,
+            "aim": f"The aim: {review.goal} are wrong.",
+            "labels": exporting.tally(review),
             "formats": self._formats,
             "cover": whole,
-            "excluded": list(self._session.settings.exclude),
+            "excluded": self._session.flags.get("exclude", []),
             "label": label,
             "groups": [row for row in rows if row["group"] != "" and row["class"] == label],
         }
 
     def cover(self) -> list[dict[str, Any]]:
-        if self._cover[0] != self._plan.stamp:
-            self._cover = self._plan.stamp, cover(self._plan)
+        if self._cover[0] != self._review.stamp:
+            self._cover = self._review.stamp, cover(self._review)
         return self._cover[1]
 
     @cached_property
     def _gallery(self) -> Gallery:
-        return Gallery(self._plan)
+        return Gallery(self._review)
 
     @cached_property
     def _formats(self) -> list[str]:
         return formats_for(self._session.reader)
+
+    def _labelled(self, found: list[tuple[int, str, str | None]]) -> list[dict[str, Any]]:
+        """While the audit runs no label of the model's shows anywhere, so mending a slip in it is still blind."""
+        if any(source in ("accepted", "waiting") for _, source, _ in found):
+            self._review.note_shown(None)
+        return [
+            self._picture(item)
+            | {"source": source, "label": label, "blind": source != "hidden" and bool(self._review.blind[item])}
+            for item, source, label in found
+        ]
 
     def _picture(self, item: int) -> dict[str, Any]:
         place = self._session.items.places[item]
@@ -138,10 +156,10 @@ class Page:
         """A few items of each class: the model's own while their labels stand, and then the expert's."""
         session, answers = self._session, self._session.answers
         examples = {
-            label: [item for item in session.version.examples.get(label, ()) if item not in answers]
+            label: [item for item in self._review.side_queues.examples[0].get(label, ()) if item not in answers]
             for label in session.classes()
         }
-        asked = set(self._plan.asked.tolist())
+        asked = set(self._review.asked.tolist())
         for item, answer in answers.items() if session.catalogue.rows.has_pictures else ():
             if answer.label is not None and len(examples[answer.label]) < EXAMPLES and item not in asked:
                 examples[answer.label].append(item)

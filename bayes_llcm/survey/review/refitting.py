@@ -1,115 +1,111 @@
-"""A new version of the model from the answers so far, made while the expert goes on."""
+"""A new version of the model from the answers so far. It is not scored, since the audit will judge it."""
 
 import threading
 import traceback
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from bayes_llcm.datasets.items import Items, concatenate, make_items, texts
-from bayes_llcm.errors import InputError, first_line
-from bayes_llcm.survey.cross_fitting import cross_fit
+from bayes_llcm.errors import InputError, ResultWarning, first_line, recorded_warnings
+from bayes_llcm.methods.anchored import AnchoredLLCM
+from bayes_llcm.methods.base import Method, fit_of, with_fit
+from bayes_llcm.methods.laplace import LastLayerLaplace
+from bayes_llcm.methods.single_head import PriorMethod
+from bayes_llcm.predictive import PosteriorPredictive
 from bayes_llcm.survey.model import SurveyModel
-from bayes_llcm.survey.review.plan import Plan
+from bayes_llcm.survey.review.flow import Review
 from bayes_llcm.survey.review.session import Session
-from bayes_llcm.survey.review.version import Version
+from bayes_llcm.survey.review.teaching import MORE
 
 
 class Refitter:
-    """Changes the version in use, and keeps what to say of the last change. Call it with the session's lock held."""
+    """Call it with the session's lock held, except for `refit` and `wait`."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan, self._session = plan, plan.session
-        self.running, self.message = False, ""
-        self.previous: int | None = None  # The version in use before that change.
+    def __init__(self, review: Review) -> None:
+        self._review, self._session = review, review.session
+        self._thread: threading.Thread | None = None
+        self._made: int | None = None  # The last version that it made, which the next one replaces.
+        self._retry_at = 0
+        self.running, self.failure = False, ""
+
+    @property
+    def is_due(self) -> bool:
+        review, session = self._review, self._session
+        can_help = session.can_refit and review.step == "teach" and session.unlabelled.any()
+        return bool(can_help) and not review.teaching.until_refit and session.to_learn_from >= self._retry_at
 
     def start(self) -> None:
-        if self.running:
-            return
-        labels, withheld = training_labels(self._session)
-        self.running, self.message, self.previous = True, "Starting", None
-        threading.Thread(target=self._run, args=(labels, withheld, len(self._session.answers)), daemon=True).start()
+        """In the background, while the expert goes on."""
+        if not self.running:
+            self.running, self.failure = True, ""
+            self._thread = threading.Thread(target=self._run, daemon=True)
+            self._thread.start()
 
-    def switch(self, number: int) -> None:
-        self.require_idle()
-        self._use(self._session.open_version(number), "in use")
+    def wait(self) -> None:
+        if self._thread is not None:
+            self._thread.join()
 
-    def require_idle(self) -> None:
-        if self.running:
-            raise InputError("A refit is under way. Try again when it has finished.")
+    def refit(self) -> None:
+        review, session = self._review, self._session
+        with session.lock:
+            audit, count, latest = review.stored, session.to_learn_from, session.version.predictive.method
+            labels, elsewhere = session.human_labels(), _answered_elsewhere(session)
+        predictive = _refitted(session.base.predictive, latest, _training_items(session, labels, elsewhere))
+        with session.lock:
+            number = session.store.new_version(session.base_id, count)
+        predictive.save(session.version_folder(number))
+        version = session.version_of(number, predictive)
+        with session.lock:
+            spare: int | None = number
+            if review.stored == audit:  # An audit that has started meanwhile keeps its version.
+                review.use(version)
+                spare, self._made = self._made, number
+            self.running = False  # Under the lock, so that no page sees the new version as still under way.
+            if spare is not None:
+                session.drop_version(spare)
 
-    def _use(self, version: Version, status: str) -> None:
-        previous = self._session.version.number
-        self.message = f"Version {version.number} is {status}. {self._plan.use(version)}"
-        self.previous = previous
-
-    def _run(self, labels: Items, withheld: int, answers: int) -> None:
+    def _run(self) -> None:
         try:
-            version = self._refit(labels, answers)
-            with self._session.lock:
-                self._use(version, "ready")
-                if withheld:
-                    self.message += (
-                        f" It leaves out {withheld:,} labels from the audit, or from held-out photos or dives."
-                    )
-                self.running = False  # Under the lock, so that no page sees the new version as still under way.
+            self.refit()
         except Exception as error:  # The page must hear of it, and the review go on.
-            self.running, self.message = False, f"The refit failed: {first_line(error)}"
+            self._retry_at, self.failure, self.running = self._session.to_learn_from + MORE, first_line(error), False
             if not isinstance(error, InputError):
                 traceback.print_exc()
 
-    def _refit(self, labels: Items, answers: int) -> Version:
-        # Always from the first version, so that an answer since undone leaves no trace.
-        session, method = self._session, self._session.base.predictive.method
-        model = SurveyModel(session.base.predictive)
-        same_classes = list(method.classes) == session.base.classes  # A review's labels are text.
-        result = cross_fit(
-            method, labels, model.budget, lambda step: setattr(self, "message", step), refit=same_classes
-        )
-        with session.lock:
-            number = session.store.new_version(session.base_id, answers)
-        predictive = result.recorded(model.summary)
-        predictive.save(session.version_folder(number))
-        return session.version_of(number, predictive)
+
+def _refitted(base: PosteriorPredictive, latest: Method, items: Items) -> PosteriorPredictive:
+    """It keeps the first version's prior, average and temperature, which held-out labels chose together."""
+    classes = list(dict.fromkeys([*map(str, base.classes), *sorted(set(items.labels))]))
+    method, photos = with_fit(latest, fit_of(latest)), items.digests
+    method.progress = False
+    # Laplace's fitted scale is that of its spread alone, so it cannot stand in for a search.
+    if isinstance(method, PriorMethod) and not isinstance(method, LastLayerLaplace):
+        method.prior_scale = getattr(base.method, "fitted_prior_scale", None) or method.prior_scale
+    training, groups = replace(items, groups=None), photos if 1 < len(set(photos)) < len(photos) else None
+    with recorded_warnings(silence=ResultWarning):  # They were given for the first version.
+        if isinstance(method, AnchoredLLCM) and list(method.classes) == classes:
+            method.refit(training, groups=groups)
+        else:
+            method = with_fit(method, None).fit(training, classes=classes, groups=groups)
+    unscored = np.full((len(items), len(classes)), np.nan, dtype=np.float32)
+    items = replace(items, held_out_probs=unscored, held_out_spread=unscored)
+    summary = {**SurveyModel(base).summary, "items": len(items), "scores": {}}
+    return SurveyModel.of(PosteriorPredictive(method, base.average, base.temperature), items, None, summary).predictive
 
 
-def training_labels(session: Session) -> tuple[Items, int]:
-    """The model's labels as corrected, with the survey's and the answers; and how many of those may not train."""
-    own, items = session.labelled, session.items
-    if own is None:
-        raise InputError(
-            "This model has no labelled items saved with it, so it cannot be refitted here. "
-            "Models from bayes-llcm fit have them, except with --train-backbone."
-        )
-    labels, rows = texts(label or "" for label in session.human_labels()), session.catalogue.find(own.keys)
-    changed = (own.splits == "train") & (session.answered[rows] | (rows < session.surveyed))
-    own = replace(own, labels=np.where(changed, labels[rows], own.labels))
-
-    new = np.flatnonzero((labels != "") & (items.splits == ""))
-    added = concatenate([replace(items[new], labels=labels[new]), *_answered_elsewhere(session)])
-    histories = [session.histories.get(item, []) for item in new.tolist()]
-    histories += [session.elsewhere[key] for key in added.keys[len(new) :]]
-    withheld = np.array([any(answer.queue == "audit" for answer in history) for history in histories], dtype=bool)
-    held_out = own[own.splits != "train"]
-    for name in ("digests", "groups"):
-        withheld |= pd.Index(getattr(added, name), dtype=object).isin(getattr(held_out, name))
-    # New points of a known photo share its group. Other photos stand alone, since a folder need not be a dive.
-    group_of = dict(zip(own.digests, np.asarray(own.groups), strict=True))
-    added = replace(
-        added,
-        groups=texts(group_of.get(each, each) for each in added.digests),
-        splits=np.full(len(added), "train", dtype=object),
-        answered=np.ones(len(added), dtype=bool),
-    )
-    return concatenate([own[own.labels != ""], added[~withheld]]), int(withheld.sum())
+def _training_items(session: Session, labels: np.ndarray, elsewhere: list[Items]) -> Items:
+    """All that people have labelled, as corrected, except the model's test split."""
+    items = session.items
+    chosen = np.flatnonzero(labels.astype(bool) & (items.splits != "test"))
+    found = concatenate([replace(items[chosen], labels=labels[chosen], answered=session.answered[chosen]), *elsewhere])
+    return replace(found, splits=np.full(len(found), "train", dtype=object))
 
 
 def _answered_elsewhere(session: Session) -> list[Items]:
     """Items that this data lacks, as the store remembers them."""
-    answers = {key: history[-1] for key, history in session.elsewhere.items()}
-    stored = [each for each in session.store.items(session.space) if each.key in answers and answers[each.key].label]
-    if not stored:
+    answers = {key: history[-1] for key, history in session.elsewhere.items() if history[-1].label}
+    if not answers or not (stored := [each for each in session.store.items(session.space) if each.key in answers]):
         return []
     keys, digests, names, groups = map(texts, zip(*((e.key, e.digest, e.name, e.group) for e in stored), strict=True))
     features = np.stack([np.frombuffer(each.features, "<f4") for each in stored])

@@ -1,51 +1,37 @@
-"""The expert's answers, in SQLite. Rows are only added, and an undo only marks them."""
+"""The expert's answers, in SQLite. Answers are only added, and an undo only marks them."""
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from bayes_llcm.errors import InputError
+from bayes_llcm.storage.migrations import REVIEW_STEPS
 
 _APPLICATION = 0x4C4C434D
-# What each version of the format added. A file is brought up to date by the steps that it lacks.
-_MIGRATIONS = (
-    (
-        """CREATE TABLE answers (
-            id INTEGER PRIMARY KEY, batch INTEGER NOT NULL, key TEXT NOT NULL, label TEXT, queue TEXT NOT NULL,
-            version INTEGER NOT NULL, time TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP, undone TEXT)""",
-        "CREATE INDEX answers_by_key ON answers (key)",
-        "CREATE INDEX answers_by_batch ON answers (batch)",
-        """CREATE TABLE items (
-            key TEXT, space TEXT, digest TEXT, name TEXT, site TEXT, features BLOB, PRIMARY KEY (key, space))""",
-        "CREATE TABLE versions (number INTEGER PRIMARY KEY, base TEXT NOT NULL, answers INTEGER NOT NULL)",
-    ),
-    (
-        "ALTER TABLE answers ADD COLUMN audit INTEGER",
-        """CREATE TABLE audits (
-            number INTEGER PRIMARY KEY AUTOINCREMENT, base TEXT NOT NULL, version INTEGER NOT NULL,
-            survey TEXT NOT NULL, max_error REAL NOT NULL, among TEXT NOT NULL, confidence REAL NOT NULL,
-            seed INTEGER NOT NULL, size INTEGER NOT NULL, roles BLOB NOT NULL)""",
-        "CREATE TABLE chosen (base TEXT PRIMARY KEY, version INTEGER NOT NULL)",
-    ),
-)
-FORMAT_VERSION = len(_MIGRATIONS)
-_CURRENT = "SELECT key, id, label, queue, audit FROM answers WHERE undone IS NULL"
+FORMAT_VERSION = len(REVIEW_STEPS)
+_CURRENT = "SELECT key, id, batch, label, queue, audit, annotator, suggested, doubt FROM answers WHERE undone IS NULL"
 
 
 @dataclass(frozen=True)
 class Answer:
     id: int
+    batch: int
     label: str | None  # None is "can't tell".
     queue: str
-    audit: int | None  # The number of the certifying audit in which it was given blind.
+    audit: int | None  # The number of the audit in which it was given blind.
+    annotator: str | None
+    suggested: str | None  # If the answer was a fair test of the model: its label, and 1 minus its confidence.
+    doubt: float | None
 
 
 @dataclass(frozen=True)
 class StoredAudit:
-    """All that was fixed before a certifying audit's first answer. With its answers, it gives the same audit again."""
+    """All that was fixed before an audit's first answer. With its answers, it gives the same audit again."""
 
     number: int
     base: str
@@ -53,10 +39,13 @@ class StoredAudit:
     survey: str  # A digest of the items' keys.
     max_error: float
     among: str
-    confidence: float
+    confidence: float  # That at which it is tested.
     seed: int
     size: int
     roles: bytes  # A byte for each item, in the order of their keys.
+    stated_confidence: float
+    chosen_size: int | None
+    k: float | None
 
 
 @dataclass(frozen=True)
@@ -73,12 +62,15 @@ class AnsweredItem:
 
 @dataclass(frozen=True)
 class Entry:
-    """An answer to be saved, but for its label. `seen` is the item's answer that the tab last knew of."""
+    """An answer to be saved. `seen` is the item's answer that the tab last knew of."""
 
     item: AnsweredItem
+    label: str | None
     queue: str
-    audit: int | None
     seen: int | None
+    audit: int | None = None
+    suggested: str | None = None
+    doubt: float | None = None
 
 
 class Conflict(Exception):
@@ -100,7 +92,7 @@ class Store:
                 raise InputError(f"{path} is not a review of ours. Name another --out.")
             if (found := self._run("PRAGMA user_version")[0][0]) > FORMAT_VERSION:
                 raise InputError(f"{path} comes from a newer bayes_llcm. Upgrade to open it.")
-            for version, statements in enumerate(_MIGRATIONS[found:], found + 1):
+            for version, statements in enumerate(REVIEW_STEPS[found:], found + 1):
                 for statement in (*statements, f"PRAGMA user_version = {version}"):
                     self._run(statement)
 
@@ -124,7 +116,7 @@ class Store:
     def answer(self, key: str) -> Answer | None:
         return next(reversed(self.history(key)), None)
 
-    def add(self, entries: Sequence[Entry], label: str | None, version: int) -> int:
+    def add(self, entries: Sequence[Entry], version: int, annotator: str) -> int:
         """Saves all or none, and returns their batch."""
         with self._writing():
             batch = self._run("SELECT coalesce(max(batch), 0) + 1 FROM answers")[0][0]
@@ -134,8 +126,10 @@ class Store:
                     raise Conflict(f"{entry.item.name} has just been {now} in another tab.")
                 self._run("INSERT OR IGNORE INTO items VALUES (?, ?, ?, ?, ?, ?)", *astuple(entry.item))
                 self._run(
-                    "INSERT INTO answers (batch, key, label, queue, version, audit) VALUES (?, ?, ?, ?, ?, ?)",
-                    *(batch, entry.item.key, label, entry.queue, version, entry.audit),
+                    "INSERT INTO answers (batch, key, label, queue, version, audit, annotator, suggested, doubt) "
+                    "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                    *(batch, entry.item.key, entry.label, entry.queue, version, entry.audit, annotator),
+                    *(entry.suggested, entry.doubt),
                 )
         return batch
 
@@ -161,6 +155,12 @@ class Store:
             self._run("INSERT INTO versions VALUES (?, ?, ?)", number, base, answers)
         return number
 
+    def drop_version(self, number: int) -> bool:
+        """Unless an audit is of it. Returns whether it was dropped."""
+        if is_spare := not self._run("SELECT 1 FROM audits WHERE version = ?", number):
+            self._run("DELETE FROM versions WHERE number = ?", number)
+        return is_spare
+
     def chosen_version(self, base: str) -> int | None:
         return next((number for (number,) in self._run("SELECT version FROM chosen WHERE base = ?", base)), None)
 
@@ -179,10 +179,23 @@ class Store:
         return {audit for (audit,) in self._run("SELECT audit FROM answers WHERE batch = ? AND audit NOT NULL", batch)}
 
     def add_audit(self, audit: StoredAudit) -> None:
-        """It gets the next number. Audits that never got an answer make way, since nothing was learnt from them."""
+        """It gets the next number."""
+        self._run("INSERT INTO audits VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *astuple(audit)[1:])
+
+    def notes(self, topic: str) -> dict[str, Any]:
+        """By key, oldest first. The topics are "flags", "lesson", "unticked" and "shown"."""
+        return dict(self._run("SELECT key, value FROM notes WHERE topic = ? ORDER BY rowid", topic))
+
+    def note(self, topic: str, values: Mapping[str, Any]) -> None:
         with self._writing():
-            self._run("DELETE FROM audits WHERE number NOT IN (SELECT audit FROM answers WHERE audit IS NOT NULL)")
-            self._run("INSERT INTO audits VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *astuple(audit)[1:])
+            for key, value in values.items():
+                self._run("INSERT OR REPLACE INTO notes VALUES (?, ?, ?)", topic, key, value)
+
+    def note_shown(self, keys: Iterable[str]) -> None:
+        """Notes the id of the newest answer, for each key that has not been shown before."""
+        with self._writing():
+            for key in keys:
+                self._run("INSERT OR IGNORE INTO notes SELECT 'shown', ?, coalesce(max(id), 0) FROM answers", key)
 
     def _run(self, statement: str, *values: Any) -> list[tuple[Any, ...]]:
         with self._naming_faults():
@@ -205,5 +218,6 @@ class Store:
 
 
 def _storable(value: Any) -> Any:
-    """A file's name may hold bytes that are no text."""
+    """A file's name may hold bytes that are no text, and SQLite takes NumPy's numbers for bytes."""
+    value = value.item() if isinstance(value, np.generic) else value
     return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value

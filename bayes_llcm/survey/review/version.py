@@ -1,6 +1,5 @@
 """What one version of the model says of every item."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,19 +7,15 @@ import pandas as pd
 import torch
 
 from bayes_llcm.datasets.items import Items, texts
-from bayes_llcm.decisions.priority import certainty, doubt_of, spread_out
-from bayes_llcm.decisions.rule import DEFAULT_RULE
-from bayes_llcm.decisions.threshold import Threshold
+from bayes_llcm.decisions.ksigma import TopTwo
+from bayes_llcm.decisions.priority import certainty, spread_out
 from bayes_llcm.errors import InputError
 from bayes_llcm.members.base import LastLayerMembers
 from bayes_llcm.methods.base import fit_of
 from bayes_llcm.predictive import PosteriorPredictive
 from bayes_llcm.stack import uncertainty_of
-from bayes_llcm.survey.model import SurveyModel
-from bayes_llcm.survey.review.catalogue import Catalogue
 
-EXAMPLES = 4
-_MOST_UNFAMILIAR, _UNFAMILIAR_SHARE = 100, 0.05
+_SPREAD_OUT = 4000  # Near-duplicates are kept apart among this many of the items that come first.
 
 
 def last_layer(predictive: PosteriorPredictive) -> LastLayerMembers:
@@ -39,85 +34,49 @@ def features_of(items: Items) -> torch.Tensor:
 
 @dataclass(frozen=True, eq=False)
 class Version:
-    """Arrays have a row for each item. Where one came with a label and trained, its `probs` are cross-validated."""
+    """Arrays have a row for each item. In version 1, the `probs` of its training items are cross-validated."""
 
     number: int
     predictive: PosteriorPredictive
-    k: float | None
     classes: list[str]
     probs: np.ndarray
     spread: np.ndarray
     predicted: np.ndarray
-    accepted: np.ndarray
-    trained: np.ndarray
-    queue: np.ndarray  # The survey's items that the model was not fitted to, the most worth an answer first.
-    unfamiliar: np.ndarray  # The few of those that are least like the training data, the least first.
-    doubts: np.ndarray
-    examples: dict[str, list[int]]
-
-    @property
-    def threshold(self) -> Threshold | None:
-        """The one in use: a k takes its place."""
-        return self.predictive.threshold if self.k is None else None
-
-    @property
-    def rule(self) -> str:
-        rule = DEFAULT_RULE if self.k is None else f"a critical k above {self.k:g}"
-        return str(self.threshold or f"Accepts {rule}, with no error budget.")
+    critical_k: np.ndarray
+    entropy: np.ndarray
+    is_fair: np.ndarray  # In version 1: whether `probs` come from a model that has not seen the item.
+    queue: np.ndarray  # The survey's items that version 1 was not fitted to, the most worth an answer first.
 
     @classmethod
     def of(
-        cls, number: int, predictive: PosteriorPredictive, catalogue: Catalogue, k: float | None, order: str
+        cls,
+        number: int,
+        predictive: PosteriorPredictive,
+        items: Items,
+        unlabelled: np.ndarray,
+        order: str,
+        labelled: Items | None,
     ) -> "Version":
-        items, classes = catalogue.items, list(map(str, predictive.classes))
         parts = [
             (
                 stack.mean().numpy(),
                 stack.std().numpy(),
-                predictive.decide(stack, k).accepted,
-                certainty(stack, order),
+                TopTwo.of(stack).critical_k,
                 uncertainty_of(stack).entropy,
+                certainty(stack, order),
             )
             for stack in predictive.batches(items)
         ]
-        probs, spread, accepted, sure, entropy = map(np.concatenate, zip(*parts, strict=True))
-        predicted, columns = texts(classes)[probs.argmax(1)], pd.Index(classes, dtype=object).get_indexer(items.labels)
-        # A doubt about a calibration or test label, once acted on, would flatter the model that raised it.
-        judged = (columns >= 0) & np.isin(items.splits, ("", "train"))
-        trained = np.zeros(len(items), dtype=bool)
-        if (labelled := SurveyModel(predictive).labelled_items()) is not None:
-            own = labelled[(labelled.splits == "train") & (catalogue.find(labelled.keys) >= 0)]
-            assert own.held_out_probs is not None and own.held_out_spread is not None
-            found, scored = catalogue.find(own.keys), ~np.isnan(own.held_out_probs[:, 0])
-            trained[found], judged[found[~scored]] = True, False
-            shown = scored & (items.labels[found] != "")
-            probs[found[shown]], spread[found[shown]] = own.held_out_probs[shown], own.held_out_spread[shown]
-        doubt = np.where(judged, doubt_of(probs, columns), 0)
-        ranked = np.argsort(doubt, kind="stable")
-        new = np.flatnonzero(items.splits == "")
-        new = new[np.argsort(sure[new], kind="stable")]
-        # An audit overrules the model's own rule, so what that accepts keeps its place in the order.
-        queue, refused = new.copy(), ~accepted[new]
-        queue[refused] = spread_out(new[refused], features_of(items))
-        return cls(
-            *(number, predictive, k, classes, probs, spread, predicted, accepted, trained),
-            queue=queue,
-            unfamiliar=_unfamiliar(predictive, items, new, entropy),
-            doubts=ranked[doubt[ranked] > 0][::-1],
-            examples=_examples(items, ranked) if catalogue.rows.has_pictures else {},
-        )
-
-
-def _unfamiliar(predictive: PosteriorPredictive, items: Items, new: np.ndarray, entropy: np.ndarray) -> np.ndarray:
-    if (familiar := fit_of(predictive.method).familiar) is None:
-        return new[:0]
-    novelty = familiar.neighbours.novelty(features_of(items).float(), entropy)
-    count = min(_MOST_UNFAMILIAR, math.ceil(_UNFAMILIAR_SHARE * len(new)))
-    return new[np.argsort(-novelty[new], kind="stable")[:count]]
-
-
-def _examples(items: Items, surest_first: np.ndarray) -> dict[str, list[int]]:
-    """For each class, a few items from different photos."""
-    table = pd.DataFrame({"label": items.labels, "digest": items.digests}, dtype=object).iloc[surest_first]
-    table = table[table["label"] != ""].drop_duplicates().groupby("label").head(EXAMPLES)
-    return {label: part.index.tolist() for label, part in table.groupby("label")}
+        probs, spread, critical_k, entropy, sure = map(np.concatenate, zip(*parts, strict=True))
+        classes, is_fair = list(map(str, predictive.classes)), items.splits == ""
+        predicted, queue = texts(classes)[probs.argmax(1)], np.flatnonzero(is_fair)
+        queue = queue[np.argsort(sure[queue], kind="stable")]
+        first = np.flatnonzero(unlabelled[queue])[:_SPREAD_OUT]
+        queue[first] = spread_out(queue[first], features_of(items))
+        if labelled is not None:
+            assert labelled.held_out_probs is not None and labelled.held_out_spread is not None
+            scored = (labelled.splits == "train") & ~np.isnan(labelled.held_out_probs[:, 0])
+            rows = pd.Index(items.keys, dtype=object).get_indexer(labelled.keys[scored])
+            probs[rows], spread[rows] = labelled.held_out_probs[scored], labelled.held_out_spread[scored]
+            is_fair[rows] = True
+        return cls(number, predictive, classes, probs, spread, predicted, critical_k, entropy, is_fair, queue)

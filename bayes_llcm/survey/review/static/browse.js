@@ -6,19 +6,22 @@ import { command } from "./keys.js";
 import { search } from "./search.js";
 import { call } from "./server.js";
 import { afterwards, onState, tab } from "./state.js";
+import { openView } from "./views.js";
 
 const SOURCES = {
-  answered: "Your answers", unsure: "Can’t tell", accepted: "Accepted labels", waiting: "Only suggested",
+  answered: "Your answers", unsure: "Can’t tell", accepted: "Accepted from the model", waiting: "Suggested, still to answer",
   given: "Came with the survey", fitted: "Training data",
 };
 const TYPING = 200; // Milliseconds of quiet before a search.
 const filter = { source: null, label: null, search: "", page: 0 };
-const selected = new Map(); // By id. It lasts from page to page, and ends when the filter changes.
-let items = [], anchor = 0, timer = null;
+const selected = new Set(); // Ids, all on this page, so that nothing out of sight is ever relabelled.
+let items = [], anchor = null, timer = null;
+
+const chosen = () => items.filter(({ id }) => selected.has(id));
 
 function narrow(change) {
   Object.assign(filter, { page: 0 }, change);
-  if (!("page" in change)) selected.clear();
+  select(items, false);
   afterwards(async () => {
     await load();
     byId("shelf").scrollTop = 0;
@@ -36,7 +39,7 @@ function choices(parent, field, counts, title, all = counts.reduce((sum, [, coun
 
 function select(some, on) {
   for (const item of some) {
-    if (on) selected.set(item.id, item);
+    if (on) selected.add(item.id);
     else selected.delete(item.id);
   }
   byId("gallery").querySelectorAll(".tile").forEach((button, at) => (button.ariaPressed = String(selected.has(items[at].id))));
@@ -48,9 +51,9 @@ function figure(item, at) {
   const button = tile(item), open = () => enlarge(items, at, relabel);
   button.ondblclick = open;
   button.onclick = (event) => {
-    const [from, to] = event.shiftKey ? [Math.min(anchor, at), Math.max(anchor, at)] : [at, at];
-    select(items.slice(from, to + 1), !selected.has(item.id));
-    anchor = at;
+    const other = event.shiftKey && selected.has(anchor) ? items.findIndex(({ id }) => id === anchor) : at;
+    select(items.slice(Math.min(other, at), Math.max(other, at) + 1), !selected.has(item.id));
+    anchor = item.id;
   };
   const label = element("b", { className: `source ${item.source}`, title: `${item.label ?? ""} (${item.origin})` }, item.label ?? "Can’t tell");
   const caption = element("figcaption", {}, label, element("span", { className: "quiet", title: item.name }, element("bdi", {}, item.name)));
@@ -64,17 +67,25 @@ async function load() {
   choices(byId("labels"), "label", found.labels, String, found.of_any_label);
   fill(byId("gallery"), items, () => items.map(figure));
   byId("found").textContent = found.total ? `${number(found.start + 1)} to ${number(last)} of ${number(found.total)}` : "Nothing matches";
-  byId("withheld").textContent = found.withheld;
+  byId("withheld").hidden = !found.withheld;
   byId("earlier").disabled = !found.start;
   byId("later").disabled = last >= found.total;
-  select(items.filter((item) => selected.has(item.id)), true); // With their answers as they now are.
+  const kept = chosen();
+  selected.clear();
+  select(kept, true);
   await updateEnlarged(items);
 }
 
-async function relabel(label, isNew, some = [...selected.values()]) {
+async function relabel(label, isNew, some = chosen()) {
   const before = tab.done.at(-1);
   await save(some, label, isNew);
   if (tab.done.at(-1) !== before) select(some, false);
+}
+
+export function browseAnswers() {
+  Object.assign(filter, { source: "answered", label: null, search: (byId("sought").value = ""), page: 0 });
+  openView("browse");
+  byId("sought").focus();
 }
 
 byId("sought").oninput = () => {
@@ -82,7 +93,7 @@ byId("sought").oninput = () => {
   timer = setTimeout(() => narrow({ search: byId("sought").value }), TYPING);
 };
 byId("select-page").onclick = () => select(items, true);
-byId("select-none").onclick = () => select([...selected.values()], false);
+byId("select-none").onclick = () => select(items, false);
 byId("relabel").onclick = () => search(relabel);
 byId("unsure").onclick = () => relabel(null);
 byId("earlier").onclick = () => narrow({ page: filter.page - 1 });

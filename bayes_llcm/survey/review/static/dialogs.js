@@ -8,7 +8,10 @@ for (const dialog of document.querySelectorAll("dialog")) {
     if (target === dialog && detail === 1 && (x < left || x > right || y < top || y > bottom)) dialog.close();
   });
   // Focus must not stay on a button, where the next Enter would press it instead of confirming the item.
-  dialog.addEventListener("close", () => document.querySelector("dialog[open]") || document.activeElement.blur());
+  dialog.addEventListener("close", () => {
+    if (!document.querySelector("dialog[open]")) document.activeElement.blur();
+    dialog.querySelector(".status")?.replaceChildren();
+  });
 }
 
 export function confirm(label, text, proceed) {

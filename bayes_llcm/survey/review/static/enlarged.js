@@ -1,10 +1,11 @@
 // One of the gallery's items, large, to check and correct.
 import { byId } from "./dom.js";
+import { openPhoto } from "./photo.js";
 import { search } from "./search.js";
 import { Viewer } from "./viewer.js";
 
 const dialog = byId("enlarged"), viewer = new Viewer(byId("enlarged-picture"));
-const KEYS = { ArrowLeft: "enlarged-earlier", ArrowRight: "enlarged-later", z: "enlarged-zoom", "/": "enlarged-relabel" };
+const KEYS = { ArrowLeft: "enlarged-earlier", ArrowRight: "enlarged-later", z: "enlarged-zoom", p: "enlarged-photo", "/": "enlarged-relabel" };
 let items = [], at = 0, relabel = null;
 
 function showAt(place) {
@@ -36,6 +37,7 @@ export async function updateEnlarged(shown) {
 
 byId("enlarged-earlier").onclick = () => showAt(at - 1);
 byId("enlarged-later").onclick = () => showAt(at + 1);
+byId("enlarged-photo").onclick = () => items[at].place && openPhoto(items[at]);
 byId("enlarged-zoom").onclick = () => viewer.toggle();
 byId("enlarged-relabel").onclick = () => search((label, isNew) => relabel(label, isNew, [items[at]]));
 dialog.onkeydown = (event) => {

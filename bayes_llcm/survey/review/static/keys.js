@@ -1,10 +1,10 @@
 // Commands, each with a key and any number of buttons marked data-key.
-import { busy, state, tab } from "./state.js";
+import { busy, ignoreKey, state, tab } from "./state.js";
 
 const commands = [];
 
-// A command runs only in its `view`, if it has one, and only `when` it can. Most wait for no save: they are dropped
-// during one. One that opens a dialog must be `instant`, or the keys meant for that dialog would run other commands.
+// A command runs only in its `view`, if it has one, and only `when` it can. During a save most are refused.
+// One that opens a dialog must be `instant`, or the keys meant for that dialog would run other commands.
 export function command(key, run, { view, when = () => true, instant = false, repeats = false } = {}) {
   commands.push({ key, run, view, when, instant, repeats });
 }
@@ -12,7 +12,9 @@ export function command(key, run, { view, when = () => true, instant = false, re
 const find = (key) => commands.find((each) => each.key === key && (each.view ?? tab.view) === tab.view);
 
 function attempt(found) {
-  if (found && (found.instant || !busy) && state && found.when()) found.run();
+  if (!found || !state || !found.when()) return;
+  if (found.instant || !busy) found.run();
+  else ignoreKey();
 }
 
 export function enableButtons() {

@@ -1,6 +1,5 @@
 // Starts the page, with the commands that every view has.
 import { redo, undo } from "./answers.js";
-import "./browse.js";
 import { byId } from "./dom.js";
 import { command } from "./keys.js";
 import "./queue.js";

@@ -1,14 +1,16 @@
 // The Answer view: one item at a time, from one of the queues.
 import { save } from "./answers.js";
+import { browseAnswers } from "./browse.js";
 import { byId, element, fill, named, number, percent, thumbnail } from "./dom.js";
 import { openGrid } from "./grid.js";
 import { showCard } from "./guide.js";
 import { command, enableButtons } from "./keys.js";
+import { openPhoto } from "./photo.js";
 import { search } from "./search.js";
-import { afterwards, alone, ask, busy, onState, say, show, state, tab } from "./state.js";
+import { afterwards, alone, ask, busy, ignoreKey, onState, say, show, state, tab } from "./state.js";
 import { Viewer } from "./viewer.js";
 
-const TITLES = { review: "To do", audit: "Audit", unfamiliar: "Unfamiliar", doubts: "Doubted labels", answered: "Answered" };
+const TITLES = { review: "To do", unfamiliar: "Unfamiliar", doubts: "Doubted labels", answered: "Answered" };
 const NUMBERED = 9;
 const viewer = new Viewer(byId("picture"));
 let item = null, step = null;
@@ -19,51 +21,47 @@ const open = (queue) => afterwards(async () => {
 });
 
 function showProgress() {
+  const { done, left, words, answered } = state.progress, isRough = state.step === "teach" || state.step === "audit";
+  const queues = [{ name: "review", left }, ...state.queues, { name: "answered", left: answered }];
   // The buttons stay, and only their counts change, so that a click during a save is not lost.
-  const names = state.queues.map(({ name }) => name);
-  fill(byId("queues"), names, () => names.map((name) =>
-    element("button", { name, onclick: () => open(name) }, `${TITLES[name]} `, element("span", { className: "count" }))));
-  state.queues.forEach(({ name, left, roughly }, at) => {
+  fill(byId("queues"), queues.map(({ name }) => name), () => queues.map(({ name }) => {
+    const onclick = name === "answered" ? browseAnswers : () => open(name);
+    return element("button", { name, onclick }, `${TITLES[name]} `, element("span", { className: "count" }));
+  }));
+  queues.forEach(({ name, left: count }, at) => {
     const button = byId("queues").children[at];
     button.ariaCurrent = String(name === tab.queue);
-    button.lastChild.textContent = (roughly ? "~" : "") + number(left);
+    button.lastChild.textContent = (isRough && !at ? "about " : "") + number(count);
   });
-  const { done, left, roughly } = state.queues.find(({ name }) => name === tab.queue), counted = tab.queue !== "answered";
   Object.assign(byId("progress"), { max: done + left || 1, value: left ? done : done || 1 });
-  byId("progress").style.visibility = counted ? "" : "hidden";
-  byId("counts").textContent = counted ? `${number(done)} done, ${roughly ? "about " : ""}${number(left)} left` : "Newest first";
+  byId("counts").textContent = words;
 }
 
 function prompt() {
-  if (item.answer) return `You answered ${named(item.answer.label)}. Enter keeps that, and another class replaces it.`;
-  if (item.blind) return "Audit: a random item, with no suggestion. The classes always come in this order, and / finds any.";
-  if (item.given !== null) return `Labelled ${named(item.given)}, which the model doubts. Enter keeps it.`;
-  if (tab.queue === "unfamiliar") return "Unlike the training data, so it may be a new class. Enter confirms the first.";
-  return "What is this? Enter confirms the first class, and a number picks another.";
-}
-
-function pass() {
-  tab.skipped = [...tab.skipped.filter((id) => id !== item.id), item.id];
+  if (item.answer) return `You answered ${named(item.answer.label)}. Press Enter to keep that, or pick another class.`;
+  if (item.blind) return "What is this? It was drawn at random to check the model, so there is no suggestion. The classes always come in this order.";
+  if (item.given !== null) return `Your data calls this ${named(item.given)}, but the model prefers another class. Press Enter to keep it, or pick another.`;
+  if (tab.queue === "unfamiliar") return "This looks unlike the training data, so it may be a new class. Pick a class by its number, or press / to add one.";
+  return "What is this? Press Enter for the model’s first suggestion, or a number for another.";
 }
 
 const skip = () => alone(async () => {
-  pass();
+  tab.skipped = [...tab.skipped.filter((id) => id !== item.id), item.id];
   const next = await ask("state");
-  say(item.answer ? `Kept ${named(item.answer.label)} for ${item.name}.` : `Skipped ${item.name}. It will come last.`);
+  say(item.answer ? `Kept ${named(item.answer.label)} for ${item.name}.` : `Skipped ${item.name}. It will come back at the end.`);
   await show(next);
 });
 
 function answer(label, isNew) {
-  if (busy) return;
+  if (busy) return ignoreKey();
   if (!item) return say("Not saved. There is no item to label.", true);
   if (item.answer?.label === label) return skip();
-  if (tab.queue === "answered") pass(); // Or it would come straight back, as the newest answer.
   save([item], label, isNew);
 }
 
 function badge(label) {
   if (item.answer) return label === item.answer.label ? "Your answer" : "";
-  return label === item.given ? "Its label" : "";
+  return label === item.given ? "In your data" : "";
 }
 
 // With no suggestion to go by, every class is one click away.
@@ -87,8 +85,8 @@ function option({ label, mean, spread, examples, badge }, at) {
 
 onState(async (quietly) => {
   showProgress();
-  const stays = quietly && item && step === state.guide.step;
-  [item, step] = [stays ? item : state.items[0] ?? null, state.guide.step];
+  const stays = quietly && item && step === state.step, isPaused = tab.paused && tab.queue === "review";
+  [item, step] = [stays ? item : (!isPaused && state.items[0]) || null, state.step];
   viewer.prepare(item ? [item, ...state.items] : []);
   showCard(!item);
   enableButtons();
@@ -96,6 +94,7 @@ onState(async (quietly) => {
   const shown = item ? choices() : [];
   byId("name").textContent = item?.name ?? "";
   byId("prompt").textContent = item ? prompt() : "";
+  byId("cost").hidden = !item?.asked;
   byId("options").className = item?.blind ? "blind" : "";
   fill(byId("options"), shown, () => shown.map(option));
   byId("options").scrollTop = 0;
@@ -110,9 +109,10 @@ key("/", () => search(answer), { when: () => true, instant: true });
 byId("actions").onclick = (event) => event.detail > 1 && event.target.closest("[data-key=c]") && event.stopPropagation();
 key("c", () => answer(null));
 key("s", skip, { when: () => item && !item.asked }); // A skipped audit item would leave the sample no longer random.
-key("g", () => openGrid(() => item), { when: () => item?.alike, instant: true });
+key("g", () => openGrid(() => item), { when: () => item?.similar, instant: true });
+key("p", () => openPhoto(item), { when: () => item?.place });
 key("q", () => {
-  const names = state.queues.map(({ name }) => name);
+  const names = ["review", ...state.queues.map(({ name }) => name)];
   open(names[(names.indexOf(tab.queue) + 1) % names.length]);
 }, { when: () => true });
 

@@ -36,7 +36,7 @@ export class Viewer {
     const image = item.photo === null ? null : await this.#photo(item.photo);
     if (this.#item !== item) return;
     this.#image = image;
-    if (!image) missing.textContent = item.photo === null ? "This item has no image." : "This image cannot be read. Has it moved?";
+    if (!image) missing.textContent = item.photo === null ? "This item has no image." : "This photo cannot be read. Has it been moved?";
     this.#reset();
   }
 

@@ -1,0 +1,149 @@
+"""`review_survey`: the whole review, with a function in the expert's place."""
+
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+
+from bayes_llcm._common.labels import Label, as_answers, check_length
+from bayes_llcm._common.runtime import Device, standard_torch
+from bayes_llcm.datasets.reader import ReadOptions
+from bayes_llcm.decisions.audit_certificate import Certificate
+from bayes_llcm.decisions.audit_design import Among
+from bayes_llcm.errors import InputError
+from bayes_llcm.predictive import PosteriorPredictive
+from bayes_llcm.survey.export.predictions import input_columns
+from bayes_llcm.survey.review.exporting import export
+from bayes_llcm.survey.review.flow import Review, open_review
+from bayes_llcm.survey.review.options import ReviewOptions
+from bayes_llcm.survey.review.refitting import Refitter
+
+Expert = Callable[[pd.DataFrame], Any]
+_MOST_AT_ONCE = 100
+_SHOWN = ("item", "image", "group", "row", "column", "width", "height")
+
+
+@standard_torch()
+def review_survey(
+    model: PosteriorPredictive | str | os.PathLike[str],
+    data: Any,
+    expert: Expert,
+    max_error: float | None = None,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    among: Among | None = None,
+    confidence: float | None = None,
+    audit: int | None = None,
+    k: float | None = None,
+    order: str | None = None,
+    exclude: Sequence[Label] | None = None,
+    points: int | None = None,
+    grid: int | None = None,
+    seed: int | None = None,
+    annotator: str | None = None,
+    device: Device = "auto",
+    progress: bool = False,
+    **reading: Unpack[ReadOptions],
+) -> Certificate:
+    """Takes a survey to certified labels, as `bayes-llcm review` does, with a function for the expert.
+
+    The expert teaches the model its hardest items, labels a random sample for the audit, and then labels what the
+    audit does not accept. A setting that is left out is as the review in `out` last had it, or else its default.
+
+    Args:
+        model: From `fit_survey`, or the folder that it was saved in. Any other last-layer model is not taught.
+        data: A folder of photos, an .npz, one or more tables, what `load_dataset` returns, or `x` in memory.
+        expert: Gets a data frame of at most 100 items, and returns a label for each, or None for "can't tell".
+            The frame's index is the items' positions in `data`. It has the columns `item`, which is the name, and
+            `step` ("teach", "audit" or "finish"), and for pictures `image`, `row` and `column`. It never has the
+            model's labels.
+        max_error: The most labels that may differ from the expert's, as a share. By default 0.05.
+        out: A folder for the answers and a CSV export. If it holds a review, that one goes on, and the command can
+            open it too. Without it nothing is kept.
+        among: "survey", the default, or "machine", as for `Audit`.
+        confidence: The chance that the promise holds. By default 0.9.
+        audit: The size of the audit's sample. By default, that which is expected to save the most answers.
+        k: Accept no label whose critical k is at or below this.
+        order: Of teaching: "margin", the default, "k-sigma" or "information", as for `review_order`.
+        exclude: The classes to leave out of the exported cover.
+        points: For a model of points and photos that have none: how many to place at random in each; by default 50.
+        grid: Place this many by this many instead.
+        seed: For those points and the audit's sample. By default the audit draws its own, which the result records.
+        annotator: The name that is saved with each answer. By default the login name.
+        device: For the backbone: "cpu", "cuda", "mps" or "auto".
+        progress: Show the feature pass on standard error.
+        **reading: The keywords of `load_dataset`, such as `images`.
+
+    Returns:
+        The certificate. Its `labels` and `accepted` have an entry for each row of `data`, in `predict_survey`'s order.
+
+    Examples:
+        >>> import bayes_llcm as bl
+        >>> from sklearn.datasets import make_blobs
+        >>> x, y = make_blobs(700, cluster_std=0.9, random_state=0)
+        >>> model = bl.fit_survey((x[:100], y[:100]), bl.SingleHead(prior_scale=4)).predictive
+        >>> truth = y[100:]
+        >>> certificate = bl.review_survey(model, x[100:], lambda items: truth[items.index], max_error=0.05, seed=0)
+        >>> certificate.most_wrong, bool((certificate.labels != truth).sum() <= 30), len(certificate.to_review)
+        (30, True, 0)
+    """
+    if not callable(expert):
+        raise InputError(f"expert must be a function from a data frame to labels, not {type(expert).__name__}.")
+    if not isinstance(model, PosteriorPredictive | str | os.PathLike):
+        raise InputError(f"model must be fitted.predictive or a saved model's folder, not {type(model).__name__}.")
+    if unknown := reading.keys() - ReadOptions.__annotations__.keys():
+        raise InputError(f"There is no keyword {min(unknown)!r}. Check its spelling.")
+    flags = {"max_error": max_error, "among": among, "confidence": confidence, "audit": audit, "k": k, "order": order}
+    flags |= {"points": points, "grid": grid, "seed": seed}
+    given: dict[str, Any] = {name: value for name, value in (flags | reading).items() if value is not None}
+    if exclude is not None:
+        given["exclude"] = list(map(str, [exclude] if isinstance(exclude, str) else exclude))
+    with ExitStack() as cleanup:
+        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
+        model = model if isinstance(model, PosteriorPredictive) else Path(model)
+        review = open_review(
+            ReviewOptions(model, data, given, folder, annotator=annotator, device=device, progress=progress)
+        )
+        cleanup.callback(review.session.store.close)
+        certificate = _answered_by(expert, review)
+        if out is not None:
+            export(review, "csv")
+        return _by_row(certificate, review)
+
+
+def _answered_by(expert: Expert, review: Review) -> Certificate:
+    session, refitter = review.session, Refitter(review)
+    item_of, columns = session.catalogue.item_of, input_columns(session.catalogue.rows)
+    table = pd.DataFrame({name: columns[name] for name in _SHOWN if name in columns})
+    row_of = np.flatnonzero(item_of >= 0)[np.unique(item_of[item_of >= 0], return_index=True)[1]]
+    while (certificate := review.certificate()) is None:
+        count = min(review.teaching.until_refit, _MOST_AT_ONCE) if review.step == "teach" else _MOST_AT_ONCE
+        if refitter.is_due:
+            refitter.refit()
+        elif not (items := review.upcoming("review", count)):
+            review.start_audit()
+        else:
+            answers = expert(table.iloc[row_of[items]].assign(step=review.step))
+            answers = as_answers(answers, session.base.predictive.classes, "The expert's answer")
+            check_length("The expert's answer", len(answers), len(items))
+            labels = {item: None if label is None else str(label) for item, label in zip(items, answers, strict=True)}
+            seen = {item: session.answers[item].id for item in items if item in session.answers}
+            review.answer(labels, seen, allow_new=True, is_blind=True, tests_model=True)
+    return certificate
+
+
+def _by_row(certificate: Certificate, review: Review) -> Certificate:
+    """A review's labels are text. Here they become the model's own kind again, such as whole numbers."""
+    session, item_of = review.session, review.session.catalogue.item_of
+    are_numbers = isinstance(session.base.predictive.classes[0], int)
+    accepted = review.accepted[item_of] & (item_of >= 0)
+    labels = np.where(accepted, session.version.predicted[item_of], session.human_labels()[item_of])
+    labels[item_of < 0] = None
+    labels[:] = [int(label) if are_numbers and label and label.lstrip("-").isdecimal() else label for label in labels]
+    return replace(certificate, accepted=accepted, labels=labels)
