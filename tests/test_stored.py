@@ -52,8 +52,8 @@ def test_a_review_of_version_1_is_brought_up_to_date_with_every_row_and_can_then
     before = select("SELECT * FROM answers")
     said = cli("review", folder / "model", folder / "new.npz", "--max-error", 0.1, "--export", "csv").stdout
     assert "The audit has not started" in said
-    assert select("SELECT * FROM answers") == [(*row, None) for row in before] != []
-    assert select("PRAGMA user_version") == [(2,)]
+    assert select("SELECT * FROM answers") == [(*row, *[None] * 4) for row in before] != []
+    assert select("PRAGMA user_version") == [(3,)]
 
 
 def test_a_review_of_version_2_keeps_its_certificate_and_the_labels_that_it_accepted(cli, project, tmp_path):
@@ -65,6 +65,19 @@ def test_a_review_of_version_2_keeps_its_certificate_and_the_labels_that_it_acce
     rows = list(csv.DictReader((export / "labels.csv").read_text("utf-8-sig").splitlines()))
     assert [f"{row['source']} {row['label']}" for row in rows] == expected["labels"]
     assert json.loads((export / "certificate.json").read_text()).items() >= expected["certificate"].items()
+
+
+def test_a_review_of_version_3_keeps_its_own_model_its_flags_and_its_certificate(cli, project, tmp_path):
+    folder = shutil.copytree(project / "tests/stored/review-3", tmp_path / "copy")
+    (model,) = (folder / "review/models").glob("original-*")
+    cli("review", model, folder / "new.npz", "--out", folder / "review", "--export", "csv")
+    (export,) = (folder / "review/exports").iterdir()
+    expected = json.loads((folder / "expected.json").read_text())
+    rows = list(csv.DictReader((export / "labels.csv").read_text("utf-8-sig").splitlines()))
+    assert [f"{row['source']} {row['label']}" for row in rows] == expected["labels"]
+    assert json.loads((export / "certificate.json").read_text()).items() >= expected["certificate"].items()
+    summary = json.loads((export / "summary.json").read_text())
+    assert (summary["excluded"], list(summary["annotators"])) == (["sand"], ["expert"])
 
 
 def sample_backbone():

@@ -1,7 +1,6 @@
 import csv
 import subprocess
 import sys
-import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -40,13 +39,14 @@ def survey(cli, tmp_path_factory):
 @pytest.fixture
 def review(cli, survey, tmp_path, monkeypatch):
     """Opens a review as the command line does, and talks to it with no server."""
-    plans = []
+    plans, refitters = [], []
     monkeypatch.setattr(command, "serve", lambda settings, *_: plans.append(command.open_review(settings)))
 
-    def opened(*flags, model=survey.root / "model", data=survey.root / "new.npz"):
-        cli("review", model, data, "--out", tmp_path / "review", *flags)
+    def opened(*flags, model=survey.root / "model", data=survey.root / "new.npz", seeded=True):
+        cli("review", model, data, "--out", tmp_path / "review", *flags, *("--seed", 0) * seeded)
         client = (app := create_app(plans[-1], "token")).test_client()
         plan = plans[-1]
+        refitters.append(refitter := app.extensions["refitter"])
 
         def call(action, status=200, **body):
             reply = client.post(f"/token/api/{action}", json={"queue": "review", "skipped": []} | body)
@@ -70,19 +70,19 @@ def review(cli, survey, tmp_path, monkeypatch):
             for label in {truth[item] for item in items}:
                 answer([item for item in items if truth[item] == label], label, new=True)
 
-        def refit(**more):
-            state = call("refit", **more)
-            while state["refit"]["running"]:
-                time.sleep(0.05)
-                state = call("state")
-            return call("state")
+        def settle():
+            """The state once every refit that is due has ended."""
+            while (state := call("state"))["refitting"]:
+                refitter.wait()
+            return state
 
-        tools = {"call": call, "answer": answer, "answer_all": answer_all, "refit": refit}
+        tools = {"call": call, "answer": answer, "answer_all": answer_all, "settle": settle}
         tools |= {"correct": correct, "browse": browse}
-        return SimpleNamespace(plan=plan, session=plan.session, app=app, client=client, **tools)
+        return SimpleNamespace(plan=plan, session=plan.session, app=app, client=client, refitter=refitter, **tools)
 
     yield opened
-    for plan in plans:
+    for plan, refitter in zip(plans, refitters, strict=True):
+        refitter.wait()
         plan.session.store.close()
 
 

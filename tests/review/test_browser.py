@@ -16,11 +16,12 @@ from playwright.sync_api import Error, expect, sync_playwright
 from werkzeug.serving import make_server
 
 from bayes_llcm import Audit
+from bayes_llcm.survey.review import refitting
 from bayes_llcm.survey.review.store import Store
 from bayes_llcm.survey.review.version import Version
 
 expect.set_options(timeout=60_000)
-ALL_TO_REVIEW = ("--k", 1e9)
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -109,32 +110,30 @@ def downloaded(page, link):
 
 def test_from_a_fit_to_a_certified_export(server, tab, marked_up, exported):
     """The real command. The expert knows that the left half of each photo is the first class."""
-    process, link = server("--points", 25, "--max-error", 0.15, "--group-pattern", r"\d")
+    process, link = server("--points", 25, "--max-error", 0.15, "--group-pattern", r"\d", "--seed", 0)
     assert urlsplit(link).hostname == "127.0.0.1"
     page = tab(link)
 
     def answer_step(step):
         while text(page, "#steps .now")[1:].startswith(step) and text(page, "#name"):
             label = marked_up.classes[int(text(page, "#name").rpartition(",")[2]) >= 30]
-            assert ("±" in text(page, "#options")) == (step != "Certify")
+            assert ("±" in text(page, "#options")) == (step != "Audit")
             press(page, str(page.locator("#options b").all_text_contents().index(label) + 1))
 
-    assert (text(page, "#steps .now"), text(page, "#counts")[:14]) == ("1Teach15 left", "0 done, about ")
+    assert text(page, "#steps .now") == "1Teach"
     answer_step("Teach")
-    page.locator("#card").get_by_role("button", name="Refit").click()
-    expect(page.locator("#notices")).to_contain_text("Version 2 is ready")
+    expect(page.locator("#card-title")).not_to_contain_text("learning")
     click(page, "Start the audit")
     page.locator("#confirm-yes").click()
-    assert text(press(page), "#steps .now").startswith("2Certify")
-    answer_step("Certify")
-    assert text(press(page, "u"), "#status").startswith("Not undone. That was a blind answer")
-    answer_step("Answer the rest")
+    assert text(press(page), "#steps .now") == "2Audit"
+    answer_step("Audit")
+    assert text(press(page, "u"), "#status").startswith("Not undone. That answer is part of an audit that has ended")
+    if text(page, "#card-title") == "The audit is done":
+        click(page, "Answer the rest")
+        answer_step("Finish")
     assert (text(page, "#steps .now"), text(page, "#card-title")) == ("4Export", "Certified")
-    assert "needs a new audit" in text(press(page, "r"), "#confirm")
-    press(page, "Enter")  # It cancels.
 
     click(page, "See the results")
-    expect(page.locator("#unfinished")).to_be_hidden()
     assert page.locator("#groups [data-name]").count() == 6
     assert "Cover of" in downloaded(page, page.locator("#groups-download"))
     assert "'=1+1" in downloaded(page, page.get_by_role("link", name="Table (CSV)"))
@@ -149,11 +148,11 @@ def test_from_a_fit_to_a_certified_export(server, tab, marked_up, exported):
 
     process.kill()
     process.wait()
-    assert text(press(page, "u"), "#status").startswith("Not undone. The server has stopped")
+    assert text(press(page, "u"), "#status").startswith("This may not have been undone. The review did not reply")
 
 
 def test_the_keyboard_alone_and_text_that_looks_like_markup(review, tab, marked_up, exported):
-    page = tab(review("--points", 10, "--audit", 12, *ALL_TO_REVIEW, model=marked_up.model, data=marked_up.photos))
+    page = tab(review("--points", 10, model=marked_up.model, data=marked_up.photos))
     first, suggested = text(page, "#name"), text(page, ".option b")
     assert first.startswith("=&amp;")
     assert sorted(page.locator("#options b").all_text_contents()) == marked_up.classes
@@ -166,7 +165,7 @@ def test_the_keyboard_alone_and_text_that_looks_like_markup(review, tab, marked_
     assert text(press(page, "Enter"), "#status") == f"Saved “{suggested}” for {first}."
     second = text(page, "#name")
     press(page, "2").reload()
-    assert text(press(page), "#counts").startswith("2 done")
+    assert text(press(page), "[name=answered]") == "Answered 2"
     assert text(press(page, "u"), "#name") == second
     press(page, "/").keyboard.type("<b>kelp")
     assert text(press(page, "Enter"), "#status").startswith("Undid")  # A new class takes a second key.
@@ -175,18 +174,14 @@ def test_the_keyboard_alone_and_text_that_looks_like_markup(review, tab, marked_
     press(page, "c", "/").keyboard.type("KEL")
     assert "“<b>kelp”" in text(press(page, "Enter"), "#status")
 
-    assert text(page, "#prompt").startswith("Audit")
-    assert "%" not in text(page, "#options")
-    audited = text(page, "#name")
-    assert text(press(page, "Enter", "s", "g"), "#name") == audited
-    assert "<b>kelp" in text(press(page, "1", "b"), "#gallery")
+    assert "<b>kelp" in text(press(page, "b"), "#gallery")
     assert "<b>kelp" in text(press(page, "e"), "#cover")
     page.locator("#export").press("Enter")
-    expect(page.locator("#exported")).to_contain_text("Wrote labels.csv")
+    expect(page.locator("#exported")).to_contain_text("NOT certified")
     rows = {row["item"].removeprefix("'"): row for row in exported()}
     assert (rows[first]["label"].removeprefix("'"), rows[second]["label"]) == (suggested, "<b>kelp")
     assert (rows[unsure]["source"], rows[unsure]["label"]) == ("human", "")
-    assert sum(row["source"] == "human" for row in rows.values()) == 5
+    assert sum(row["source"] == "human" for row in rows.values()) == 4
     assert not any(cell.startswith("=") for row in [*rows.values(), *exported("cover.csv")] for cell in row.values())
 
 
@@ -201,19 +196,8 @@ def test_two_tabs_never_overwrite_each_other(review, tab):
     assert text(press(one, "u"), "#status").startswith("Not undone")
 
 
-def test_an_answer_comes_first_is_marked_and_is_kept_by_enter(review, tab, crowded):
-    opened = review(*ALL_TO_REVIEW, **crowded)
-    page = tab(opened)
-    corrected = page.locator("#options b").nth(3).text_content()
-    click(press(page, "4", "c"), "Answered")
-    for label in ("Can’t tell", corrected):
-        assert (text(page, ".option b"), text(page, ".option:first-child .badge")) == (label, "Your answer")
-        assert text(press(page, "Enter"), "#status").startswith("Kept")
-    assert [[answer.label for answer in each] for each in opened.session.histories.values()] == [[corrected], [None]]
-
-
 def test_buttons_stay_put_and_undo_says_what_it_undid_and_has_a_redo(review, tab, crowded):
-    opened = review("--audit", 0, *ALL_TO_REVIEW, **crowded)
+    opened = review(**crowded)
     page = tab(opened)
     name, (label, other) = text(page, "#name"), page.locator("#options b").all_text_contents()[:2]
     skip, names = press(page, "1").get_by_role("button", name="Skip"), set()
@@ -223,7 +207,9 @@ def test_buttons_stay_put_and_undo_says_what_it_undid_and_has_a_redo(review, tab
         names.add(text(press(page), "#name"))
         assert skip.bounding_box() == box
     assert (len(names), len(opened.session.answers)) == (15, 1)
-    press(click(page, "Answered"), "2")
+    click(page, "Answered").locator("#gallery .tile").click()
+    click(page, "Label 1 selected").keyboard.type(f"{other}\n")
+    press(page)
     assert text(click(page, "Undo"), "#status") == f"Undid “{other}” for {name}."
     assert text(click(page, "Undo"), "#status") == f"Undid “{label}” for {name}."
     assert not opened.session.answers
@@ -232,7 +218,7 @@ def test_buttons_stay_put_and_undo_says_what_it_undid_and_has_a_redo(review, tab
 
 
 def test_keys_typed_during_a_save_are_never_other_commands(review, tab, crowded, held_saves):
-    opened = review(*ALL_TO_REVIEW, **crowded)
+    opened = review(**crowded)
     page = tab(opened)
     with held_saves():
         page.keyboard.type("1/crab\n")
@@ -247,7 +233,6 @@ def test_keys_typed_during_a_save_are_never_other_commands(review, tab, crowded,
         page.keyboard.up(key)
     assert len(opened.session.answers) == 4
     assert all(answer.label for answer in opened.session.answers.values())
-    assert not opened.call("state")["refit"]["message"]
 
 
 def test_a_certificate_is_not_shown_for_other_items_or_after_an_undo(review, tab, survey, tmp_path):
@@ -265,39 +250,18 @@ def test_a_certificate_is_not_shown_for_other_items_or_after_an_undo(review, tab
     assert (text(page, "#verdict-title"), text(page, "#methods")) == ("Not certified yet", "")
 
 
-def test_the_grid_remembers_what_was_unticked(review, tab, marked_up):
-    opened = review("--points", 10, *ALL_TO_REVIEW, model=marked_up.model, data=marked_up.photos)
-    page = press(tab(opened), "g")
-    cells, unticked = page.locator("#cells button").count(), page.locator("#cells [aria-pressed=false]")
-    press(page, "ArrowRight", "ArrowRight", "Space")
-    name = unticked.get_attribute("title")
-    press(page, "Escape").reload()
-    press(page, "g")
-    assert unticked.get_attribute("title") == name
-    assert f"for {cells - 1} items" in text(press(page, "Enter"), "#status")
-    assert name not in opened.session.items.names[opened.session.answered]
-
-
 def test_everything_is_in_reach_of_the_mouse_on_a_small_screen(review, tab, crowded):
-    page = tab(review(*ALL_TO_REVIEW, **crowded))
+    page = tab(review(**crowded))
     for button in page.locator("header button, #actions button, #answer .bar button, footer button").all():
         expect(button).to_be_in_viewport(ratio=1)
-    for name, dialog in (("Other or new class", "#search"), ("Grid of alike", "#grid"), ("Help", "#help")):
+    for name, dialog in (("Other or new class", "#search"), ("Similar items", "#grid"), ("Help", "#help")):
         for button in click(page, name).locator(f"{dialog} :is(.heading, .buttons) button").all():
             expect(button).to_be_in_viewport(ratio=1)
         expect(click(page, "Close").locator(dialog)).to_be_hidden()
-    assert all(words in text(page, "#help") for words in ("±", "Critical k", "a mistake of the model’s"))
+    assert all(words in text(page, "#help") for words in ("±", "90% confidence", "a mistake by the model"))
     assert click(page, "Other or new class").locator("#matches button").count() == 33
     page.locator("#matches button").last.click()
     assert text(press(page), "#status").startswith("Saved “crab”")
-
-
-def test_cover_names_what_it_leaves_out_and_its_hint_gives_each_photos_cover(review, tab, marked_up):
-    flags, data = ("--points", 10, "--exclude", "=1+1"), {"model": marked_up.model, "data": marked_up.photos}
-    page = press(tab(review(*flags, **data)), "e")
-    assert text(page, "#cover-note").endswith("their total: =1+1.")
-    hint = re.search(r'with (\S+) "(.+)"', text(page, "#groups-note")).groups()
-    assert press(tab(review(*flags, *hint, **data)), "e").locator("#groups [data-name]").count() == 6
 
 
 def test_the_chart_keeps_what_tells_long_names_apart(review, tab, survey, tmp_path):
@@ -310,8 +274,8 @@ def test_the_chart_keeps_what_tells_long_names_apart(review, tab, survey, tmp_pa
 
 
 def test_browse_counts_what_could_not_be_told_among_all_classes(review, tab, crowded):
-    page = press(tab(review(*ALL_TO_REVIEW, "--audit", 0, **crowded)), "c", "b")
-    assert text(page, "#labels .count") == text(page, "#sources .count") == str(160 + 4 * 33)
+    page = press(tab(review(**crowded)), "c", "b")
+    assert text(page, "#labels .count") == text(page, "#sources .count") == str(1 + 4 * 33)
 
 
 def test_an_answer_in_a_queue_of_100_000_sends_little_and_rebuilds_nothing(review, tab, tmp_path, monkeypatch):
@@ -338,8 +302,9 @@ def test_an_answer_in_a_queue_of_100_000_sends_little_and_rebuilds_nothing(revie
 
 
 def test_browse_finds_enlarges_and_corrects_in_bulk(review, tab, crowded):
-    opened = review("--k", 0, **crowded)
-    page = click(click(tab(opened), "Browse"), "Accepted labels")
+    opened = review("--audit", 0, **crowded)
+    opened.call("certify")
+    page = click(click(tab(opened), "Browse"), "Suggested, still to answer")
     page.locator("#sought").fill("dive1/")
     expect(page.locator("#gallery")).not_to_contain_text("dive0")
     tiles = press(page).locator("#gallery .tile")
@@ -361,3 +326,178 @@ def test_browse_finds_enlarges_and_corrects_in_bulk(review, tab, crowded):
     assert text(page, "#relabel").endswith("Label 3 selected")  # What has just been corrected is left alone.
     press(click(page, "Close"), "u", "u")
     assert (text(page, "#found"), opened.session.answers) == ("Nothing matches", {})
+
+
+def test_the_estimate_falls_as_the_model_learns_and_then_says_to_audit(review, tab, monkeypatch):
+    opened, refitted, free = review(), refitting._refitted, threading.Event()
+    monkeypatch.setattr(refitting, "_refitted", lambda *given: free.wait(60) and refitted(*given))
+    page = tab(opened)
+    first = int(
+        re.fullmatch(r"The model still gets about (\d+) items wrong. Teach until that is 98.", text(page, "#counts"))[1]
+    )
+    opened.answer_all(opened.plan.waiting()[1:100])
+    expect(press(page, "Enter").locator("#learning")).to_be_visible()
+    assert text(press(page, "Enter"), "#status").startswith("Saved")  # The expert goes on meanwhile.
+    assert 98 < int(re.search(r"\d+", text(page, "#counts"))[0]) < first
+    free.set()
+    while opened.settle()["items"]:
+        opened.answer_all(opened.plan.waiting()[:50])
+    page.reload()
+    assert text(press(page), "#card-title") == "Ready for the audit"
+
+
+def test_what_was_unticked_in_the_grid_stays_so_after_a_restart(review, tab, marked_up):
+    def started():
+        opened = review("--points", 10, model=marked_up.model, data=marked_up.photos)
+        return opened, press(tab(opened), "g")
+
+    page = press(started()[1], "ArrowRight", "ArrowRight", "Space")
+    name = page.locator("#cells [aria-pressed=false]").get_attribute("title")
+    opened, page = started()
+    assert page.locator("#cells [aria-pressed=false]").get_attribute("title") == name
+    cells = page.locator("#cells button").count()
+    assert f"for {cells - 1} items" in text(press(page, "Enter"), "#status")
+    assert name not in opened.session.items.names[opened.session.answered]
+
+
+def test_enter_on_all_or_none_presses_that_button(review, tab, crowded):
+    opened = review(**crowded)
+    page = press(tab(opened), "g")
+    page.locator("#grid-confirm").focus()
+    press(page, "Tab", "Enter")
+    assert (page.locator("#cells [aria-pressed=true]").count(), opened.session.answers) == (0, {})
+    expect(page.locator("#grid")).to_be_visible()
+
+
+@pytest.mark.parametrize("move", ["Next page", "Training data"])
+def test_browse_relabels_only_what_it_shows_as_selected(review, tab, crowded, move):
+    opened = review(**crowded)
+    page = press(tab(opened), "b")
+    tiles = page.locator("#gallery .tile")
+    tiles.nth(1).click()
+    click(page, move)
+    tiles.nth(5).click(modifiers=["Shift"])
+    name = page.locator("#gallery [aria-pressed=true]").get_attribute("title")
+    click(page, "Label 1 selected").keyboard.type("crab\n")
+    press(page)
+    assert opened.session.items.names[opened.session.answered].tolist() == [name]
+
+
+def test_a_failed_save_a_slow_one_and_a_lost_reply_are_each_shown_as_they_are(review, tab, crowded, held_saves):
+    opened = review(**crowded)
+    page = tab(opened)
+    with held_saves():
+        page.keyboard.type("123")
+        assert text(page, "#status").startswith("Still saving")
+    assert re.fullmatch(r"Saved .* 2 keys that you pressed meanwhile were ignored.", text(press(page), "#status"))
+
+    page.route("**/api/answer", lambda route: route.fetch() and route.abort(), times=1)
+    name = text(page, "#name")
+    assert text(press(page, "1"), "#status").startswith("Saved")
+    assert (len(opened.session.answers), text(page, "#name") != name) == (2, True)
+    assert text(press(page, "u"), "#name") == name
+    page.route("**/api/answer", lambda route: route.abort(), times=1)
+    assert text(press(page, "1"), "#status").startswith("Not saved")
+    assert len(opened.session.answers) == 1
+
+    page.route("**/api/answer", lambda route: route.fulfill(status=400, json={"error": "The disk is full."}))
+    press(page, "b").locator("#gallery .tile").first.dblclick()
+    press(page, "/").keyboard.type("crab\n")
+    expect(page.locator("#enlarged").get_by_text("Not saved. The disk is full.")).to_be_in_viewport()
+
+
+def test_the_audit_says_what_cant_tell_costs_and_ends_in_a_pause_that_gives_its_result(review, tab):
+    opened = review("--max-error", 0.02)
+    page = tab(opened)
+    expect(page.locator("#cost")).to_be_hidden()
+    opened.call("certify")
+    opened.answer_all(opened.plan.asked[:-2])
+    page.reload()
+    expect(press(page).locator("#cost")).to_be_in_viewport()
+    name = text(page, "#name")
+    assert (text(press(page, "Enter", "s", "g"), "#name"), "%" in text(page, "#options")) == (name, False)
+    assert text(press(page, "c"), "#status").endswith("counts as a mistake by the model.")
+    expect(press(page, "e").locator("#cover")).to_be_hidden()
+    answers = len(opened.session.answers)
+    press(page, "Escape", "1", "1", "Enter").reload()
+    assert (text(press(page), "#card-title"), len(opened.session.answers)) == ("The audit is done", answers + 1)
+    assert text(page, "#card-text").startswith(f"{opened.plan.accepted.sum()} of 1,500 labels were accepted")
+    assert "±" in text(click(page, "Answer the rest"), "#options")
+
+
+def test_an_old_answer_is_found_by_the_search_of_answered(review, tab):
+    opened = review()
+    opened.answer(answered := opened.plan.waiting()[:91], "sand")
+    name = max(opened.session.items.names[answered], key=len)
+    page = click(tab(opened), "Answered")
+    assert text(page, "#found") == "1 to 60 of 91"
+    page.keyboard.type(name)
+    expect(page.locator("#found")).to_have_text("1 to 1 of 1")
+    assert page.locator("#gallery .tile").get_attribute("title") == name
+
+
+def test_the_search_for_a_class_ignores_spaces_and_hyphens(review, tab):
+    opened = review()
+    for item, label in enumerate(("Sea pen", "Sea star")):
+        opened.answer([item], label, new=True)
+    page = press(tab(opened), "/")
+    for typed, found in (("sea-pen", "Sea pen"), ("seastar", "Sea star")):
+        page.locator("#query").fill(typed)
+        assert page.locator("#matches button").all_text_contents() == [found]
+
+
+@pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
+def test_the_page_says_that_training_photos_have_moved_and_that_a_photo_is_unreadable(review, tab, crowded, tmp_path):
+    model = shutil.copytree(crowded["model"], tmp_path / "elsewhere/model")  # Without its training photos.
+    photos = shutil.copytree(crowded["data"], tmp_path / "photos")
+    (photos / "dive0/0.png").write_bytes(b"not a photo")
+    opened = review(model=model, data=photos)
+    (photos / opened.call("state")["items"][0]["name"]).unlink()
+    page = tab(opened)
+    assert "training photos have moved" in text(page, "#notices")
+    assert "1 item that could not be read, such as dive0/0.png" in text(page, "#notices")
+    assert (text(page, "#answer .missing")[:25], page.locator("#options img").count()) == (
+        "This photo cannot be read",
+        0,
+    )
+    tile = press(page, "b").locator("#gallery .tile:empty").first
+    assert "cannot be read" in tile.evaluate("tile => getComputedStyle(tile, '::before').content")
+
+
+def test_a_whole_photo_shows_its_points_by_label_and_a_click_corrects_one(review, tab, marked_up):
+    opened = review("--grid", 4, "--max-error", 0.2, model=marked_up.model, data=marked_up.photos)
+    page = press(tab(opened), "p")
+    points = page.locator("#photo-points button")
+    assert (points.count(), text(page, "#photo-legend")) == (16, "Not answered yet 16")  # The model's are hidden.
+    opened.call("certify")
+    opened.answer_all(opened.plan.asked, marked_up.classes * 48)
+    press(page, "Escape", "b").locator("#gallery .tile").first.dblclick()
+    press(page, "p")
+    colours = {
+        each.get_attribute("title").split(",")[0]: each.evaluate("p => p.style.getPropertyValue('--colour')")
+        for each in points.all()
+    }
+    assert sorted(colours) == marked_up.classes and len(set(colours.values())) == 2
+
+    frame = page.locator("#photo-image").bounding_box()
+    page.mouse.click(frame["x"] + frame["width"] * 7.5 / 60, frame["y"] + frame["height"] * 5.5 / 40)
+    page.keyboard.type("kelp")
+    press(page, "ArrowDown", "Enter")
+    assert "kelp 1" in text(page, "#photo-legend")
+    (item,) = [item for item, answer in opened.session.answers.items() if answer.label == "kelp"]
+    assert opened.session.items.names[item] == f"{text(page, '#photo-title')}@5,7"
+
+
+def test_the_page_offers_coralnet_the_accepted_labels_and_names_what_cover_leaves_out(review, tab, marked_up):
+    opened = review(
+        "--points", 10, "--max-error", 0.2, "--exclude", "=1+1", model=marked_up.model, data=marked_up.photos
+    )
+    opened.call("certify")
+    opened.answer(opened.plan.asked, "=1+1")
+    opened.answer_all(opened.plan.waiting(), ["=1+1"] * 60)
+    page = press(tab(opened), "e")
+    assert text(page, "#cover-note").endswith("their total: =1+1.")
+    page.locator("#format").select_option("coralnet")
+    expect(click(page, "^Export").locator("#exported")).to_contain_text("certificate.json")
+    page.get_by_label("Include the labels accepted").uncheck()
+    expect(click(page, "^Export").locator("#exported")).to_contain_text("NOT certified")

@@ -1,9 +1,12 @@
-"""`review --max-error`, with no browser."""
+"""The audit and its certificate, with no browser."""
 
 import json
+import os
+import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import bayes_llcm as bl
 from bayes_llcm.survey.review.audits import confidence_of
@@ -31,13 +34,9 @@ def files(opened):
 @pytest.mark.parametrize("among", ["survey", "machine"])
 def test_the_steps_end_in_the_librarys_certificate(review, survey, exported, among):
     opened = review("--max-error", 0.1, "--among", among)
-    state = opened.call("state")
-    assert [step["status"] for step in state["guide"]["steps"]] == ["now", "later", "later", "later"]
-    expected_answers = state["queues"][0]["left"]
-    opened.answer_all(taught := opened.plan.waiting("review")[:150])
-    state = opened.call("state")
-    assert (state["items"], state["guide"]["offers"][0]["action"]) == ([], "refit")
-    assert opened.refit()["guide"]["offers"][0]["action"] == "certify"
+    assert [step["status"] for step in opened.call("state")["steps"]] == ["now", "later", "later", "later"]
+    opened.answer_all(taught := opened.plan.waiting()[:100])
+    expected_answers = 100 + opened.settle()["progress"]["left"]
     sample = audit(opened)
     assert not set(sample) & set(taught)
     if opened.plan.step == "finish":
@@ -59,7 +58,7 @@ def test_the_steps_end_in_the_librarys_certificate(review, survey, exported, amo
     assert (certificate["accepted"], certificate["confidence"], certificate["among"]) == (len(by_machine), 0.9, among)
     assert 0 < sum(row["label"] != label for row, label in zip(rows, truth, strict=True)) <= certificate["most_wrong"]
     assert "With 90% confidence, at most 10% of" in written["methods.txt"]
-    assert "learnt from 150 of the survey's labels" in written["methods.txt"]
+    assert "refitted before the audit with 100 more answers" in written["methods.txt"]
     assert "UNFINISHED" not in written["methods.txt"]
 
 
@@ -71,10 +70,11 @@ def test_nothing_shows_the_models_labels_until_the_audit_is_done(review, exporte
     assert opened.call("state", queue="unfamiliar")["queue"] == "review"
     opened.call("grid", status=400, item=state["items"][0]["id"])
     opened.answer(opened.plan.asked[:1], "kelp", new=True)  # Surely an error, which the count must not give away.
-    assert opened.call("state")["queues"][0]["left"] == state["queues"][0]["left"] - 1
+    assert opened.call("state")["progress"]["left"] == state["progress"]["left"] - 1
     assert dict(opened.browse()["sources"]) == {"answered": 1, "fitted": 1500}
-    files(opened)
-    assert [item for item, row in enumerate(exported()) if not row["label"]] == sorted(opened.plan.asked)
+    assert "cover.csv" not in files(opened)
+    assert [row["label"] for row in exported() if row["label"]] == ["kelp"]
+    assert opened.call("results")["cover"] == []
     opened.answer_all(opened.plan.asked)
     assert dict(opened.browse()["sources"])["accepted"] == opened.plan.accepted.sum() > 0
 
@@ -94,7 +94,7 @@ def test_only_blind_answers_are_tested(review, survey):
     opened = review(*BUDGET)
     assert (opened.plan.accepted == accepted).all()
     opened.answer_all(opened.plan.waiting("review"))
-    assert f"later changed {len(sample)} of the blind labels" in opened.call("results")["methods"]
+    assert f"later changed {len(sample)} of the sample's labels" in opened.call("results")["methods"]
 
 
 def test_an_undo_takes_the_certificate_back_but_never_reopens_an_audit(review):
@@ -103,19 +103,20 @@ def test_an_undo_takes_the_certificate_back_but_never_reopens_an_audit(review):
     accepted = opened.plan.accepted.copy()
     opened.answer_all(opened.plan.waiting("review")[1:])
     last = opened.answer(opened.plan.waiting("review"), "sand")
-    assert last["guide"]["step"] == "export"
-    assert opened.call("undo", batch=last["batch"])["guide"]["step"] == "finish"
+    assert last["step"] == "done"
+    assert opened.call("undo", batch=last["batch"])["step"] == "finish"
     assert opened.call("results")["methods"] is None
     assert "audit that has ended" in opened.call("undo", status=409, batch=1)["error"]
-    opened.refit(warned=True)
+    opened.call("refit")
+    assert opened.settle()["step"] == "teach"
     opened.call("undo", status=409, batch=1)  # Nor by way of another version.
-    opened.call("version", number=1)
+    opened.call("resume", number=1)
     assert (opened.plan.accepted == accepted).all()
 
 
 @pytest.mark.parametrize(
     ("among", "words"),
-    [("survey", "includes 7 labels that came with the data"), ("machine", "also counts 10 like them")],
+    [("survey", "includes 7 labels that came with the data"), ("machine", "also counts 10 accepted labels")],
 )
 def test_accepted_items_that_people_label_later_are_accounted_for(review, marked_up, tmp_path, among, words):
     points = [(f"=&amp;{photo}.png", 2 * row, 10 + 40 * side) for photo, row, side in np.ndindex(6, 20, 2)]
@@ -140,7 +141,7 @@ def test_accepted_items_that_people_label_later_are_accounted_for(review, marked
 
 def test_the_certificate_accounts_for_every_item_that_could_not_be_told(review):
     opened = review("--max-error", 0.02)
-    opened.answer(opened.plan.waiting("review")[:3], None, unsure=True)
+    opened.answer(before := opened.plan.waiting("review")[:3], None, unsure=True)
     audit(opened)
     opened.answer(opened.plan.waiting("review")[:97], None, unsure=True)
     opened.answer_all(opened.plan.waiting("review"))
@@ -150,28 +151,12 @@ def test_the_certificate_accounts_for_every_item_that_could_not_be_told(review):
         assert "Among the 1,400 items that have a label, the bound is 2.1%." in words
     for words in ("a survey of 1,497 items", "could not identify 97 of the items", "leave out 3 items"):
         assert words in results["methods"]
-
-
-def test_a_refit_warns_first_ends_the_certificate_and_can_be_taken_back(review):
-    opened = review(*BUDGET)
-    first_sample, before = certify(opened), files(opened)
-    assert "needs a new audit" in opened.call("refit", status=409)["error"]
-    state = opened.refit(warned=True)
-    assert (state["version"], state["guide"]["step"]) == (2, "teach")
-    assert "certificate.json" not in files(opened)
-    opened.call("version", **state["warnings"][0]["offer"]["body"])
-    assert files(review()) == before  # Opened again, with no flag.
-
-    opened.call("version", number=2, warned=True)
-    assert not set(certify(opened)) & set(first_sample)
-    written = files(opened)
-    certificate = json.loads(written["certificate.json"])
-    assert (certificate["tested_at"], certificate["audits"], certificate["model_version"]) == (0.99, 2, 2)
-    assert "2 were made" in written["methods.txt"]
+    opened.correct([before[0]], "sand")
+    assert "before the audit, of which 1 got a label later" in opened.call("results")["methods"]
 
 
 def test_repeated_audits_share_one_risk_of_a_tenth():
-    assert 0.0999 < sum(1 - confidence_of(attempt) for attempt in range(1, 1000)) <= 0.1
+    assert 0.0999 < sum(1 - confidence_of(attempt, 0.9) for attempt in range(1, 1000)) <= 0.1
 
 
 @pytest.mark.filterwarnings("ignore:.*saved answers")
@@ -185,36 +170,131 @@ def test_a_certificate_is_for_its_items_and_its_budget_alone(review, survey, tmp
     }.items():
         np.savez(tmp_path / f"{name}.npz", features=features)
     more = review(*BUDGET, data=tmp_path / "more.npz")
-    assert "these 1,505 are not the same" in more.call("state")["warnings"][0]["text"]
+    assert "these 1,505 are not the same" in more.call("state")["notices"][0]["text"]
     assert (more.plan.step, "certificate.json" in files(more)) == ("teach", False)
     looser = review("--max-error", 0.2)
-    assert "--max-error 0.05 --among survey" in looser.call("state")["warnings"][0]["text"]
+    assert "at most 5% of all" in looser.call("state")["notices"][0]["text"]
     looser.call("certify")
     assert looser.session.store.audits()[-1].confidence == 0.99
     other = review(*BUDGET, data=tmp_path / "other.npz")
-    assert other.call("certify")["warnings"] == []
+    assert other.call("certify")["notices"] == []
     assert other.session.store.audits()[-1].confidence == 0.92  # Another survey has a risk of its own.
-    assert files(review(*BUDGET, data=tmp_path / "reordered.npz"))["certificate.json"] == certificate
+    again = files(review(*BUDGET, data=tmp_path / "reordered.npz"))["certificate.json"]
+    assert json.loads(again) == json.loads(certificate) | {"audits": 2}
 
 
-def test_undoing_an_audit_does_not_buy_a_fresh_one(review):
-    opened = review(*BUDGET)
-    opened.call("certify")
-    opened.call("undo", batch=opened.answer(opened.plan.asked[:20], "sand")["batch"])
-    again = review("--max-error", 0.06)
+def test_an_earlier_certificate_stays_one_click_away_during_a_second_audit(review):
+    opened = review()
+    first_sample = audit(opened)
+    opened.call("refit")
+    assert (opened.settle()["version"], opened.plan.step) == (2, "teach")
+    (notice,) = opened.call("certify")["notices"]
+    opened.answer(opened.plan.asked[:1], "sand")
+    assert not set(opened.plan.asked) & set(first_sample)
+    opened.call(notice["offer"]["action"], **notice["offer"]["body"])
+    opened.answer_all(opened.plan.waiting())
+    certificate = json.loads(files(review())["certificate.json"])  # Opened again.
+    assert (certificate["tested_at"], certificate["audits"], certificate["model_version"]) == (0.92, 2, 1)
+    assert "An expert, blind to" in opened.call("results")["methods"]
+
+    opened.call("resume", number=2)
+    certify(opened)
+    certificate = json.loads((written := files(opened))["certificate.json"])
+    assert (certificate["tested_at"], certificate["model_version"]) == (0.99, 2)
+    assert certificate["seen_before"] == certificate["sampled"] - 1  # The export in between had the model's labels.
+    assert "2 were made" in written["methods.txt"]
+
+
+def test_the_paragraph_calls_blind_only_what_was(review):
+    opened = review("--max-error", 0.01)
+    shown = [item["id"] for item in opened.call("grid", item=opened.call("state")["items"][0]["id"])["items"]]
+    seen = len(set(certify(opened)) & set(shown))
+    methods = opened.call("results")["methods"]
+    assert seen > 0
+    assert f"may have seen them earlier for {seen} of these items" in methods
+    assert "blind" not in methods
+    assert "not for each class" in methods
+
+
+def test_leaving_an_audit_does_not_buy_a_fresh_one_and_each_draws_its_own_seed(review):
+    review(seeded=False).call("certify")
+    again = review("--audit", 200, seeded=False)
     again.call("certify")
-    assert [each.confidence for each in again.session.store.audits()] == [0.92, 0.99]
+    first, second = again.session.store.audits()
+    assert (first.confidence, second.confidence, second.size) == (0.92, 0.99, 200)
+    assert second.seed != first.seed + 1
 
 
-@pytest.mark.parametrize(
-    ("flags", "message"),
-    [
-        (("--among", "machine"), "--max-error 0.05"),
-        ((*BUDGET, "--k", 2), "Leave out --k"),
-        ((*BUDGET, "--audit", 50), "Leave out --audit"),
-        (("--max-error", 5), "0.05"),
-    ],
-)
-def test_flags_that_do_not_go_together_are_refused(cli, survey, tmp_path, flags, message):
-    arguments = [survey.root / "model", survey.root / "new.npz", "--out", tmp_path / "review", *flags]
+def test_confidence_the_samples_size_and_k_are_those_of_the_librarys_audit(review, survey):
+    opened = review("--confidence", 0.95, "--audit", 250, "--k", 30)
+    certify(opened)
+    order, truth = np.argsort(opened.session.items.keys[:1500]), np.array(survey.truth)
+    stack = bl.load(survey.root / "model")(survey.features[order])
+    own, unbarred = (
+        bl.Audit(stack, size=250, never=never, confidence=0.96) for never in (~bl.k_sigma(stack, 30).accepted, ())
+    )
+    for each in (own, unbarred):
+        each.record(each.sample, truth[order][each.sample])
+    assert np.flatnonzero(opened.plan.accepted).tolist() == sorted(order[own.certificate().accepted])
+    assert 0 < opened.plan.accepted.sum() < unbarred.certificate().accepted.sum()
+    assert "With 95% confidence" in files(review())["methods.txt"]
+
+
+@pytest.mark.parametrize(("flag", "value", "message"), [("--max-error", 5, "0.05"), ("--confidence", 95, "0.9")])
+def test_a_percentage_is_refused_before_any_folder_is_made(cli, survey, tmp_path, flag, value, message):
+    arguments = [survey.root / "model", survey.root / "new.npz", "--out", tmp_path / "review", flag, value]
     assert message in cli("review", *arguments, status=2).output
+    assert not (tmp_path / "review").exists()
+
+
+def test_fitting_again_or_renaming_the_model_loses_nothing(cli, survey, tmp_path):
+    def said(model, *flags):
+        return cli("review", tmp_path / model, survey.root / "new.npz", "--export", "csv", *flags).stdout
+
+    shutil.copytree(survey.root / "model", tmp_path / "reef")
+    said("reef")
+    truth = np.array(survey.truth)
+    data, out = survey.root / "new.npz", tmp_path / "reef-review"
+    bl.review_survey(tmp_path / "reef", data, lambda items: truth[items.index], 0.1, out=out)
+    (tmp_path / "reef").rename(tmp_path / "north")
+    assert "certificate.json" in said("north")
+    cli("fit", survey.root / "labelled.npz", "--method", "single-head", "--out", tmp_path / "reef")
+    assert all(words in said("reef") for words in ("certificate.json", "goes on with its own copy"))
+    assert all(
+        words in said("reef", "--model-version", 1)
+        for words in ("NOT certified", "models/original-".replace("/", os.sep))
+    )
+
+
+def test_cover_follows_corrections_that_the_sample_did_not_foresee_and_no_others(review, survey):
+    def sand():
+        return next(row for row in opened.call("results")["cover"] if row["class"] == "sand")
+
+    certify(opened := review())
+    before, predicted = sand(), opened.session.version.predicted
+    step = int(np.sign(before["share"] - before["raw_share"]))
+    foreseen = np.flatnonzero(opened.plan.accepted & ((predicted == "sand") == (step < 0)))[:1]
+    opened.correct(foreseen, "sand" if step > 0 else "rock")
+    assert sand()["count"] == before["count"] + step
+    assert sand()["share"] == pytest.approx(before["share"], abs=0.9 / 1500)
+    opened.correct(np.flatnonzero(opened.plan.accepted & (predicted == "sand"))[:150], "rock")
+    assert sand()["low"] < sand()["share"] == pytest.approx(before["share"] - 0.1, abs=0.02)
+
+
+def test_a_certificate_is_true_of_the_files_beside_it(review, reef, reef_model, tmp_path, exported):
+    photos = shutil.copytree(reef / "images", tmp_path / "photos")
+    opened = review("--points", 8, "--max-error", 0.2, model=reef_model, data=photos)
+    opened.call("certify")
+    truth = np.where(opened.session.items.places[:, 0] < 30, "éponge", "=sand").tolist()
+    opened.answer_all(opened.plan.asked, truth)
+    opened.answer_all(opened.plan.waiting(), truth)
+    assert {"certificate.json", "labels.csv"} < set(opened.call("export", format="coralnet")["files"])
+    assert [bool(row["Label"]) for row in exported("coralnet.csv")] == [True] * 160
+    assert "certificate.json" not in opened.call("export", format="coralnet", machine_labels="none")["files"]
+
+    (photo := photos / "dive0_1.png").write_bytes(photo.read_bytes())  # Touched, but the same.
+    assert "certificate.json" in opened.call("export", format="csv")["files"]
+    Image.new("RGB", (60, 40)).save(photo)
+    assert (
+        "changed or gone since the review was opened: dive0_1.png" in opened.call("export", 400, format="csv")["error"]
+    )
