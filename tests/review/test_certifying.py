@@ -183,11 +183,11 @@ def test_a_certificate_is_for_its_items_and_its_budget_alone(review, survey, tmp
     assert json.loads(again) == json.loads(certificate) | {"audits": 2}
 
 
-def test_an_earlier_certificate_stays_one_click_away_during_a_second_audit(review):
+def test_an_earlier_certificate_stays_one_click_away_during_a_second_audit(review, survey):
     opened = review()
     first_sample = audit(opened)
     opened.call("refit")
-    assert (opened.settle()["version"], opened.plan.step) == (2, "teach")
+    assert (opened.settle()["version"], opened.plan.step, review().plan.step) == (2, "teach", "teach")
     (notice,) = opened.call("certify")["notices"]
     opened.answer(opened.plan.asked[:1], "sand")
     assert not set(opened.plan.asked) & set(first_sample)
@@ -198,7 +198,10 @@ def test_an_earlier_certificate_stays_one_click_away_during_a_second_audit(revie
     assert "An expert, blind to" in opened.call("results")["methods"]
 
     opened.call("resume", number=2)
-    certify(opened)
+    asked = opened.plan.asked
+    for label in ("coral", "rock", "sand"):  # Some have had an answer meanwhile.
+        opened.correct([item for item in asked if survey.truth[item] == label], label, blind=True)
+    opened.answer_all(opened.plan.waiting())
     certificate = json.loads((written := files(opened))["certificate.json"])
     assert (certificate["tested_at"], certificate["model_version"]) == (0.99, 2)
     assert certificate["seen_before"] == certificate["sampled"] - 1  # The export in between had the model's labels.

@@ -28,15 +28,16 @@ def test_the_estimate_finds_how_overconfident_a_model_is():
 
 
 @pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
-def test_the_result_has_a_label_of_the_models_kind_for_each_row_and_the_expert_never_sees_one(model):
+def test_the_result_has_a_label_of_the_models_kind_for_each_row_and_the_expert_never_sees_one(model, tmp_path):
     (x, y), asked = clouds(400, 1), []
     x[7], x[9], y[9] = np.nan, x[8], y[8]
+    np.savez(tmp_path / "new.npz", features=x)
 
     def expert(items):
         asked.append(items)
         return y[items.index]
 
-    certificate = bl.review_survey(model, x, expert, 0.1, seed=0)
+    certificate = bl.review_survey(model, tmp_path / "new.npz", expert, 0.1, seed=0)
     assert {tuple(items) for items in asked} == {("item", "step")}
     assert list(dict.fromkeys(items["step"].iloc[0] for items in asked))[:2] == ["teach", "audit"]
     answered = np.concatenate([items["item"].astype(int) for items in asked])

@@ -13,7 +13,7 @@ from bayes_llcm.survey.review.audits import Audits, Goal, confidence_of, goal_in
 from bayes_llcm.survey.review.options import ReviewOptions
 from bayes_llcm.survey.review.queues import SideQueues
 from bayes_llcm.survey.review.session import Session
-from bayes_llcm.survey.review.store import Conflict, Entry
+from bayes_llcm.survey.review.store import Conflict, Entry, StoredAudit
 from bayes_llcm.survey.review.teaching import Teaching
 from bayes_llcm.survey.review.version import Version
 
@@ -50,6 +50,11 @@ class Review:
         self.stamp = 0  # It grows with every change.
         earlier = [] if session.options.forget_flags else self.audits.so_far()
         self._aim_at(replace(goal_in(earlier[-1]) if earlier else Goal(), **_goal_flags(session.flags)))
+        # Another survey in this folder may have taught the model since this one's audit.
+        left = session.store.notes("left")
+        kept = [each for each in self.own_audits if goal_in(each) == self.goal and not left.get(str(each.number))]
+        if kept and self.stored is None and session.options.model_version is None:
+            self.resume(kept[-1].number)
 
     @property
     def step(self) -> str:
@@ -70,6 +75,13 @@ class Review:
         hidden = self.session.unlabelled & (self.step in ("teach", "audit"))
         hidden[self.asked] = True
         return hidden
+
+    @property
+    def own_audits(self) -> list[StoredAudit]:
+        """Those of these very items and this model, in any version."""
+        return [
+            each for each in self.all_audits if (each.survey, each.base) == (self.audits.survey, self.session.base_id)
+        ]
 
     @property
     def next_confidence(self) -> float:
@@ -161,11 +173,11 @@ class Review:
 
     def resume(self, number: int) -> None:
         """Goes back to another audit of this survey, with its version of the model and its flags."""
-        found = [each for each in self.all_audits if each.number == number and each.survey == self.audits.survey]
-        if not found or found[0].base != self.session.base_id:
+        if not (found := [each for each in self.own_audits if each.number == number]):
             raise InputError("That audit is not of this model and these items. Reload the page.")
         self.session.version = self.session.open_version(found[0].version)
         self.session.store.choose_version(self.session.base_id, found[0].version)
+        self.session.store.note("left", {str(number): False})
         self._aim_at(goal_in(found[0]))
 
     def use(self, version: Version) -> None:
@@ -197,10 +209,10 @@ class Review:
         self._rebuild()
 
     def _rebuild(self) -> None:
-        session, self.all_audits = self.session, self.audits.so_far()
-        wanted = (session.base_id, session.version.number, self.audits.survey, self.goal)
-        found = (each for each in self.all_audits if (each.base, each.version, each.survey, goal_in(each)) == wanted)
-        self.stored = next(found, None)
+        session = self.session
+        self.all_audits: list[StoredAudit] = self.audits.so_far()
+        wanted = (session.version.number, self.goal)
+        self.stored = next((each for each in self.own_audits if (each.version, goal_in(each)) == wanted), None)
         self.audit: Audit | None = None if self.stored is None else self.audits.resumed(self.stored)
         tested_at = self.next_confidence if self.stored is None else self.stored.confidence
         self.teaching = Teaching(session, self.goal, self.audits.survey, tested_at)

@@ -130,7 +130,7 @@ def notices(review: Review) -> Iterator[Notice]:
 def _other_audit(review: Review, audit: StoredAudit) -> Notice | None:
     """How to get it back."""
     session, number = review.session, review.all_audits.index(audit) + 1
-    if (audit.survey, audit.base) == (review.audits.survey, session.base_id):
+    if audit in review.own_audits:
         text = f"Audit {number} of this survey is kept. It was for version {audit.version} of the model, and this aim: "
         offer = Offer("resume", f"Switch to audit {number}", body={"number": audit.number})
         return Notice(f"{text}{goal_in(audit)} are wrong.", offer)

@@ -16,6 +16,7 @@ from bayes_llcm.predictive import PosteriorPredictive
 from bayes_llcm.survey.model import SurveyModel
 from bayes_llcm.survey.review.flow import Review
 from bayes_llcm.survey.review.session import Session
+from bayes_llcm.survey.review.store import StoredAudit
 from bayes_llcm.survey.review.teaching import MORE
 
 
@@ -39,17 +40,18 @@ class Refitter:
         """In the background, while the expert goes on."""
         if not self.running:
             self.running, self.failure = True, ""
-            self._thread = threading.Thread(target=self._run, daemon=True)
+            self._thread = threading.Thread(target=self._run, args=(self._review.stored,), daemon=True)
             self._thread.start()
 
     def wait(self) -> None:
         if self._thread is not None:
             self._thread.join()
 
-    def refit(self) -> None:
+    def refit(self, audit: StoredAudit | None = None) -> None:
+        """`audit` is the one that the user has chosen to leave, if any."""
         review, session = self._review, self._session
         with session.lock:
-            audit, count, latest = review.stored, session.to_learn_from, session.version.predictive.method
+            count, latest = session.to_learn_from, session.version.predictive.method
             labels, elsewhere = session.human_labels(), _answered_elsewhere(session)
         predictive = _refitted(session.base.predictive, latest, _training_items(session, labels, elsewhere))
         with session.lock:
@@ -59,15 +61,17 @@ class Refitter:
         with session.lock:
             spare: int | None = number
             if review.stored == audit:  # An audit that has started meanwhile keeps its version.
+                if audit is not None:
+                    session.store.note("left", {str(audit.number): True})
                 review.use(version)
                 spare, self._made = self._made, number
             self.running = False  # Under the lock, so that no page sees the new version as still under way.
             if spare is not None:
                 session.drop_version(spare)
 
-    def _run(self) -> None:
+    def _run(self, audit: StoredAudit | None) -> None:
         try:
-            self.refit()
+            self.refit(audit)
         except Exception as error:  # The page must hear of it, and the review go on.
             self._retry_at, self.failure, self.running = self._session.to_learn_from + MORE, first_line(error), False
             if not isinstance(error, InputError):

@@ -183,7 +183,7 @@ class Store:
         self._run("INSERT INTO audits VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *astuple(audit)[1:])
 
     def notes(self, topic: str) -> dict[str, Any]:
-        """By key, oldest first. The topics are "flags", "lesson", "unticked" and "shown"."""
+        """By key, oldest first. The topics are "flags", "lesson", "left", "unticked" and "shown"."""
         return dict(self._run("SELECT key, value FROM notes WHERE topic = ? ORDER BY rowid", topic))
 
     def note(self, topic: str, values: Mapping[str, Any]) -> None:
