@@ -1,7 +1,11 @@
 """The `review` command."""
 
+import socket
+import threading
+import webbrowser
+from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
@@ -10,6 +14,9 @@ from bayes_llcm.cli import options
 from bayes_llcm.cli.options import PATH, take_reading
 from bayes_llcm.cli.printing import show_lines
 from bayes_llcm.errors import InputError
+
+if TYPE_CHECKING:
+    from bayes_llcm.survey.review.options import ReviewOptions
 
 _REMEMBERED = ("max_error", "among", "confidence", "audit", "k", "order", "exclude", "points", "grid", "seed")
 # Flags that other commands have too, and that mean more here.
@@ -61,7 +68,6 @@ def review(model: Path, data: tuple[Path, ...], export: str | None, port: int, n
     DATA is as for predict. Run the same command to go on: the review remembers its answers and its flags.
     """
     from bayes_llcm.survey.export.outputs import LOCAL_FILES
-    from bayes_llcm.survey.review import command
     from bayes_llcm.survey.review.options import ReviewOptions
 
     if export is not None:
@@ -79,9 +85,36 @@ def review(model: Path, data: tuple[Path, ...], export: str | None, port: int, n
     machine_labels = given.pop("machine_labels", None)
     settings = ReviewOptions(model, data, given | take_reading(flags), machine_labels=machine_labels, **flags)
     if export is None:
-        command.serve(settings, port, not no_browser, show_lines)
+        serve(settings, port, not no_browser)
     else:
-        show_lines(command.export(settings, export))
+        write_export(settings, export)
+
+
+def write_export(settings: "ReviewOptions", form: str) -> None:
+    from bayes_llcm.survey.review import exporting, flow
+
+    opened = flow.open_review(settings)
+    with closing(opened.session.store):
+        written = exporting.export(opened, form, settings.machine_labels)
+    show_lines([*written.lines, *written.findings])
+
+
+def serve(settings: "ReviewOptions", port: int, open_browser: bool) -> None:
+    from bayes_llcm.survey.review import app, flow, guide
+
+    try:
+        listener = socket.create_server(("127.0.0.1", port))  # Before the wait for features.
+    except OSError as error:
+        raise InputError(f"Cannot listen on port {port} ({error.strerror}). Leave out --port.") from error
+    with listener:
+        opened = flow.open_review(settings)
+        server, link = app.create_server(opened, listener)
+        show_lines([f"The aim: {opened.goal} are wrong.", *(each.text for each in guide.notices(opened))])
+        show_lines([guide.progress(opened)[2], f"Answers are saved in {opened.session.folder}"])
+        show_lines([f"Open {link}", "Press Ctrl+C to stop."])
+        if open_browser:
+            threading.Thread(target=webbrowser.open, args=(link,), daemon=True).start()
+        server.run()
 
 
 for option in review.params:

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from bayes_llcm.survey.review import command
 from bayes_llcm.survey.review.app import create_app
+from bayes_llcm.survey.review.flow import open_review
 
 
 def rows_of(path):
@@ -40,7 +40,9 @@ def survey(cli, tmp_path_factory):
 def review(cli, survey, tmp_path, monkeypatch):
     """Opens a review as the command line does, and talks to it with no server."""
     plans, refitters = [], []
-    monkeypatch.setattr(command, "serve", lambda settings, *_: plans.append(command.open_review(settings)))
+    monkeypatch.setattr(
+        sys.modules["bayes_llcm.cli.review"], "serve", lambda settings, *_: plans.append(open_review(settings))
+    )
 
     def opened(*flags, model=survey.root / "model", data=survey.root / "new.npz", seeded=True):
         cli("review", model, data, "--out", tmp_path / "review", *flags, *("--seed", 0) * seeded)

@@ -12,10 +12,11 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
+import update_tutorials
 from playwright.sync_api import Error, expect, sync_playwright
 from werkzeug.serving import make_server
 
-from bayes_llcm import Audit
+from bayes_llcm import Audit, load
 from bayes_llcm.survey.review import refitting
 from bayes_llcm.survey.review.store import Store
 from bayes_llcm.survey.review.version import Version
@@ -115,23 +116,23 @@ def test_from_a_fit_to_a_certified_export(server, tab, marked_up, exported):
     page = tab(link)
 
     def answer_step(step):
-        while text(page, "#steps .now")[1:].startswith(step) and text(page, "#name"):
+        while text(page, "#steps [aria-current]") == step and text(page, "#name"):
             label = marked_up.classes[int(text(page, "#name").rpartition(",")[2]) >= 30]
             assert ("±" in text(page, "#options")) == (step != "Audit")
             press(page, str(page.locator("#options b").all_text_contents().index(label) + 1))
 
-    assert text(page, "#steps .now") == "1Teach"
+    assert text(page, "#steps [aria-current]") == "Teach"
     answer_step("Teach")
     expect(page.locator("#card-title")).not_to_contain_text("learning")
     click(page, "Start the audit")
     page.locator("#confirm-yes").click()
-    assert text(press(page), "#steps .now") == "2Audit"
+    assert text(press(page), "#steps [aria-current]") == "Audit"
     answer_step("Audit")
     assert text(press(page, "u"), "#status").startswith("Not undone. That answer is part of an audit that has ended")
     if text(page, "#card-title") == "The audit is done":
         click(page, "Answer the rest")
         answer_step("Finish")
-    assert (text(page, "#steps .now"), text(page, "#card-title")) == ("4Export", "Certified")
+    assert (text(page, "#steps [aria-current]"), text(page, "#card-title")) == ("Export", "Certified")
 
     click(page, "See the results")
     assert page.locator("#groups [data-name]").count() == 6
@@ -501,3 +502,34 @@ def test_the_page_offers_coralnet_the_accepted_labels_and_names_what_cover_leave
     expect(click(page, "^Export").locator("#exported")).to_contain_text("certificate.json")
     page.get_by_label("Include the labels accepted").uncheck()
     expect(click(page, "^Export").locator("#exported")).to_contain_text("NOT certified")
+
+
+@pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
+def test_the_tutorial_followed_through_the_page_is_a_typical_run_and_its_certificate_is_true(
+    review, tab, tmp_path, exported, monkeypatch
+):
+    ran = update_tutorials.run((update_tutorials.TUTORIALS / "certified-labels.md").read_text("utf-8"), tmp_path)[1]
+    truth, shown = ran["truth"], ran["certificate"]
+    monkeypatch.setattr("secrets.randbits", lambda _: shown.seed)  # The page draws its own seed.
+    opened = review(model=tmp_path / "model", data=tmp_path / "survey", seeded=False)
+    page, labels = click(tab(opened), "Start the audit"), [truth[name] for name in opened.session.items.names]
+    page.locator("#confirm-yes").click()
+    for waiting, button in ((lambda: opened.plan.asked, "Answer the rest"), (opened.plan.waiting, "See the results")):
+        press(page)
+        opened.answer_all(waiting()[3:], labels)
+        for _ in range(3):
+            press(page, "/").keyboard.type(truth[text(page, "#name")])
+            press(page, "Enter")
+        click(page, button)
+    expect(click(page, "^Export").locator("#exported")).to_contain_text("certificate.json")
+    rows = exported()
+    assert [row["label"] for row in rows] == shown.labels.tolist()
+
+    stack = load(tmp_path / "model")([tmp_path / "survey" / row["item"] for row in rows])
+    expert, others = np.array([truth[row["item"]] for row in rows]), []
+    for seed in range(100):
+        audit = Audit(stack, seed=seed, confidence=0.92)
+        audit.record(audit.sample, expert[audit.sample])
+        others.append((audit.certificate().labels != expert)[audit.certificate().accepted].sum())
+    low, high = np.quantile(others, [0.1, 0.9])
+    assert low <= (shown.labels != expert).sum() <= min(high, 0.05 * len(rows))

@@ -34,7 +34,7 @@ def files(opened):
 @pytest.mark.parametrize("among", ["survey", "machine"])
 def test_the_steps_end_in_the_librarys_certificate(review, survey, exported, among):
     opened = review("--max-error", 0.1, "--among", among)
-    assert [step["status"] for step in opened.call("state")["steps"]] == ["now", "later", "later", "later"]
+    assert opened.call("state")["step"] == "teach"
     opened.answer_all(taught := opened.plan.waiting()[:100])
     expected_answers = 100 + opened.settle()["progress"]["left"]
     sample = audit(opened)

@@ -15,20 +15,7 @@ Reply = dict[str, Any]
 
 
 class Actions:
-    NAMES = (
-        "state",
-        "answer",
-        "undo",
-        "grid",
-        "untick",
-        "photo",
-        "browse",
-        "results",
-        "refit",
-        "resume",
-        "teach",
-        "certify",
-    )
+    """Each public method has an address of its own."""
 
     def __init__(self, review: Review, page: Page, refitter: Refitter) -> None:
         self._review, self._page, self._refitter = review, page, refitter

@@ -1,12 +1,16 @@
 """The web application. Every address starts with a secret token, and only its own page may call it."""
 
 import hmac
+import logging
+import secrets
+import socket
 import tempfile
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import flask
+import waitress
 
 from bayes_llcm.errors import InputError, check_choice
 from bayes_llcm.inputs.images import UnreadableImage
@@ -29,6 +33,14 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+
+
+def create_server(review: Review, listener: socket.socket) -> tuple[Any, str]:
+    """The server, and its link."""
+    token = secrets.token_urlsafe(24)
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # A page of thumbnails is no overload.
+    server = waitress.create_server(create_app(review, token), sockets=[listener], threads=8)
+    return server, f"http://127.0.0.1:{listener.getsockname()[1]}/{token}/"
 
 
 def create_app(review: Review, token: str) -> flask.Flask:
@@ -95,7 +107,7 @@ def create_app(review: Review, token: str) -> flask.Flask:
     actions = Actions(review, page, refitter)
     app.extensions["refitter"] = refitter
 
-    @routes.post(f"/api/<any({', '.join(Actions.NAMES)}):action>")
+    @routes.post(f"/api/<any({', '.join(name for name in vars(Actions) if name[0] != '_')}):action>")
     def act(action: str) -> dict[str, Any]:
         with session.lock:
             review.refresh()

@@ -18,7 +18,6 @@ from bayes_llcm.survey.review.teaching import Teaching
 from bayes_llcm.survey.review.version import Version
 
 QUEUES = ("review", "unfamiliar", "doubts")
-STEPS = ("teach", "audit", "finish", "done")
 
 
 def open_review(options: ReviewOptions) -> "Review":
@@ -58,6 +57,7 @@ class Review:
 
     @property
     def step(self) -> str:
+        """One of "teach", "audit", "finish" and "done"."""
         if self.audit is None:
             return "teach"
         if len(self.asked):
@@ -127,14 +127,9 @@ class Review:
         is_blind: bool,
         tests_model: bool,
     ) -> int:
-        """Saves the answers, and returns their batch.
+        """Returns their batch. `seen` has the id of the answer that the expert knew each item to have, if any.
 
-        Args:
-            labels: For each item, its class, or None for "can't tell".
-            seen: The id of the answer that the expert knew each item to have, if any.
-            allow_new: Whether a label may name a new class.
-            is_blind: Whether the model's labels were hidden.
-            tests_model: False for items that the expert picked because the model had them right, or wrong.
+        Items that the expert picked for being right, or wrong, are no fair test of the model.
         """
         session, entries, step = self.session, {}, self.step
         for item, label in labels.items():

@@ -4,12 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from bayes_llcm.survey.review.audits import goal_in
-from bayes_llcm.survey.review.flow import STEPS, Review
+from bayes_llcm.survey.review.flow import Review
 from bayes_llcm.survey.review.statement import counted, verdict
 from bayes_llcm.survey.review.store import StoredAudit
 from bayes_llcm.survey.review.teaching import MORE
-
-_NAMES = dict(zip(STEPS, ("Teach", "Audit", "Finish", "Export"), strict=True))
 
 
 @dataclass(frozen=True)
@@ -38,12 +36,6 @@ class Card:
     offers: list[Offer]
 
 
-def steps(review: Review) -> list[dict[str, str]]:
-    now = STEPS.index(review.step)
-    statuses = ["done"] * now + ["now"] + ["later"] * (len(STEPS) - now - 1)
-    return [{"name": name, "status": status} for name, status in zip(_NAMES.values(), statuses, strict=True)]
-
-
 def progress(review: Review) -> tuple[int, int, str]:
     """The answers given, about how many are left, and where this step stands in words."""
     teaching, step = review.teaching, review.step
@@ -60,12 +52,6 @@ def progress(review: Review) -> tuple[int, int, str]:
     else:
         words += f" Answer {teaching.owed:,} more before the audit."
     return teaching.done, teaching.sample_size + teaching.after_audit(is_teaching=True), words
-
-
-def outlook(review: Review) -> str:
-    """For the terminal."""
-    place = f"Step {STEPS.index(review.step) + 1} of {len(STEPS)}: {_NAMES[review.step]}."
-    return f"{place} {progress(review)[2].removesuffix('.')}."
 
 
 def shortcut(review: Review) -> Offer | None:

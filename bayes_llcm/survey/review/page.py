@@ -51,7 +51,6 @@ class Page:
             "queues": [{"name": name, "left": len(review.waiting(name))} for name in review.queues[1:]],
             "progress": {"done": done, "left": left, "words": words, "answered": len(session.answers)},
             "step": review.step,
-            "steps": guide.steps(review),
             "card": None if review.step == "audit" else guide.card(review),
             "shortcut": guide.shortcut(review),
             "classes": [{"name": label, "examples": found} for label, found in self._examples().items()],
@@ -106,7 +105,7 @@ class Page:
         label = label if label in classes else next(iter(classes), None)
         return {
             "stamp": review.stamp,
-            "title": found.title,
+            "title": "Not certified yet" if found.certificate is None else "Certified",
             "audit": found.words,
             "finished": found.certificate is not None,
             "methods": found.methods,

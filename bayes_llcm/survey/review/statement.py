@@ -25,10 +25,6 @@ class Verdict:
     certificate: dict[str, Any] | None = None
     methods: str | None = None
 
-    @property
-    def title(self) -> str:
-        return "Not certified yet" if self.certificate is None else "Certified"
-
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -38,11 +38,6 @@ export function showCard(isShown) {
   fill(byId("shortcuts"), shortcuts, () => shortcuts.map(button));
 }
 
-function step({ name, status }, at) {
-  const mark = element("span", { className: "number" }, status === "done" ? "✓" : at + 1);
-  return element("li", { className: status, ariaCurrent: status === "now" ? "step" : null }, mark, name);
-}
-
 function showNotices() {
   const notices = state.notices.filter(({ text }) => !tab.dismissed.includes(text));
   fill(byId("notices"), notices, () => notices.map(({ text, offer }) => {
@@ -64,7 +59,7 @@ function watchRefit() {
 }
 
 onState(() => {
-  fill(byId("steps"), state.steps, () => state.steps.map(step));
+  for (const each of byId("steps").children) each.ariaCurrent = each.dataset.step === state.step ? "step" : null;
   showNotices();
   byId("learning").hidden = !state.refitting;
   document.body.classList.toggle("points", state.points);
