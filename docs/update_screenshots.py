@@ -30,7 +30,7 @@ def review(page: Page, folder: Path) -> None:
             page.goto(next(line.split()[1] for line in server.stdout or () if line.startswith("Open ")))
             page.get_by_role("button", name="Start the audit").click()  # With no sample, it leads on to the answers.
             page.locator("#confirm-yes").click()
-            page.locator("#options img").first.wait_for()
+            page.locator("#options button").first.wait_for()
             page.wait_for_load_state("networkidle")
             page.screenshot(path=FIGURES / "review.png")
         finally:

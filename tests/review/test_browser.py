@@ -16,7 +16,7 @@ import update_tutorials
 from playwright.sync_api import Error, expect, sync_playwright
 from werkzeug.serving import make_server
 
-from bayes_llcm import Audit, load
+from bayes_llcm import Audit, fit_survey, load
 from bayes_llcm.survey.review import refitting
 from bayes_llcm.survey.review.store import Store
 from bayes_llcm.survey.review.version import Version
@@ -330,16 +330,16 @@ def test_browse_finds_enlarges_and_corrects_in_bulk(review, tab, crowded):
 
 
 def test_the_estimate_falls_as_the_model_learns_and_then_says_to_audit(review, tab, monkeypatch):
-    opened, refitted, free = review(), refitting._refitted, threading.Event()
+    opened, refitted, free = review("--max-error", 0.02), refitting._refitted, threading.Event()
     monkeypatch.setattr(refitting, "_refitted", lambda *given: free.wait(60) and refitted(*given))
     page = tab(opened)
     first = int(
-        re.fullmatch(r"The model still gets about (\d+) items wrong. Teach until that is 98.", text(page, "#counts"))[1]
+        re.fullmatch(r"The model still gets about (\d+) items wrong. Teach until that is 39.", text(page, "#counts"))[1]
     )
     opened.answer_all(opened.plan.waiting()[1:100])
     expect(press(page, "Enter").locator("#learning")).to_be_visible()
     assert text(press(page, "Enter"), "#status").startswith("Saved")  # The expert goes on meanwhile.
-    assert 98 < int(re.search(r"\d+", text(page, "#counts"))[0]) < first
+    assert 39 < int(re.search(r"\d+", text(page, "#counts"))[0]) < first
     free.set()
     while opened.settle()["items"]:
         opened.answer_all(opened.plan.waiting()[:50])
@@ -448,8 +448,12 @@ def test_the_search_for_a_class_ignores_spaces_and_hyphens(review, tab):
 
 
 @pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
-def test_the_page_says_that_training_photos_have_moved_and_that_a_photo_is_unreadable(review, tab, crowded, tmp_path):
-    model = shutil.copytree(crowded["model"], tmp_path / "elsewhere/model")  # Without its training photos.
+def test_the_page_says_that_training_photos_have_moved_and_that_a_photo_is_unreadable(
+    review, tab, crowded, tiny_hub_model, tmp_path
+):
+    training = shutil.copytree(crowded["model"].with_name("old"), tmp_path / "old")
+    fit_survey(training, "single-head", backbone=str(tiny_hub_model), out=(model := tmp_path / "model"))
+    training.rename(tmp_path / "moved")
     photos = shutil.copytree(crowded["data"], tmp_path / "photos")
     (photos / "dive0/0.png").write_bytes(b"not a photo")
     opened = review(model=model, data=photos)

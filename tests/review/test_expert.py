@@ -38,7 +38,7 @@ def test_the_result_has_a_label_of_the_models_kind_for_each_row_and_the_expert_n
         return y[items.index]
 
     certificate = bl.review_survey(model, tmp_path / "new.npz", expert, 0.1, seed=0)
-    assert {tuple(items) for items in asked} == {("item", "step")}
+    assert {tuple(items) for items in asked} == {("item", "group", "step")}
     assert list(dict.fromkeys(items["step"].iloc[0] for items in asked))[:2] == ["teach", "audit"]
     answered = np.concatenate([items["item"].astype(int) for items in asked])
     assert sorted([*answered, *np.setdiff1d(np.flatnonzero(certificate.accepted), [9])]) == sorted(

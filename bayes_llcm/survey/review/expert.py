@@ -60,7 +60,7 @@ def review_survey(
         model: From `fit_survey`, or the folder that it was saved in. Any other last-layer model is not taught.
         data: A folder of photos, an .npz, one or more tables, what `load_dataset` returns, or `x` in memory.
         expert: Gets a data frame of at most 100 items, and returns a label for each, or None for "can't tell".
-            The frame's index is the items' positions in `data`. It has the columns `item`, which is the name, and
+            The frame's index is the items' positions in `data`. It has the columns `item`, which is the name, `group`,
             `step` ("teach", "audit" or "finish"), and for pictures `image`, `row` and `column`. It never has the
             model's labels.
         max_error: The most labels that may differ from the expert's, as a share. By default 0.05.
