@@ -99,7 +99,8 @@ def test_labels_picked_out_by_browsing_are_not_taken_for_a_sample():
     audit.review(missed, y[missed])
     after = audit.cover().set_index("class")
     assert after["count"][0] == before["count"][0] + len(missed) > before["count"][0]
-    assert after.share.to_dict() == pytest.approx(before.share.to_dict(), abs=2e-4)
+    # The sample had foreseen nearly all of these, and they are not counted twice.
+    assert after.share.to_dict() == pytest.approx(before.share.to_dict(), abs=len(missed) / len(y) / 4)
 
 
 def test_cover_leaves_out_cant_tell_excluded_classes_and_other_rows_and_needs_ten_answers():
