@@ -1,16 +1,15 @@
 """When a posterior is worth having: BMA, the LLCM and one head, on the same features, splits and calibration."""
 
-import itertools
 import math
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, Literal, get_args
 
 import numpy as np
+import pandas as pd
 import torch
 from common import harness, plots, study
-from common.corruptions import Corruption, corrupted
 from common.records import Result
 from common.seeds import over_seeds
 from common.tables import interval, number, provenance, table
@@ -23,13 +22,12 @@ CLEAN, FEW = "All labels", "Few labels"
 METRICS = {"accuracy": "Accuracy", "nll": "NLL", "ece": "ECE", "aurc": "AURC", "aurc_critical_k": "AURC by critical k"}
 UNSEEN_SCORES = {
     "confidence": "Confidence",
-    "largest_logit": "Largest logit",
     "entropy": "Entropy",
     "novelty": "Novelty",
     "critical_k": "Critical k",
     "mutual_information": "Mutual information",
 }
-_PICTURES_AT_ONCE = 256
+Corruption = Literal["blur", "haze", "noise"]
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ class Settings:
     steps: Annotated[int, "The BNN's steps of SVI."] = 1000
     few_share: Annotated[float, "The share of each class's labels that is kept when labels are few."] = 0.1
     unseen_share: Annotated[float, "The share of the classes that is left out of training."] = 0.2
-    corruptions: Annotated[tuple[Corruption, ...], "Of the test images."] = get_args(Corruption)
+    corruptions: Annotated[tuple[Corruption, ...], "Of the test images, at severity 2."] = get_args(Corruption)
     resamples: Annotated[int, "Of the bootstrap."] = 1000
 
 
@@ -68,112 +66,78 @@ class Part:
 def methods(run: study.Run[Settings]) -> dict[str, Any]:
     """None has class weights, logit normalisation or label smoothing."""
     settings = run.settings
-    prior: dict[str, Any] = run.fitting | {"prior_scale": settings.prior_scale}
+    prior: dict[str, Any] = {"prior_scale": settings.prior_scale}
     return {
         HEAD: bl.SingleHead(**prior),
         "Laplace": bl.LastLayerLaplace(members=settings.members, **prior),
         BNN: bl.LastLayerBNN(members=settings.members, steps=settings.steps, **prior),
         "Anchored LLCM": bl.AnchoredLLCM(members=settings.members, **prior),
-        LLCM: bl.LLCM(members=settings.members, epochs=settings.epochs, **run.fitting),
-        "LLCM, loss of the mean": bl.LLCM(
-            members=settings.members, epochs=settings.epochs, loss="loss-of-mean", **run.fitting
-        ),
+        LLCM: bl.LLCM(members=settings.members, epochs=settings.epochs),
+        "LLCM, loss of the mean": bl.LLCM(members=settings.members, epochs=settings.epochs, loss="loss-of-mean"),
     }
 
 
-def calibrated(run: study.Run[Settings], train: Part, validation: Part) -> dict[str, bl.PosteriorPredictive]:
-    """The validation items choose every method's average and temperature."""
-    predictives = {}
-    for name, method in methods(run).items():
-        harness.say(f"{name}, on {len(train.y):,} items")
-        predictive = bl.PosteriorPredictive(method.fit(train.x, train.y, validation=(validation.x, validation.y)))
-        predictives[name] = predictive.calibrate(validation.x, validation.y, average="auto")
-    return predictives
+def compared(comparison: bl.Comparison, on: str, resamples: int) -> Result:
+    """The comparison's own figures, with the paired differences that the study is about."""
+    table, test, temperatures = comparison.table(on=on), comparison.data.part("test"), comparison.table()["temperature"]
+    stacks = {name: comparison.stacks(name, on)[0].using(temperature=temperatures[name]) for name in table.index}
+    groups = test.groups if test.groups is not None and len(set(test.groups)) > 1 else None
 
-
-def compared(predictives: dict[str, bl.PosteriorPredictive], test: Part, resamples: int) -> Result:
-    stacks = {name: predictive(test.x) for name, predictive in predictives.items()}
-    difference = partial(bl.bootstrap, groups=test.groups, metrics=list(METRICS), resamples=resamples)
-    results = {}
-    for name, stack in stacks.items():
-        scores = bl.evaluate(stack, test.y)
-        results[name] = {key: scores[key] for key in (*METRICS, "confidence")} | {
-            "kept_at_2": bl.evaluate_at_k(stack, test.y, 2)["fraction_kept"],
-        }
-        if name != HEAD:
-            results[name]["minus_head"] = difference(stack, test.y, minus=stacks[HEAD])
-    return {"methods": results, "llcm_minus_bnn": difference(stacks[LLCM], test.y, minus=stacks[BNN])}
-
-
-def corrupted_features(run: study.Run[Settings], test: bl.Items) -> dict[str, torch.Tensor]:
-    settings = run.settings
-    if not test.has_pictures or test.patch_sizes:
-        harness.say("Only whole images can be corrupted, so that part is left out.")
-        return {}
-    backbone, features = bl.load_backbone(settings.backbone, features=settings.features, seed=run.seed), {}
-    for name in settings.corruptions:
-        harness.say(f"Features under {name}")
-        pictures, chunks = corrupted(test.items, name), []
-        while chunk := list(itertools.islice(pictures, _PICTURES_AT_ONCE)):
-            chunks.append(bl.extract_features(backbone, chunk, device=run.flags.device))
-        features[name.capitalize()] = torch.cat(chunks)
-    return features
-
-
-def thinned(part: Part, share: float, rng: np.random.Generator) -> Part:
-    """That share of each class, rounded up."""
-    by_class = (rng.permutation(np.flatnonzero(part.y == label)) for label in np.unique(part.y))
-    return part.only(np.sort(np.concatenate([rows[: math.ceil(share * len(rows))] for rows in by_class])))
-
-
-def unseen_classes(test: Part, share: float, rng: np.random.Generator) -> np.ndarray:
-    """That share of the test split's classes, rounded up."""
-    tested = np.unique(test.y)
-    if len(tested) <= 2:
-        harness.say("Two classes leave none to be unseen, so that part is left out.")
-        return tested[:0]
-    count = math.ceil(share * len(tested))
-    if len(tested) - count < 2:
-        raise bl.InputError(
-            f"The test split has {len(tested)} classes, and two must remain when {count} are left out. "
-            "Lower --unseen-share."
+    def gap(first: str, second: str) -> bl.Intervals:
+        return bl.bootstrap(
+            stacks[first], test.labels, minus=stacks[second], groups=groups, metrics=list(METRICS), resamples=resamples
         )
-    return rng.choice(tested, count, replace=False)
+
+    results = {
+        name: dict(table.loc[name, [*METRICS, "confidence"]])
+        | {"kept_at_2": bl.k_sigma(stack).accepted.mean(), "minus_head": None if name == HEAD else gap(name, HEAD)}
+        for name, stack in stacks.items()
+    }
+    return {"methods": results, "llcm_minus_bnn": gap(LLCM, BNN)}
 
 
-def detection(predictive: bl.PosteriorPredictive, test: Part, is_unseen: np.ndarray) -> dict[str, float | None]:
-    """Each score's AUROC for telling the test items of unseen classes from the rest."""
-    stack = predictive(test.x)
-    aurocs = bl.evaluate_ood(stack[~is_unseen], stack[is_unseen])["auroc"].to_dict()
-    aurocs["largest_logit"] = bl.auroc(-stack.logits.mean(0).amax(1), is_unseen)
-    aurocs["novelty"] = bl.auroc(predictive.novelty(test.x), is_unseen)
-    return {name: aurocs[name] for name in UNSEEN_SCORES}
+def thinned(data: bl.Items, share: float, seed: int) -> bl.Items:
+    """That share of each class's training and validation items, rounded up."""
+    frame = pd.DataFrame({"split": data.splits, "label": data.labels}).sample(frac=1, random_state=seed)
+    groups = frame.groupby(["split", "label"])["label"]
+    return data[
+        ((groups.cumcount() < share * groups.transform("size")) | (frame["split"] == "test")).sort_index().to_numpy()
+    ]
 
 
 def measure(run: study.Run[Settings]) -> Result:
     warnings.simplefilter("ignore", bl.CollapseWarning)
-    settings, rng = run.settings, np.random.default_rng(run.seed)
+    settings, data = run.settings, run.dataset()
     for flag, share in (("--few-share", settings.few_share), ("--unseen-share", settings.unseen_share)):
         if not 0 < share < 1:
             raise bl.InputError(f"{flag} must be between 0 and 1, not {share}.")
-    data = run.dataset()
-    x = run.features(data, settings.backbone, features=settings.features)
-    splits = (np.flatnonzero(data.splits == split) for split in ("train", "validation", "test"))
-    train, validation, test = (Part(x[rows], data.labels[rows], harness.groups_of(data[rows])) for rows in splits)
-    unseen = unseen_classes(test, settings.unseen_share, rng)
-    predictives = calibrated(run, train, validation)
-    cases = {CLEAN: compared(predictives, test, settings.resamples)}
-    for name, features in corrupted_features(run, data.part("test")).items():
-        cases[name] = compared(predictives, replace(test, x=features), settings.resamples)
-    few = [thinned(part, settings.few_share, rng) for part in (train, validation)]
-    cases[FEW] = compared(calibrated(run, *few), test, settings.resamples)
-    known = [part.only(~np.isin(part.y, unseen)) for part in (train, validation)]
-    familiar = calibrated(run, *known) if len(unseen) else {}
+    classes = len(set(data.part("test").labels))
+    if classes == 2:
+        harness.say("Two classes leave none to be unseen, so that part is left out.")
+    elif classes - (unseen := math.ceil(settings.unseen_share * classes)) < 2:
+        raise bl.InputError(f"Two of the test split's {classes} classes must stay in training. Lower --unseen-share.")
+    backbone: dict[str, Any] = (
+        {"backbone": settings.backbone, "features": settings.features} if data.has_pictures else {}
+    )
+    compare = partial(
+        bl.compare, methods=methods(run), seed=run.seed, device=run.flags.device, progress=True, **backbone
+    )
+    corruptions = settings.corruptions if data.has_pictures else ()
+    whole, few = compare(data, shifted=corruptions), compare(thinned(data, settings.few_share, run.seed))
+    cases = (
+        {CLEAN: (whole, "test")}
+        | {name.capitalize(): (whole, f"{name} 2") for name in corruptions}
+        | {FEW: (few, "test")}
+    )
+    aurocs = compare(data, unseen=unseen).table(on="unseen classes") if classes > 2 else pd.DataFrame()
+    sizes = {
+        name: [len(each.data.part(split)) for split in ("train", "validation")]
+        for name, each in ((CLEAN, whole), (FEW, few))
+    }
     return {
-        "items": {CLEAN: [len(train.y), len(validation.y)], FEW: [len(part.y) for part in few], "test": len(test.y)},
-        "cases": cases,
-        "unseen_classes": len(unseen),
-        "unseen": {name: detection(each, test, np.isin(test.y, unseen)) for name, each in familiar.items()},
+        "items": sizes | {"test": len(whole.data.part("test"))},
+        "cases": {name: compared(*case, settings.resamples) for name, case in cases.items()},
+        "unseen": {name: {score: row[f"auroc_{score}"] for score in UNSEEN_SCORES} for name, row in aurocs.iterrows()},
     }
 
 

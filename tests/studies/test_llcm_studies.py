@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import torch
 from common import study
-from common.corruptions import corrupted
 from PIL import Image
 from sklearn.datasets import load_digits
 from torch.nn.functional import interpolate
 
 import bayes_llcm as bl
 from bayes_llcm.backbones import benthicnet as benthicnet_loader
+from bayes_llcm.comparison.corruptions import Corrupted
 from bayes_llcm.inference.sgd.network_training import Classifier
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -70,7 +70,7 @@ def test_the_fair_comparison(on_digits):
     gap = clean["BNN"]["nll"] - clean["Single head"]["nll"]
     assert clean["BNN"]["minus_head"]["nll"]["value"] == pytest.approx(gap, abs=1e-4)
     head = record["unseen"]["Single head"]
-    assert min(head["entropy"], head["largest_logit"]) > 0.7
+    assert head["entropy"] > 0.7
     assert head["mutual_information"] is None
 
 
@@ -107,7 +107,7 @@ def test_the_corruptions_by_hand(tmp_path):
     Image.new("RGB", (200, 200), (100, 100, 100)).save(tmp_path / "grey.png")
 
     def pixels(name, picture):
-        return np.asarray(next(corrupted([picture], name)), dtype=float)
+        return np.asarray(Corrupted([picture], name, 2)[0], dtype=float)
 
     grey, edge = bl.ImageFile(tmp_path / "grey.png"), Image.fromarray(np.tri(200, dtype=np.uint8) * 255)
     assert pixels("haze", grey)[0, 0] == pytest.approx([58, 106, 118], abs=1)
