@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 from common import measure as timing
@@ -28,7 +29,7 @@ def measure(run: study.Run[Settings]) -> Result:
     torch.manual_seed(run.seed)
     logits = torch.randn(members, items, classes).add_(3 * torch.randn(items, classes))
     stack, y = bl.MemberStack.from_logits(logits, temperature=1.2), torch.randint(classes, (items,))
-    works = {"evaluate": partial(bl.evaluate, stack, y), "joint_nll": partial(bl.joint_nll, stack, y)}
+    works: dict[str, Any] = {"evaluate": partial(bl.evaluate, stack, y), "joint_nll": partial(bl.joint_nll, stack, y)}
     measured = timing.race(works | {"class_shares": partial(bl.class_shares, stack)}, seconds=0)
     jobs = {name: {"seconds": each.seconds, "extra_mib": each.extra_mib} for name, each in measured.items()}
     return {"jobs": jobs, "stack_mib": logits.nbytes / 2**20}

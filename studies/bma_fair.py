@@ -119,7 +119,7 @@ def measure(run: study.Run[Settings]) -> Result:
     backbone: dict[str, Any] = (
         {"backbone": settings.backbone, "features": settings.features} if data.has_pictures else {}
     )
-    compare = partial(
+    compare: Any = partial(
         bl.compare, methods=methods(run), seed=run.seed, device=run.flags.device, progress=True, **backbone
     )
     corruptions = settings.corruptions if data.has_pictures else ()
@@ -136,7 +136,7 @@ def measure(run: study.Run[Settings]) -> Result:
     }
     return {
         "items": sizes | {"test": len(whole.data.part("test"))},
-        "cases": {name: compared(*case, settings.resamples) for name, case in cases.items()},
+        "cases": {name: compared(each, on, settings.resamples) for name, (each, on) in cases.items()},
         "unseen": {name: {score: row[f"auroc_{score}"] for score in UNSEEN_SCORES} for name, row in aurocs.iterrows()},
     }
 

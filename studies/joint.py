@@ -175,7 +175,7 @@ def measure(run: study.Run[Settings]) -> Result:
         harness.say(f"{count:,} labels")
         sets = {"train": pool[:count], "validation": validation, "test": test}
         pairs = {name: (x[rows], y[rows]) for name, rows in sets.items()} | {"shifted": (x_shifted, y[shifted])}
-        known = {name: np.isin(labels, y[pool[:count]]) for name, (_, labels) in pairs.items()}
+        known: dict[str, Any] = {name: np.isin(labels, y[pool[:count]]) for name, (_, labels) in pairs.items()}
         found[str(count)] = with_labels(run, {name: (a[known[name]], b[known[name]]) for name, (a, b) in pairs.items()})
     return {"by_labels": found}
 

@@ -95,7 +95,7 @@ def given_sets(shifted: Any, unfamiliar: Any, data: Items) -> dict[str, ItemSet]
         shifted = {}
     if not isinstance(unfamiliar := unfamiliar or {}, Mapping):
         raise InputError('unfamiliar must map names to items, as in {"other domain": x}.')
-    sets, classes = {}, tuple(sorted(set(data.labels)))
+    sets, classes = dict[str, ItemSet](), tuple(sorted(set(data.labels)))
     for name, given in [*shifted.items(), *unfamiliar.items()]:
         if not isinstance(name, str) or name in (*sets, *SPLITS, UNSEEN):
             raise InputError(f"Each shifted or unfamiliar set needs a text as a name of its own, not {name!r}.")

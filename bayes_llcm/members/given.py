@@ -47,7 +47,7 @@ class FunctionMembers(Members):
     function: Callable[[Any], Any]
     from_users_code = True
     # Two items of the first batch, with their logits. A function cannot be copied, so each call tries them again.
-    known: list[tuple[ModelInputs, torch.Tensor]] = field(default_factory=list)
+    known: list[tuple[Any, torch.Tensor]] = field(default_factory=list)
 
     def forward(self, device: torch.device) -> Forward:
         run, forward = self.runner(device), super().forward(device)

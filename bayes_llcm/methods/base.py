@@ -128,7 +128,7 @@ class Method:
             examples.rare_classes(),
             Familiar.of(examples.embedded) if examples.embedded and isinstance(members, LastLayerMembers) else None,
             examples.fingerprints(backbone),
-            examples.validation and examples.validation.fingerprints,
+            None if examples.validation is None else examples.validation.fingerprints,
             tuple(unconverged),
         )
         return self

@@ -33,5 +33,5 @@ class PosteriorMembers(LastLayerMembers, kind="posterior"):
     @classmethod
     def from_state(cls, backbone: Backbone, state: dict[str, Any]) -> Self:
         model = LastLayerModel.from_record(state["model"], state["heads"]) if state["model"] else None
-        values = state | {"backbone": backbone, "model": model}
+        values: dict[str, Any] = state | {"backbone": backbone, "model": model}
         return cls(**{each.name: values[each.name] for each in fields(cls) if each.name != "guide"})

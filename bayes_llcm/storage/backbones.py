@@ -27,7 +27,7 @@ def describe(backbone: Backbone, prefix: str, tensors: Tensors) -> dict[str, Any
         )
         tensors |= {f"{prefix}/{name}": weight for name, weight in weights.items()}
     plain, layers = isinstance(backbone.preprocess, Preprocessing), layers_of(backbone)
-    record = {
+    record: dict[str, Any] = {
         "name": backbone.name,
         "loaded_as": backbone.origin.loaded_as,
         "identity": type(backbone.module) is nn.Identity and plain,

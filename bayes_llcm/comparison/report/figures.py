@@ -34,7 +34,7 @@ def overview_figure(scores: Mapping[str, MethodScores], choice: Choice) -> Figur
 
 def severity_figure(scores: Mapping[str, MethodScores], shifted: Sequence[str], metrics: Sequence[str]) -> Figure:
     runs = {name: by_seed(scores, name) for name in ("test", *shifted)}
-    for metric in metrics or [None]:
+    for metric in metrics or [""]:
         check_choice("Each of metrics", metric, runs[shifted[0]].columns)
     shifts: dict[str, dict[str, float]] = {}  # For each kind of shift, its sets and their severities.
     for name in shifted:
