@@ -334,7 +334,7 @@ def test_the_estimate_falls_as_the_model_learns_and_then_says_to_audit(review, t
     monkeypatch.setattr(refitting, "_refitted", lambda *given: free.wait(60) and refitted(*given))
     page = tab(opened)
     first = int(
-        re.fullmatch(r"The model still gets about (\d+) items wrong. Teach until that is 39.", text(page, "#counts"))[1]
+        re.fullmatch(r"The model gets about (\d+) items wrong. Audit when that falls to 39.", text(page, "#counts"))[1]
     )
     opened.answer_all(opened.plan.waiting()[1:100])
     expect(press(page, "Enter").locator("#learning")).to_be_visible()

@@ -44,11 +44,11 @@ def progress(review: Review) -> tuple[int, int, str]:
     if step == "audit":
         left = len(review.asked) + teaching.after_audit(is_teaching=False)
         return teaching.done, left, f"{len(review.asked):,} left in the audit, about {left:,} in all"
-    words = f"The model still gets about {counted(round(teaching.wrong_left), 'item')} wrong."
+    words = f"The model gets about {counted(round(teaching.wrong_left), 'item')} wrong."
     if teaching.is_finished:
         words = "Ready for the audit."
     elif teaching.wrong_left > teaching.target:
-        words += f" Teach until that is {teaching.target:,.0f}."
+        words += f" Audit when that falls to {teaching.target:,.0f}."
     else:
         words += f" Answer {teaching.owed:,} more before the audit."
     return teaching.done, teaching.sample_size + teaching.after_audit(is_teaching=True), words
@@ -87,7 +87,7 @@ def card(review: Review) -> Card:
         return Card("Ready for the audit", text, [*leave, *more])
     if review.step == "done":
         return Card("Certified", verdict(review).words, [Offer("results", "See the results and export", primary=True)])
-    text = f"{verdict(review).words} The model's suggestions are shown again, so the number keys pick other classes."
+    text = f"{verdict(review).words} You will see its suggestions again, and the number keys will follow their order."
     return Card("The audit is done", text, [Offer("continue", "Answer the rest", primary=True), *leave])
 
 

@@ -38,7 +38,7 @@ def verdict(review: Review) -> Verdict:
         return Verdict(f"The audit is unfinished: {answered}. Until it ends, none of the model's labels is accepted.")
     if (certificate := review.certificate()) is None:
         left = counted(len(review.waiting()), "more item")
-        return Verdict(f"{_accepted(review)} To get the certificate, answer the {left} that the model is unsure of.")
+        return Verdict(f"{_accepted(review)} To get the certificate, answer {left} that the model is unsure of.")
     numbers = {each.name: getattr(certificate, each.name) for each in fields(certificate) if each.repr}
     numbers |= {"accepted": int(review.accepted.sum()), "tested_at": stored.confidence, "k": stored.k}
     numbers |= {"audits": len(review.all_audits), "model_version": stored.version, "survey_digest": stored.survey}

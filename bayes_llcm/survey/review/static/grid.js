@@ -36,7 +36,7 @@ export function openGrid(current) {
     await Promise.allSettled(loaded.map(({ button }) => button.querySelector("img")?.decode()));
     [cells, label] = [loaded, found.label];
     for (const cell of cells) cell.button.onclick = () => tick([cell], !isTicked(cell));
-    byId("grid-title").textContent = `Untick any that is not ${named(label)}`;
+    byId("grid-title").textContent = `The model suggests ${named(label)} for these. Untick any that are something else.`;
     byId("cells").replaceChildren(...cells.map(({ button }) => button));
     tick([]);
   });

@@ -7,14 +7,15 @@ import { afterwards, onState, state } from "./state.js";
 
 const dialog = byId("photo"), image = byId("photo-image");
 const BY_MODEL = { accepted: "accepted from the model", waiting: "suggested by the model" };
+const COLOURS = ["#ff3b30", "#2ee66b", "#3d7bff", "#ffe600", "#00e5ff", "#ff5ce1", "#ff9500", "#ffffff", "#8a3ffc", "#8b5a2b"];
 let opened = null;
 
 const nameOf = ({ source, label }) => (source === "hidden" ? "Not answered yet" : label ?? "Can’t tell");
 
-// A class has the same colour in every photo. Steps of the golden angle keep neighbours in the list apart.
+// A class has the same colour in every photo. Beyond the list, hues go in steps of the golden angle.
 function colourOf({ label }) {
   const at = state.classes.findIndex(({ name }) => name === label);
-  return at < 0 ? "#9aa7b1" : `hsl(${at * 137.5} 95% ${[62, 78, 48][at % 3]}%)`;
+  return at < 0 ? "#9aa7b1" : COLOURS[at] ?? `hsl(${at * 137.5} 70% ${at % 2 ? 80 : 40}%)`;
 }
 
 function point(item) {
