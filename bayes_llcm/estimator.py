@@ -12,7 +12,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from bayes_llcm.inference.loss import ClassWeights
+from bayes_llcm.inference.weighting import ClassWeights
 from bayes_llcm.members.base import LastLayerMembers
 from bayes_llcm.methods.anchored import AnchoredLLCM
 from bayes_llcm.methods.base import fit_of

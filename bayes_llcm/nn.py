@@ -8,7 +8,7 @@ The paper's loss is the mean of the members' cross-entropies, (1/M) Σ_m −log 
 """
 
 import math
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import torch
 from torch import nn
@@ -98,7 +98,7 @@ def committee_loss(
 
     Args:
         logits: Over (members, items, classes), as from `CommitteeHead`.
-        y: Each item's class, as a number from 0.
+        y: Each item's class, as a number from 0, or -100 to ignore the item.
         class_weights: A weight for each class, as for `F.cross_entropy`.
         sample_weight: A factor on each item's loss.
         label_smoothing: The share of each label that is spread evenly over all the classes.
@@ -131,13 +131,23 @@ def committee_loss(
     if loss == "loss-of-mean":
         # The log of the summed probabilities, as the logits of one member. Its softmax is their mean.
         logits = logits.log_softmax(1).logsumexp(0, keepdim=True)
-    weights = None if class_weights is None else torch.as_tensor(class_weights).to(logits)
-    y = y.long()
+    y, (_, classes, items) = y.long(), logits.shape
+    weights = _weights("class_weights", class_weights, classes, logits)
     losses = F.cross_entropy(
         logits, y.expand(len(logits), -1), weights, reduction="none", label_smoothing=label_smoothing
     )
-    losses = losses if sample_weight is None else losses * sample_weight
-    return losses.mean() if weights is None else losses.mean() / weights[y].mean()
+    factors = _weights("sample_weight", sample_weight, items, logits)
+    total = (losses.mean(0) * (1 if factors is None else factors)).sum()
+    counted = y >= 0  # As in `F.cross_entropy`, the label -100 is ignored, and the mean is weighted by class.
+    return total / (counted if weights is None else counted * weights[y.clamp_min(0)]).sum()
+
+
+def _weights(name: str, given: Any, count: int, like: torch.Tensor) -> torch.Tensor | None:
+    if given is None:
+        return None
+    if isinstance(given, str | dict) or (weights := torch.as_tensor(given).to(like)).shape != (count,):
+        raise InputError(f"{name} must be a tensor of {count} numbers.")
+    return weights
 
 
 def normalised(logits: torch.Tensor, logit_norm: float | None) -> torch.Tensor:

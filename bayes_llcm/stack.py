@@ -193,7 +193,10 @@ class MemberStack:
         return replace(self, _values=values)
 
     def merge(self, groups: Mapping[Label, Label]) -> "MemberStack":
-        """Joins classes by adding each member's probabilities. The temperature stays, so consider fitting it again.
+        """Joins classes by adding each member's probabilities.
+
+        The average and temperature then act on the new classes. Unless they are "probs" and 1, the new `mean` is not
+        just the sum of the old, so fit the temperature again.
 
         Args:
             groups: From a class to its new name. Classes with the same name are joined, and the others stay.
@@ -207,8 +210,10 @@ class MemberStack:
             >>> stack.merge({"cat": "pet", "dog": "pet"}).mean().tolist()
             [[0.5, 0.5]]
         """
-        if unknown := [label for label in groups if label not in self.classes]:
-            raise InputError(f"groups names {unknown[0]!r}, which is not among the classes ({some(self.classes, 8)}).")
+        if unknown := [label for label in dict(groups) if label not in self.classes]:
+            raise InputError(
+                f"groups must map old classes ({some(self.classes)}) to new names, but has {unknown[0]!r}."
+            )
         names = [groups.get(label, label) for label in self.classes]
         if len(classes := as_classes(list(dict.fromkeys(names)))) < 2:
             raise InputError("groups joins all the classes into one. Leave at least two.")

@@ -123,3 +123,15 @@ def test_a_deciding_module_exports_and_agrees_with_decide(average, ranking):
     assert [predictive.classes[each] for each in label] == expected.label.tolist()
     assert accepted.tolist() == expected.accepted.tolist() and 0.1 < expected.accepted.mean() < 0.9
     torch.testing.assert_close(probs, predictive(x).mean())
+
+
+@pytest.mark.slow
+def test_an_overconfident_models_threshold_holds_in_onnx(tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    x = torch.linspace(0.05, 30, 100)[:, None]
+    predictive = bl.PosteriorPredictive.from_heads(torch.tensor([[[0.0], [1.0]]]), None)
+    threshold = bl.fit_threshold(predictive(x), (x[:, 0] > 22).long(), guarantee=False)
+    predictive = dataclasses.replace(predictive, threshold=threshold)
+    torch.onnx.export(predictive.as_module(decide=True), (x,), tmp_path / "m.onnx", input_names=["x"], dynamo=True)
+    _, accepted, _ = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"x": x.numpy()})
+    assert accepted.tolist() == predictive.decide(predictive(x)).accepted.tolist() and 20 < accepted.sum() < 30

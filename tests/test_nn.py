@@ -57,3 +57,15 @@ def test_wrong_shapes_are_named(batch):
     for logits, labels in [(head(x).mean(0), y), (head(x).transpose(0, 1), y), (head(x), F.one_hot(y).float())]:
         with pytest.raises(bl.InputError, match=r"\(members, items, classes\)"):
             bl.committee_loss(logits, labels)
+
+
+def test_ignored_labels_and_weights_are_as_in_torch(batch):
+    head, x, y = batch
+    logits, weights, y = head(x)[:1], torch.tensor([1.0, 2.0, 5.0]), y.masked_fill(x[:, 0] > 0, -100)
+    for given in (None, weights):
+        torch.testing.assert_close(
+            bl.committee_loss(logits, y, class_weights=given), F.cross_entropy(logits[0], y, given)
+        )
+    for wrong in ({"sample_weight": torch.ones(20, 1)}, {"class_weights": "balanced"}):
+        with pytest.raises(bl.InputError, match="must be a tensor of"):
+            bl.committee_loss(logits, y, **wrong)

@@ -27,13 +27,13 @@ def as_labels(values: Any, name: str = "y") -> np.ndarray:
     if array.ndim != 1:
         raise InputError(f"{name} must hold one label an item, but has shape {array.shape}. {_fix_for_shape(array)}")
     if array.dtype.kind in "iub":
-        return array.astype(np.int64)
+        return array.astype(bool if array.dtype == bool else np.int64)
     labels = [_as_label(value, row, name) for row, value in enumerate(array.tolist())]
     is_text = [isinstance(label, str) for label in labels]
     if any(is_text) and not all(is_text):
         row = is_text.index(not is_text[0])
         raise InputError(f"{name} mixes text and numbers (row {row} is {labels[row]!r}). Use one kind.")
-    return np.array(labels, dtype=object if any(is_text) else np.int64)
+    return np.array(labels, dtype=object if any(is_text) else None if labels else np.int64)
 
 
 def _fix_for_shape(array: np.ndarray) -> str:
@@ -49,7 +49,7 @@ def _fix_for_shape(array: np.ndarray) -> str:
 def _as_label(value: Any, row: int, name: str) -> Label:
     if isinstance(value, torch.Tensor | np.ndarray | np.generic) and value.reshape(-1).shape == (1,):
         value = value.item()
-    if isinstance(value, str):
+    if isinstance(value, str | bool):
         return value
     if isinstance(value, numbers.Real) and float(value).is_integer():
         return int(value)  # type: ignore[call-overload]

@@ -269,9 +269,7 @@ def _loo_caveat(members: Members, log_likelihood: torch.Tensor) -> str:
         return "These draws were fitted with class weights, so LOO is not valid for them. For LOO, fit without."
     totals = log_likelihood[: len(members.log_likelihood)].sum(1, dtype=torch.float64)
     if not torch.allclose(totals, members.log_likelihood, rtol=1e-3, atol=1e-3):
-        return (
-            "These are not the training items, or had weights, so LOO is not valid for them. Pass the x and y of fit."
-        )
+        return "These are not the training items of a fit without sample_weight, so LOO is not valid for them."
     return ""
 
 

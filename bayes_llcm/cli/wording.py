@@ -56,7 +56,7 @@ def comparison(found: Comparison, out: Path, for_fit: list[str]) -> list[str]:
         "NLL scores each label's probability, AURC how well the errors are ranked last, and joint NLL ten labels "
         "together. Lower is better. Shares held: the classes whose true share lies in the method's 90% interval.",
         *(f"For {purpose}: {words}" for purpose, words in found.recommendations.items()),
-        f"Set for 95% accuracy, {title_of(best)} labels {labels}.",
+        f"With its threshold set for 95% accuracy, {title_of(best)} labels {labels}.",
     ]
     lines += [
         line for each in paragraphs for line in textwrap.wrap(each, 110, subsequent_indent="  ", break_on_hyphens=False)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeGuard, Unpack
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import nn
 
@@ -63,7 +64,7 @@ from bayes_llcm.datasets.preparing import (
 )
 from bayes_llcm.datasets.private_paths import path_shortener, with_short_names
 from bayes_llcm.datasets.reader import Reader, ReadOptions
-from bayes_llcm.datasets.splits import SPLITS
+from bayes_llcm.datasets.splits import SPLITS, UNKNOWN_CLASS
 from bayes_llcm.errors import (
     InputError,
     ResultWarning,
@@ -140,7 +141,7 @@ def compare(
         settings: More keywords for the methods given by name. Each takes those that it has, as in {"p": 0.2}.
         unseen: Classes to leave out of training, or how many to draw at random. The table then says how well each
             method tells their test items from the others.
-        seed: For the split and the sample. The fits add `seed`, `seed` + 1 and so on to the method's own.
+        seed: For the split and the sample. The fits get `seed`, `seed` + 1 and so on, plus any seed of the method's.
         sample: Use only this many photos, at random.
         device: "cpu", "cuda", "mps" or "auto", for the features and the methods given by name.
         max_failures: Stop after this many unreadable photos in a row.
@@ -178,6 +179,9 @@ def compare(
         shorten = path_shortener(given)
         given = with_scenes_together(with_short_names(given, shorten), progress)
         listed, hidden = _without_unseen(given.with_splits(seed), unseen, seed)
+        if not progress and (lacked := [reason for reason in listed.left_out if reason.endswith(UNKNOWN_CLASS)]):
+            count = sum(len(listed.left_out[reason]) for reason in lacked)
+            warn(f"{count:,} held-out items are of classes that training lacks, and are not scored. See data.left_out.")
         others = given_sets(shifted, unfamiliar, listed)
         say(", ".join(f"{len(listed.part(split)):,} {split}" for split in SPLITS) + " images", progress)
         say_classes(listed, progress)
@@ -229,8 +233,8 @@ def compare(
     about["content"] = digest(*items.keys)
     about["features"] = digest(torch.from_numpy(items.features)) if sharing and items.features is not None else None
     about["unseen"] = [] if hidden is None else sorted(set(hidden.labels))
-    about |= describe_sets(others)
     task = Task(items, others, None if average == "auto" else average)
+    about |= describe_sets(others) | {"average": task.average}
     plain, trials, posterior = replace(items, features=None), dict[str, list[Trial]](), None
     if folder is not None:
         check_nothing_is_lost(folder, plain, about, list(contenders))
@@ -249,8 +253,10 @@ def compare(
             trials.setdefault(name, []).append(trial_of_method(method, task))
             if folder is not None and posterior is None and isinstance(method, LastLayerBNN):
                 about["posterior"], posterior = name, export_groups(method, inputs.part("train"), None, each)
+        if _is_function(contender) and _repeats_one_run(trials[name]):
+            warn(f"{name!r} gave the same predictions under every seed. If it is random, give it seed=seed.")
     say("Scoring", progress)
-    return new_comparison(Results(plain, about, trials), folder, posterior)
+    return new_comparison(Results(plain, about, trials), folder, posterior, others)
 
 
 def _contenders(methods: Any, settings: Mapping[str, Any]) -> dict[str, Contender]:
@@ -293,7 +299,9 @@ def _without_unseen(items: Items, unseen: Any, seed: int) -> tuple[Items, Items 
     if not classes or len(set(tested) - set(classes)) < 2:
         raise InputError(f"unseen must name one class at least, and leave two of the {len(tested)} that are tested.")
     hidden = np.array([label in classes for label in items.labels])
-    return items.without(hidden, "Of a class that is kept unseen"), items[hidden & (items.splits == "test")]
+    return items.without(hidden, "Of a class that was held back from training, to test noticing it"), items[
+        hidden & (items.splits == "test")
+    ]
 
 
 def _warn_of_clumps(items: Items, seed: int) -> None:
@@ -318,10 +326,14 @@ def _is_function(contender: object) -> TypeGuard[Function]:
     return callable(contender) and not isinstance(contender, PosteriorPredictive | nn.Module | type)
 
 
+def _repeats_one_run(trials: list[Trial]) -> bool:
+    return len(trials) > len({each.test.digest for each in trials}) == 1 and trials[0].test.load().members > 1
+
+
 def _as_tensors(pair: object) -> tuple[bool, bool]:
     """A function gets arrays or tensors as the data had them. From files, only the features are a tensor."""
     x, y = pair[:2] if isinstance(pair, tuple) and len(pair) > 1 else (None, None)
-    return not isinstance(x, np.ndarray), torch.is_tensor(y)
+    return not isinstance(x, np.ndarray | pd.DataFrame), torch.is_tensor(y)
 
 
 def _is_trained(contender: Contender) -> bool:

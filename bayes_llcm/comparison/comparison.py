@@ -23,9 +23,10 @@ from bayes_llcm.comparison.report.choice import choose, recommendations
 from bayes_llcm.comparison.report.figures import SHIFT_METRICS, severity_figure
 from bayes_llcm.comparison.report.files import scores_of, write_report
 from bayes_llcm.comparison.report.page import notes_of
+from bayes_llcm.comparison.sets import ItemSet
 from bayes_llcm.comparison.trials import Task, trial_of_predictive, trials_of_stacks
 from bayes_llcm.datasets.items import Items
-from bayes_llcm.errors import InputError, check_choice, check_positive, warn
+from bayes_llcm.errors import InputError, check_choice, check_positive, some, warn
 from bayes_llcm.methods.registry import METHODS, title_of
 from bayes_llcm.predictive import PosteriorPredictive
 from bayes_llcm.stack import MemberStack
@@ -63,6 +64,7 @@ class Comparison:
     data: Items
     _results: Results
     _known: dict[str, MethodScores] = field(default_factory=dict)  # By a digest of their stacks.
+    _others: dict[str, ItemSet] = field(default_factory=dict)  # The other sets' items, which are not saved.
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str], *, images: str | os.PathLike[str] | None = None) -> "Comparison":
@@ -128,12 +130,13 @@ class Comparison:
     def table(self, intervals: bool = False, *, on: str = "test", by_seed: bool = False) -> pd.DataFrame:
         """A row for each method: its metrics after temperature, as means over the seeds.
 
-        `kept` and `kept_accuracy` are of a threshold set for 95% accuracy on the validation split. `shares_held` is
+        A threshold that gives 95% accuracy on the validation split accepts the share `kept`, of which `kept_accuracy`
+        are right. `shares_held` is
         the part of the classes whose true share lies in its 90% interval from `class_shares`, and `shares_width` is
         those intervals' mean width. A method that was added without a set has NaN on it.
 
         Args:
-            intervals: Add 95% bounds, as in `nll_low` and `nll_high`, to each metric that is of single items.
+            intervals: Add 95% bounds, as in `nll_low` and `nll_high`, to all but the joint metrics.
             on: One of `sets`. An unfamiliar set has the figures of `evaluate_ood`, as in `auroc_entropy`.
             by_seed: A row for each method and seed.
 
@@ -165,12 +168,13 @@ class Comparison:
         """
         runs = self.table(on=on, by_seed=True)
         main = _MAIN_AUROCS if on in self._results.about["unfamiliar"] else _MAIN_METRICS
+        metrics = [metrics] if isinstance(metrics, str) else metrics
         return as_latex(runs, [name for name in main if name in runs] if metrics is None else metrics, digits)
 
     def plot_shift(self, metrics: Sequence[str] = SHIFT_METRICS) -> Figure:
         """Each metric against the severity of each shift, with the test split at 0.
 
-        Sets whose names differ only by a last number, as "blur 1" and "blur 2" do, are one shift at those
+        Two or more sets whose names differ only by a last number, as "blur 1" and "blur 2" do, are one shift at those
         severities. The other sets stand side by side, in their order.
 
         Args:
@@ -184,12 +188,14 @@ class Comparison:
             >>> from sklearn.datasets import load_iris
             >>> x, y = load_iris(return_X_y=True)
             >>> comparison = bl.compare((x, y), ["single-head"], shifted={"offset 1": (x + 1, y)})
-            >>> comparison.plot_shift(["accuracy"]).axes[0].get_xlabel()
-            'offset severity'
+            >>> comparison.plot_shift(["accuracy"]).axes[0].get_ylabel()
+            'Accuracy'
         """
         if not self._results.about["shifted"]:
             raise InputError("This comparison has no shifted sets. Pass some to compare, as shifted=.")
-        return severity_figure(self._scores(), list(self._results.about["shifted"]), metrics)
+        return severity_figure(
+            self._scores(), list(self._results.about["shifted"]), [metrics] if isinstance(metrics, str) else metrics
+        )
 
     def add(
         self,
@@ -205,7 +211,7 @@ class Comparison:
         Args:
             name: Its name. An earlier method of that name is replaced.
             predictive: A model fitted to `data.part("train")`, which is called on the other two splits. It keeps
-                its own `average`.
+                its own `average`, unless the comparison has pinned one.
             validation: Instead of `predictive`, its stack for that split, or a list with one for each seed.
             test: The same for the test split.
             seconds: How long it took, for the report's table of costs.
@@ -214,11 +220,13 @@ class Comparison:
         if seconds is not None:
             check_positive("seconds", seconds)
         if isinstance(predictive, PosteriorPredictive) and validation is None and test is None:
-            trials = [trial_of_predictive(predictive, Task(self.data))]
+            trials = [trial_of_predictive(predictive, Task(self.data, self._others, self._results.about["average"]))]
         elif predictive is None and validation is not None and test is not None:
             trials = trials_of_stacks(validation, test, self.data)
         else:
             raise InputError("Pass a PosteriorPredictive, or else the stacks validation= and test=.")
+        if lacking := [each for each in self.sets[1:] if predictive is None or each not in self._others]:
+            warn(f"{name!r} has no figures on {some(lacking)}. For those, pass it to compare with the other methods.")
         cost = {} if seconds is None else {"seconds": float(seconds), "fit_seconds": float(seconds)}
         trials = [replace(trial, details=trial.details | cost) for trial in trials]
         self._change(lambda results: results.with_trials({**results.trials, name: trials}))
@@ -289,9 +297,9 @@ class Comparison:
         self.folder, self._results = folder, results
 
 
-def new_comparison(results: Results, folder: Path | None, posterior: Any) -> Comparison:
+def new_comparison(results: Results, folder: Path | None, posterior: Any, others: dict[str, ItemSet]) -> Comparison:
     """Scores the results, and passes on the methods' warnings."""
-    comparison = Comparison(None, results.data, results)
+    comparison = Comparison(None, results.data, results, _others=others)
     if folder is not None:
         comparison._write_to(folder, posterior)
     for note in notes_of(comparison._scores(), {"notes": []}):
@@ -318,12 +326,14 @@ def claim_comparison(folder: Path, listed: Items) -> None:
 
 
 def check_nothing_is_lost(folder: Path, items: Items, about: dict[str, Any], methods: Sequence[str]) -> None:
-    """Once the features are known: the `methods` may replace only their own results for the same data."""
+    """Refuses a folder whose results are for other data, or could not stand in one table with those of `methods`."""
     if not (folder / MANIFEST).is_file():
         return
     earlier = read_results(folder)
     if not _same_items(earlier.data, items):
         raise _would_be_lost(folder, "other items or another split")
+    if earlier.about["average"] != about["average"] and earlier.trials.keys() - set(methods):
+        raise _would_be_lost(folder, "other methods with another average")
     if earlier.about["sets"] not in (None, about["sets"]):
         raise _would_be_lost(folder, "other shifted or unfamiliar sets")
     for name in ("content", "features"):

@@ -80,7 +80,7 @@ def aligned(stack: MemberStack, data: Items, split: str) -> MemberStack:
     if odd := [each for each in (*stack.classes, *classes) if (each in stack.classes) != (each in classes)]:
         raise InputError(
             f"The {split} stack and the comparison differ in the class {odd[0]!r}. The comparison's classes are "
-            f"like {classes[0]!r}: fit to its own labels, or make the stack with classes=comparison.classes."
+            f"like {classes[0]!r}: pass them all as classes=, in the order of the columns."
         )
     return in_class_order(stack, classes).using(temperature=1.0)
 

@@ -1,5 +1,6 @@
 """A comparison's table for a paper. It needs the booktabs package."""
 
+import unicodedata
 from collections.abc import Sequence
 
 import pandas as pd
@@ -8,14 +9,24 @@ from bayes_llcm.comparison.report.titles import title_and_sign
 from bayes_llcm.errors import check_choice, check_count
 from bayes_llcm.methods.registry import title_of
 
-_ESCAPES = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-}
+_GREEK = set(range(0x3B1, 0x3CA)) - {0x3BF, 0x3C2}  # pdfLaTeX takes these small letters only as commands.
+_ESCAPES = (
+    {sign: f"\\{sign}" for sign in "&%$#_{}"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "≤": r"$\leq$",
+        "≥": r"$\geq$",
+    }
+    | {
+        chr(code): f"$\\{unicodedata.name(chr(code)).split()[-1].lower().replace('lamda', 'lambda')}$"
+        for code in _GREEK
+    }
+)
 _ARROWS = {1: r" $\uparrow$", -1: r" $\downarrow$", 0: ""}
 
 

@@ -1,5 +1,6 @@
 """The sets that a comparison scores: splits from memory, shifted sets, and unfamiliar sets."""
 
+import itertools
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from bayes_llcm._common.labels import as_labels, to_columns
+from bayes_llcm._common.labels import as_labels
 from bayes_llcm._common.runtime import digest
 from bayes_llcm.backbones.extraction import feature_batches
 from bayes_llcm.backbones.layers import layers_of
@@ -18,7 +19,7 @@ from bayes_llcm.datasets.items import Items, concatenate, texts
 from bayes_llcm.datasets.memory import from_memory
 from bayes_llcm.datasets.reader import Reader
 from bayes_llcm.datasets.splits import SPLITS
-from bayes_llcm.errors import InputError, check_choice
+from bayes_llcm.errors import InputError, check_choice, warn
 from bayes_llcm.inputs.fingerprints import fingerprints
 from bayes_llcm.inputs.source import Source
 from bayes_llcm.inputs.tensors import join_rows
@@ -55,7 +56,7 @@ def describe_sets(sets: Mapping[str, ItemSet]) -> dict[str, Any]:
         if each.labels is not None
     }
     own = [each.inputs for name, each in sets.items() if name != UNSEEN and not isinstance(each.inputs, Corrupted)]
-    contents = (fingerprints(batch.inputs).tobytes() for inputs in own for batch in Source(inputs).batches(256))
+    contents = (_hashes(inputs).tobytes() for inputs in own)
     identity = digest(repr((sorted(sets), sorted(shifted.items()))), *contents) if sets else None
     return {"shifted": shifted, "unfamiliar": [name for name in sets if name not in shifted], "sets": identity}
 
@@ -75,6 +76,10 @@ def from_splits(splits: Mapping[str, Any]) -> Items:
     kinds = {(part.has_pictures, part.groups is None, part.provenance.feature_names) for part in parts}
     if len(kinds) != 1:
         raise InputError("The splits of data must be of one kind, with the same columns, and all or none with groups.")
+    for (first, earlier), (second, later) in itertools.combinations(zip(splits, map(_hashes, parts), strict=True), 2):
+        # Rounded measurements repeat by chance, but then they also repeat within a split.
+        if len(set(earlier) & set(later)) > min(len(earlier), len(later)) * 0.9:
+            raise InputError(f"The splits {first!r} and {second!r} hold the same items. Give each its own.")
     joined = concatenate(parts)
     as_labels(joined.labels, "The labels of data")
     if joined.has_pictures and parts[0].has_pictures:
@@ -89,11 +94,14 @@ def given_sets(shifted: Any, unfamiliar: Any, data: Items) -> dict[str, ItemSet]
     """Checks and reads the user's sets. Corruptions wait for `corrupted_sets`, since a picture may be unreadable."""
     if not isinstance(shifted, Mapping):
         for name in corruptions_in(shifted):
-            check_choice("shifted must map names to (x, y), or else each of it", name, CORRUPTIONS)
+            if not isinstance(name, str) or name not in CORRUPTIONS:
+                raise InputError(
+                    f"shifted must map names to (x, y), or name corruptions among {', '.join(CORRUPTIONS)}."
+                )
             if not data.has_pictures or len(data.patch_sizes) > 1:
                 raise InputError(f"{name!r} is for pictures, or patches of one size. Pass shifted sets of your own.")
         shifted = {}
-    if not isinstance(unfamiliar := unfamiliar or {}, Mapping):
+    if not isinstance(unfamiliar := {} if unfamiliar is None else unfamiliar, Mapping):
         raise InputError('unfamiliar must map names to items, as in {"other domain": x}.')
     sets, classes = dict[str, ItemSet](), tuple(sorted(set(data.labels)))
     for name, given in [*shifted.items(), *unfamiliar.items()]:
@@ -106,10 +114,13 @@ def given_sets(shifted: Any, unfamiliar: Any, data: Items) -> dict[str, ItemSet]
             raise InputError(
                 f"The items of the set {name!r} are not of the kind or shape of the data's. Make them alike."
             )
-        labels = as_labels(items.labels) if name in shifted else None
-        if labels is not None:
-            to_columns(labels, classes, f"the set {name!r}")
-        sets[name] = ItemSet(items, labels, items.groups)
+        if name in shifted and (strange := np.array([label not in classes for label in items.labels])).any():
+            words = f"Training lacks the label {items.labels[strange].tolist()[0]!r} of the set {name!r}."
+            if strange.all():
+                raise InputError(f"{words} Use the training labels, or pass it as unfamiliar.")
+            warn(f"{words} Its {strange.sum():,} items of such classes are not scored.")
+            items = items[~strange]
+        sets[name] = ItemSet(items, as_labels(items.labels) if name in shifted else None, items.groups)
     return sets
 
 
@@ -126,6 +137,10 @@ def corrupted_sets(names: Sequence[str], test: Items) -> dict[str, ItemSet]:
         for name in names
         for severity in SEVERITIES
     }
+
+
+def _hashes(inputs: Any) -> np.ndarray:
+    return np.concatenate([fingerprints(batch.inputs) for batch in Source(inputs).batches(256)])
 
 
 def _read(given: Any, name: str, labelled: bool) -> Items:

@@ -38,7 +38,7 @@ class KeptStack:
         return isinstance(self._place, MemberStack)
 
     def load(self, to_keep: bool = False) -> MemberStack:
-        """A large one maps its file, which Windows then refuses to move or delete. One `to_keep` is read whole."""
+        """A large one maps its file, which Windows then refuses to move or delete. With `to_keep` it is copied."""
         return self._place if isinstance(self._place, MemberStack) else read_stack(self._place, mapped=not to_keep)
 
     def save(self, path: Path) -> None:

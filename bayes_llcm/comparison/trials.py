@@ -1,9 +1,11 @@
 """From a method, a function, a predictive or stacks to a `Trial`: what a comparison keeps of one fit."""
 
 import copy
+import random
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -69,14 +71,27 @@ def trial_of_function(name: str, function: Function, task: Task, seed: int, as_t
         return tuple(as_tensor(each) if wanted else each for each, wanted in zip(values, as_tensors, strict=True))
 
     def fit() -> PosteriorPredictive:
-        with seeded(seed):
+        with seeded(seed), _seeding_numpy_and_python(seed):
             predictive = function(pair("train"), pair("validation"), seed)
         predictive = PosteriorPredictive(predictive) if isinstance(predictive, Method) else predictive
         if not isinstance(predictive, PosteriorPredictive):
             raise InputError(f"methods[{name!r}] returned a {type(predictive).__name__}, not a PosteriorPredictive.")
+        _check_unseen_by(fit_of(predictive.method), task.items, ["test"])
         return predictive
 
     return _fitted_trial(fit, task, task.items.features is not None, seed)
+
+
+@contextmanager
+def _seeding_numpy_and_python(seed: int) -> Iterator[None]:
+    states = np.random.get_state(), random.getstate()
+    np.random.seed(seed)
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        np.random.set_state(states[0])
+        random.setstate(states[1])
 
 
 def _fitted_trial(fit: Callable[[], PosteriorPredictive], task: Task, on_features: bool, seed: int) -> Trial:
@@ -140,7 +155,7 @@ def _detection(predictive: PosteriorPredictive, stack: MemberStack, familiar: An
     return {name: None if np.isnan(value) else value for name, value in values.items()}
 
 
-def _check_unseen_by(fit: Fit, items: Items) -> None:
+def _check_unseen_by(fit: Fit, items: Items, splits: Sequence[str] = SCORED) -> None:
     """A fit of ours knows its training items, which must not be those that judge it."""
     known = labelled_items(fit)
     if known is not None:  # `fit_survey` fitted to features, so only its items' keys can tell.
@@ -159,7 +174,7 @@ def _check_unseen_by(fit: Fit, items: Items) -> None:
     unfair = {"validation": surplus.keys() - set(trains)}
     chose = set() if fit.validated_on is None else set(fit.validated_on.tolist())
     unfair["test"] = unfair["validation"] | (chose - set(keys[items.splits != "test"].tolist()))
-    for split in reversed(SCORED):
+    for split in reversed(splits):
         scored = keys[items.splits == split].tolist()
         if seen := len(scored) if Counter(scored) <= surplus else sum(key in unfair[split] for key in scored):
             raise InputError(

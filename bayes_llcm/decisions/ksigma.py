@@ -1,4 +1,7 @@
-"""The k-sigma rule of Gillis et al. (arXiv 2504.16952)."""
+"""The k-sigma rule of Gillis et al. (arXiv 2504.16952): accept the label i where μi − kσi > μj + kσj.
+
+That is where k is below the critical k, (μi − μj) / (σi + σj), which uncertainty.py computes.
+"""
 
 import math
 import numbers

@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import TensorDataset
 
 from bayes_llcm._common.labels import as_labels, check_length
-from bayes_llcm.errors import InputError, first_line
+from bayes_llcm.errors import InputError, first_line, some
 from bayes_llcm.inputs.described import description_of
 from bayes_llcm.inputs.fingerprints import fingerprints
 from bayes_llcm.inputs.tensors import DictRows, Inputs, Rows, as_tensor, check_finite, is_numbers
@@ -86,7 +86,7 @@ class Source:
         if None not in (fitted, self.columns) and fitted != self.columns:
             raise InputError(
                 f"The columns of {self.name} are not those that were fitted, in the same order. "
-                f"Select them, as in {self.name}[fitted.columns]."
+                f"Select the fitted ones: {some(fitted or (), 8)}."
             )
 
     def expect_patches(self, sizes: tuple[int, ...]) -> None:

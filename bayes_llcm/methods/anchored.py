@@ -13,8 +13,8 @@ from bayes_llcm.inference.linear.langevin import Draws, run_langevin
 from bayes_llcm.inference.linear.mode import Mode
 from bayes_llcm.inference.linear.regression import Basis, Regression
 from bayes_llcm.inference.linear.subspace import Marginal, leading_mode
-from bayes_llcm.inference.loss import ClassWeights, check_class_weights, class_weight_vector
 from bayes_llcm.inference.sgd.network_training import child_seed
+from bayes_llcm.inference.weighting import ClassWeights, check_class_weights, class_weight_vector
 from bayes_llcm.members.base import Members
 from bayes_llcm.members.heads import Heads
 from bayes_llcm.methods.posterior import PosteriorMembers

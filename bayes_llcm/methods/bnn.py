@@ -13,9 +13,9 @@ from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.errors import InputError, check_choice, check_count, check_positive
 from bayes_llcm.inference.examples import Examples, FeatureData, Labelled
 from bayes_llcm.inference.linear.mode import Mode
-from bayes_llcm.inference.loss import ClassWeights, check_class_weights, class_weight_vector
 from bayes_llcm.inference.pyro.specification import GUIDES, PRIORS, LastLayerModel, NotSaved, is_code, require_saved
 from bayes_llcm.inference.scaling import Scaling
+from bayes_llcm.inference.weighting import ClassWeights, check_class_weights, class_weight_vector
 from bayes_llcm.members.base import Members
 from bayes_llcm.members.heads import Heads
 from bayes_llcm.methods.posterior import PosteriorMembers

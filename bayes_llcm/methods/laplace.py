@@ -42,7 +42,7 @@ class LastLayerLaplace(PriorMethod):
 
     Attributes:
         log_evidence: After `fit`, Laplace's estimate of the log marginal likelihood at w, under the prior in H.
-            With over 1,024 weights, H's determinant comes from its Kronecker form, and the estimate is lower.
+            With over 1,024 weights, H's determinant is approximated, and the estimate is too low by an unknown amount.
 
     Examples:
         >>> import bayes_llcm as bl

@@ -10,7 +10,7 @@ from bayes_llcm.backbones.base import Backbone, copy_of
 from bayes_llcm.backbones.extraction import to_device
 from bayes_llcm.errors import CollapseWarning, check_choice, warn
 from bayes_llcm.inference.examples import Examples
-from bayes_llcm.inference.loss import Loss
+from bayes_llcm.inference.weighting import Loss
 from bayes_llcm.members.base import LastLayerMembers, Members
 from bayes_llcm.methods.trained import TrainedMethod
 from bayes_llcm.nn import Init, LossKind

@@ -8,9 +8,9 @@ import torch
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.errors import InputError, check_choice, check_count, check_positive, check_rate
 from bayes_llcm.inference.examples import Examples, FeatureData
-from bayes_llcm.inference.loss import ClassWeights, Loss, check_class_weights, class_weight_vector
 from bayes_llcm.inference.sgd.head_training import train_heads
 from bayes_llcm.inference.sgd.schedule import OPTIMIZERS, Schedule
+from bayes_llcm.inference.weighting import ClassWeights, Loss, check_class_weights, class_weight_vector
 from bayes_llcm.members.heads import Heads
 from bayes_llcm.methods.base import Method
 from bayes_llcm.nn import Init

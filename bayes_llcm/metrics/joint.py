@@ -36,7 +36,7 @@ def joint_nll(
         size: The labels in a draw.
         anchors: The items that those are drawn from.
         seed: Decides the draws.
-        draws: The least number of draws. Every item is an anchor equally often.
+        draws: How many. It is rounded up to a multiple of the items, so that each is an anchor equally often.
 
     Returns:
         The mean score, in nats. Lower is better.
@@ -59,7 +59,7 @@ def joint_nll(
     counts = torch.from_numpy(picker.multinomial(size, np.full(anchors, 1 / anchors), len(items))).double()
     total, step = 0.0, max(1, _VALUES_AT_ONCE // (anchors * stack.members))
     for some, times in zip(chosen.split(step), counts.split(step), strict=True):
-        # Each anchor takes each of the counts in turn, so that no item weighs more than another by chance.
+        # A draw of 7 and 3 repeats is also scored as 3 and 7. Every item then counts equally in the mean.
         turns = torch.stack([times.roll(turn, 1) for turn in range(anchors)], dim=1)
         total += float((turns @ of_truth[some]).logsumexp(2).sum())
     return (math.log(stack.members) - total / (len(items) * anchors)) / size
@@ -78,7 +78,7 @@ def class_shares(stack: MemberStack, level: float = 0.9, seed: int = 0, *, draws
         stack: The members' predictions.
         level: The share of the draws that an interval holds.
         seed: Decides the draws.
-        draws: The least number of draws. Every member gives equally many.
+        draws: How many. It is rounded up to a multiple of the members.
 
     Returns:
         For each class, its expected share as the `value`, with `low` and `high`.

@@ -33,7 +33,12 @@ class Resampled:
     lowest: int = 0  # Of its range: -1 for a difference.
 
     def __sub__(self, other: "Resampled") -> "Resampled":
-        return Resampled(self.value - other.value, self.draws - other.draws, min(self.units, other.units), lowest=-1)
+        return Resampled(
+            self.value - other.value,
+            self.draws - other.draws,
+            0 if other is self else min(self.units, other.units),
+            lowest=-1,
+        )
 
     def interval(self, level: float = 0.95) -> Interval:
         defined, tail = self.draws[~np.isnan(self.draws)], (1 - level) / 2

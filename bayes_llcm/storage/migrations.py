@@ -64,7 +64,7 @@ def relative_to_model(path: str, saved_in: str) -> str:
 def upgraded_comparison(manifest: Record) -> Record:
     """Version 2 adds shifted and unfamiliar sets. Before, the only unfamiliar items were those of unseen classes."""
     about: Record = {"posterior": "bnn", "unseen": [], "features": None, "content": None, "shifted": {}, "sets": None}
-    about |= {"unfamiliar": ["unseen classes"] * bool(manifest["about"].get("unseen"))}
+    about |= {"average": None, "unfamiliar": ["unseen classes"] * bool(manifest["about"].get("unseen"))}
     for trial in (trial for trials in manifest["methods"].values() for trial in trials):
         trial.setdefault("shifted", {})
         if aurocs := trial["details"].pop("unseen_auroc", None):

@@ -7,7 +7,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from torch import nn
 
 import bayes_llcm as bl
-from bayes_llcm.inference.loss import Loss, class_weight_vector
+from bayes_llcm.inference.weighting import Loss, class_weight_vector
 from bayes_llcm.members.heads import Heads
 from bayes_llcm.storage.methods import decode, encode
 

@@ -89,3 +89,4 @@ def test_merge_adds_each_members_probabilities(make):
 def test_text_labels_come_back_as_text():
     stack = bl.MemberStack.from_probs([[0.2, 0.8]], ["a", "bb"])
     assert bl.k_sigma(stack).label.dtype == np.array(["bb"]).dtype
+    assert bl.k_sigma(bl.MemberStack.from_probs([[0.2, 0.8]], [False, True])).label.dtype == bool

@@ -90,10 +90,11 @@ def test_the_report_opens_with_a_method_for_each_purpose(run):
 def test_a_method_added_without_a_set_has_no_figure_on_it_and_other_sets_replace_nothing(run, tmp_path):
     comparison = bl.Comparison.open(run[0].folder)
     comparison.save(tmp_path)
-    comparison.add("late", validation=comparison.stacks(NAME, "validation"), test=comparison.stacks(NAME))
+    with pytest.warns(bl.ResultWarning, match="no figures on noise 3"):
+        comparison.add("late", validation=comparison.stacks(NAME, "validation"), test=comparison.stacks(NAME))
     assert comparison.table(on="noise 3")["nll"].isna().tolist() == [False, False, True]
     with pytest.raises(bl.InputError, match="other shifted or unfamiliar sets"):
-        bl.compare(SPLITS, ["single-head"], 2, tmp_path, shifted={"noise 3": part(9)})
+        bl.compare(SPLITS, ["single-head"], 2, tmp_path, shifted={"noise 3": part(9)}, average="logits")
 
 
 @pytest.mark.parametrize(
@@ -105,6 +106,9 @@ def test_a_method_added_without_a_set_has_no_figure_on_it_and_other_sets_replace
         ({"shifted": {"a": (OTHER, [7] * 40)}}, "the label 7"),
         ({"unfamiliar": {"a": OTHER[:, :2]}}, "kind or shape"),
         ({"shifted": ["blur"]}, "for pictures"),
+        ({"data": SPLITS | {"test": part(0)}}, "hold the same items"),
+        ({"unfamiliar": OTHER}, "must map names"),
+        ({"methods": {"a": lambda *_: bl.SingleHead(prior_scale=1).fit(*part(2))}}, "60 of the 60 test"),
         ({"average": "mean"}, "average must be"),
         ({"methods": {"a": lambda *_: 1}}, "returned a int"),
         ({"methods": {"llcm": "llcm", "LLCM": "bnn"}}, "shown as 'LLCM'"),
@@ -134,3 +138,21 @@ def test_corruptions_get_worse_with_their_severity():
     )
     confidence = [comparison.stacks("single-head", f"haze {each}")[0].mean()[:, 1].mean() for each in (1, 2, 3)]
     assert len(comparison.sets) == 10 and confidence == sorted(confidence, reverse=True)
+
+
+def test_seeds_reach_numpy_a_repeated_run_is_named_and_a_later_method_gets_every_set():
+    def noisy(train, validation, seed):
+        return bl.PosteriorPredictive.from_heads(np.random.normal(size=(2, 3, 3)), None)
+
+    methods = {"noisy": noisy, "fixed": lambda train, *_: bl.LastLayerLaplace(members=2, prior_scale=1).fit(*train)}
+    shifted = {"noise 1e-1": part(3), "noise 1e-3": part(4), "CIFAR 10.1": part(5)}
+    with pytest.warns(bl.ResultWarning, match="'fixed' gave the same predictions"):
+        comparison = bl.compare(SPLITS, methods, 2, shifted=shifted, average="logits")
+    expected = SPLITS["test"][0] @ np.random.RandomState(1).normal(size=(2, 3, 3)).transpose(0, 2, 1)
+    np.testing.assert_allclose(comparison.stacks("noisy")[1].logits, expected, atol=1e-5)
+    comparison.add("late", bl.PosteriorPredictive(bl.SingleHead(prior_scale=1).fit(*SPLITS["train"])))
+    assert comparison.stacks("late", "CIFAR 10.1")[0].average == "logits"
+    assert [axes.lines[0].get_xdata().tolist() for axes in comparison.plot_shift("nll").axes] == [
+        [0, 1e-3, 0.1],
+        [0, 1],
+    ]

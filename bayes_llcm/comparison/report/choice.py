@@ -10,6 +10,7 @@ from bayes_llcm.methods.registry import BASELINE, RECOMMENDED, title_of
 from bayes_llcm.metrics.interval import Interval
 
 ONE_AT_A_TIME, UNFAMILIAR, SHARES = "labels one at a time", "noticing the unfamiliar", "shares of many items"
+_CLOSE = 0.01  # In AUROC.
 _ENOUGH_HELD = 0.8  # Of the classes. With few classes, one miss by chance must not rule a method out.
 # Among methods that tie, the first of these wins.
 _PREFERRED = {
@@ -46,7 +47,7 @@ class Choice:
         """What to use, and on what grounds."""
         title = title_of(self.method)
         if self.method in self.warned:
-            return f"No method is recommended as it stands, since every fit gave a warning. Start with that of {title}."
+            return f"No method is recommended as it stands, since every fit gave a warning. Mend that of {title} first."
         if self.method not in self.tied:
             grounds = ": it does best of the methods without a warning"
         elif sum(name not in self.warned for name in self.tied) > 1:
@@ -99,9 +100,11 @@ def _for_unfamiliar(scores: Mapping[str, MethodScores], sets: Sequence[str]) -> 
     if not aurocs:
         return "Not measured. Leave some classes out of training, or pass unfamiliar items."
     method, score = max(aurocs, key=aurocs.__getitem__)
+    close = [name for name in scores if name != method and means[name].max() > aurocs[method, score] - _CLOSE]
     return (
-        f"{title_of(method)}, by its {score.replace('_', ' ')}, does best: it doubts an unfamiliar item more than a "
-        f"test item {aurocs[method, score]:.1%} of the time. It was picked on those items, so expect a little less."
+        f"{title_of(method)}, by its {score.replace('_', ' ')}, scores highest: it doubts an unfamiliar item "
+        f"more than a test item {aurocs[method, score]:.1%} of the time. It was picked on those items, so expect a little less."
+        + (f" Within a point of it: {_listed(close)}." if close else "")
     )
 
 
@@ -111,11 +114,13 @@ def _for_shares(scores: Mapping[str, MethodScores]) -> str:
     if not held:
         return "No method's 90% intervals held for most classes in validation. Correct the shares by a labelled sample."
     method = min(held, key=lambda name: (bool(scores[name].fit_warnings()), scores[name].validation_joint["joint_nll"]))
-    share = {name: f"{found.test.joint['shares_held'].mean():.0%}" for name, found in scores.items()}
-    beside = f", and one head's for {share[BASELINE]}" if BASELINE in scores and method != BASELINE else ""
-    return (
-        f"Use {title_of(method)}. On the test split, its 90% intervals hold for {share[method]} of the classes{beside}."
-    )
+
+    def outcome(name: str) -> str:
+        held, width = scores[name].test.joint[["shares_held", "shares_width"]].mean()
+        return f"hold the true share for {held:.0%} of the classes, and are {100 * width:.1f} points wide"
+
+    beside = f" A single head's {outcome(BASELINE)}." if BASELINE in scores and method != BASELINE else ""
+    return f"Use {title_of(method)}. On the test split, its 90% intervals {outcome(method)}.{beside}"
 
 
 def _listed(names: list[str] | tuple[str, ...]) -> str:

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -37,19 +38,23 @@ def severity_figure(scores: Mapping[str, MethodScores], shifted: Sequence[str], 
     for metric in metrics or [""]:
         check_choice("Each of metrics", metric, runs[shifted[0]].columns)
     shifts: dict[str, dict[str, float]] = {}  # For each kind of shift, its sets and their severities.
-    for name in shifted:
-        numbered = re.fullmatch(r"(.*?)[ _=]*(\d+\.?\d*)\W?", name)
-        own = shifts.setdefault(f"{numbered[1]} severity".strip() if numbered else "", {"test": 0})
-        own[name] = float(numbered[2]) if numbered else len(own)
+    parts = {name: re.fullmatch(r"(.+?)[ _=]+(-?\d*\.?\d+(?:e-?\d+)?)[°%]?", name) for name in shifted}
+    stems = Counter(found[1] for found in parts.values() if found)
+    for name, found in parts.items():
+        if found and stems[found[1]] > 1:
+            shifts.setdefault(f"{found[1]}: severity", {"test": 0})[name] = float(found[2])
+        else:
+            own = shifts.setdefault("", {"test": 0})
+            own[name] = len(own)
     size = 2.7 * len(metrics) + 1.8, 2.5 * len(shifts)
     panels = iter(every := new_panels(len(shifts) * len(metrics), len(metrics), size))
     for kind, severities in shifts.items():
         names = sorted(severities, key=severities.__getitem__)
         across = [severities[name] for name in names]
         for metric, axes in zip(metrics, panels, strict=False):
-            for method, colour in zip(scores, itertools.cycle(COLOURS)):
+            for method, colour, marker in zip(scores, itertools.cycle(COLOURS), itertools.cycle("os^vDx+")):
                 values = np.array([runs[name][metric][method] for name in names])  # (sets, seeds)
-                axes.plot(across, values.mean(1), "o-", color=colour, markersize=4)
+                axes.plot(across, values.mean(1), color=colour, marker=marker, fillstyle="none")
                 axes.fill_between(across, values.min(1), values.max(1), color=colour, alpha=0.15, linewidth=0)
             axes.set_xticks(across, [f"{each:g}" for each in across] if kind else map(shown, names), parse_math=False)
             axes.xaxis.label.set_parse_math(False)

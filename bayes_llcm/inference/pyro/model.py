@@ -56,6 +56,7 @@ def last_layer(
 ) -> torch.Tensor:
     """weights ~ prior; label ~ Categorical(softmax(weights · features)). Returns the logits.
 
+    `features` are centred and scaled already, and end in a constant 1 for the bias.
     An item's log-likelihood is multiplied by its class's weight, and by its entry of `counts`.
     """
     weights = pyro.sample("weights", weight_prior(model, (len(model.class_weights), features.shape[1])))

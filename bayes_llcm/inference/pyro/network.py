@@ -10,9 +10,9 @@ from pyro.infer import TraceMeanField_ELBO
 from torch import nn
 from torch.func import functional_call
 
-from bayes_llcm.inference.loss import Loss
 from bayes_llcm.inference.sgd.network_training import Classifier
 from bayes_llcm.inference.sgd.schedule import Schedule
+from bayes_llcm.inference.weighting import Loss
 
 _FIRST_WIDTH = 0.05  # Of the guide, as a share of the trained weights' size.
 _SCALE_RATE = 0.01

@@ -12,9 +12,9 @@ import torch
 
 from bayes_llcm._common.progress import progress_bar
 from bayes_llcm.inference.examples import FeatureData, Labelled
-from bayes_llcm.inference.loss import Loss, held_out_nll
 from bayes_llcm.inference.scaling import Scaling
 from bayes_llcm.inference.sgd.schedule import Schedule, check_not_diverged, make_optimizer
+from bayes_llcm.inference.weighting import Loss, held_out_nll
 from bayes_llcm.members.heads import Heads
 
 if TYPE_CHECKING:

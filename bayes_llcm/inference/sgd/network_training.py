@@ -19,9 +19,9 @@ from bayes_llcm.backbones.base import Backbone, copy_of, hashed_once
 from bayes_llcm.backbones.extraction import to_device
 from bayes_llcm.errors import InputError
 from bayes_llcm.inference.examples import Examples
-from bayes_llcm.inference.loss import Loss, held_out_nll
 from bayes_llcm.inference.sgd.checkpoint import Checkpoint, TrainingState
 from bayes_llcm.inference.sgd.schedule import Schedule, check_not_diverged, cosine, make_optimizer
+from bayes_llcm.inference.weighting import Loss, held_out_nll
 from bayes_llcm.inputs.tensors import DictRows, Rows, digest_parts
 from bayes_llcm.members.heads import Heads
 from bayes_llcm.nn import Init
