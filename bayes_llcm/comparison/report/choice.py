@@ -103,7 +103,8 @@ def _for_unfamiliar(scores: Mapping[str, MethodScores], sets: Sequence[str]) -> 
     close = [name for name in scores if name != method and means[name].max() > aurocs[method, score] - _CLOSE]
     return (
         f"{title_of(method)}, by its {score.replace('_', ' ')}, scores highest: it doubts an unfamiliar item "
-        f"more than a test item {aurocs[method, score]:.1%} of the time. It was picked on those items, so expect a little less."
+        f"more than a test item {aurocs[method, score]:.1%} of the time. "
+        "It was picked on those items, so expect a little less."
         + (f" Within a point of it: {_listed(close)}." if close else "")
     )
 
