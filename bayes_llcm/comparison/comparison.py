@@ -25,7 +25,7 @@ from bayes_llcm.comparison.report.files import scores_of, write_report
 from bayes_llcm.comparison.report.page import notes_of
 from bayes_llcm.comparison.sets import ItemSet
 from bayes_llcm.comparison.trials import Task, trial_of_predictive, trials_of_stacks
-from bayes_llcm.datasets.items import Items
+from bayes_llcm.datasets.items import Items, with_typed_labels
 from bayes_llcm.errors import InputError, check_choice, check_positive, some, warn
 from bayes_llcm.methods.registry import METHODS, title_of
 from bayes_llcm.predictive import PosteriorPredictive
@@ -78,7 +78,7 @@ class Comparison:
             The comparison, which keeps its changes in that folder.
         """
         results = read_results(Path(folder), images)
-        return cls(Path(folder), results.data, results)
+        return cls(Path(folder), with_typed_labels(results.data), results)
 
     def __repr__(self) -> str:
         return f"Comparison(methods={self.methods}, data={self.data})"
@@ -220,9 +220,11 @@ class Comparison:
         if seconds is not None:
             check_positive("seconds", seconds)
         if isinstance(predictive, PosteriorPredictive) and validation is None and test is None:
-            trials = [trial_of_predictive(predictive, Task(self.data, self._others, self._results.about["average"]))]
+            trials = [
+                trial_of_predictive(predictive, Task(self._results.data, self._others, self._results.about["average"]))
+            ]
         elif predictive is None and validation is not None and test is not None:
-            trials = trials_of_stacks(validation, test, self.data)
+            trials = trials_of_stacks(validation, test, self._results.data)
         else:
             raise InputError("Pass a PosteriorPredictive, or else the stacks validation= and test=.")
         if lacking := [each for each in self.sets[1:] if predictive is None or each not in self._others]:
@@ -269,13 +271,13 @@ class Comparison:
         with locked(self.folder):
             # From the disk, so that what another process has added since `open` is kept.
             stored = read_results(self.folder, self._results.about["root"])
-            if not _same_items(stored.data, self.data):
+            if not _same_items(stored.data, self._results.data):
                 raise InputError(f"{self.folder} now holds a comparison of other items. Open it again.")
-            self._write(self.folder, change(replace(stored, data=self.data)), None)
+            self._write(self.folder, change(replace(stored, data=self._results.data)), None)
 
     def _write_to(self, folder: Path, posterior: Any) -> None:
         ours = self._results
-        claim_comparison(folder, self.data)
+        claim_comparison(folder, self._results.data)
         with locked(folder):
             check_nothing_is_lost(folder, ours.data, ours.about, self.methods)
             kept = _methods_to_keep(read_results(folder), ours, folder) if (folder / MANIFEST).is_file() else None
@@ -299,7 +301,7 @@ class Comparison:
 
 def new_comparison(results: Results, folder: Path | None, posterior: Any, others: dict[str, ItemSet]) -> Comparison:
     """Scores the results, and passes on the methods' warnings."""
-    comparison = Comparison(None, results.data, results, _others=others)
+    comparison = Comparison(None, with_typed_labels(results.data), results, _others=others)
     if folder is not None:
         comparison._write_to(folder, posterior)
     for note in notes_of(comparison._scores(), {"notes": []}):

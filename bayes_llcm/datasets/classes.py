@@ -20,6 +20,7 @@ from bayes_llcm.errors import InputError, check_count, warn
 
 Merge = Mapping[str, str] | str | os.PathLike[str] | None
 Lineage = tuple[str, ...]  # A label's path from the root.
+_LIST = re.compile(r"""\[['"].*['"][, ]+['"]""")  # Of several texts, as JSON or Python writes it.
 _MERGE_HEADERS = (("label", "class"), ("from", "to"))
 
 
@@ -102,10 +103,10 @@ def _check_for_tags(names: list[str], source: str) -> None:
             f"The labels of {source} are records, such as {nested[0][:60]!r}. Give each a row of its own, or if they "
             "are from Label Studio, pass the export that it calls JSON."
         )
-    for separator in ("[;|,]", " "):
+    for separator in ("[;|,\n]", " "):
         tags = {name: [tag.strip(" []'\"") for tag in re.split(separator, name)] for name in names}
         firsts, every = {each[0] for each in tags.values()}, {tag for each in tags.values() for tag in each}
-        lists = sorted(name for name, each in tags.items() if firsts.intersection(each[1:]))
+        lists = sorted(name for name, each in tags.items() if firsts.intersection(each[1:]) or _LIST.match(name))
         # "Coral" beside "Hard Coral" is usual, so words count as tags only if there are fewer of them than classes.
         if not lists or (separator == " " and len(names) <= len(every)):
             continue
@@ -113,7 +114,7 @@ def _check_for_tags(names: list[str], source: str) -> None:
             f"Cells of {source} seem to hold several labels, such as {lists[0]!r}, and each combination would be a "
             "class. An item has one class: keep one in each cell, or give each combination its class with --merge."
         )
-        if len(lists) > 1 and (separator != " " or len(names) >= 2 * len(every)):
+        if any(map(_LIST.match, lists)) or (len(lists) > 1 and (separator != " " or len(names) >= 2 * len(every))):
             raise InputError(said)
         warn(said)
 

@@ -1,6 +1,5 @@
 """`download`: the images that a table gives as URLs. Nothing else in the package fetches them."""
 
-import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from typing import Any
 from bayes_llcm._common.files import check_writable_folder, followed, write_bytes
 from bayes_llcm._common.progress import progress_bar
 from bayes_llcm.datasets.fetching import THREADS, Fetcher, FetchError
-from bayes_llcm.datasets.finding import name_parts
+from bayes_llcm.datasets.finding import as_saved, name_parts
 from bayes_llcm.datasets.reader import ReadOptions
 from bayes_llcm.datasets.tables.layouts.benthicnet_files import as_downloaded, benthicnet_parts
 from bayes_llcm.datasets.tables.placing import find_files
@@ -29,6 +28,8 @@ class Downloads:
 
 def download(paths: Sequence[Path], images: Path, options: ReadOptions) -> Downloads:
     rows = read_tables(paths, {**options, "images": images}, labelled=False, carry=False).rows
+    # Where the images are named by their addresses, a column url is that of web pages.
+    rows["url"] = rows["image"].where(rows["image"].str.match("https?://", case=False), rows["url"])
     if not (rows["url"] != "").any():
         raise InputError(f"{paths[0]} has no URLs. Export it with point.media.path_best, or add a column named url.")
     rows = rows.drop_duplicates(["image", "group", "url"]).sort_values("url", ascending=False)
@@ -70,7 +71,7 @@ def _name(row: dict[Any, Any]) -> PurePosixPath:
         parts = [as_downloaded(part) for part in benthicnet_parts(row)]
     else:
         parts = [row["group"], *name_parts(row["image"])]
-    safe = [re.sub(r'[\x00-\x1f\\/:*?"<>|]', "", part).strip(" .") for part in parts]
+    safe = list(map(as_saved, parts))
     name, extension = (
         PurePosixPath(*filter(None, safe[:-1]), safe[-1] or "image"),
         PurePosixPath(name_parts(row["url"])[-1]).suffix,

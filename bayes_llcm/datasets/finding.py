@@ -3,7 +3,7 @@
 import itertools
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
@@ -15,6 +15,7 @@ from bayes_llcm.errors import InputError
 from bayes_llcm.inputs.images import EXTENSIONS, ImageFile
 
 Parts = tuple[str, ...]  # Of a path.
+_UPLOAD = re.compile(r"^[0-9a-f]{8}-")  # Label Studio puts this before the name of a file that is uploaded to it.
 
 
 class Finder:
@@ -32,14 +33,15 @@ class Finder:
             self._by_stem[_stem(parts[-1])].append(parts)
         # Indexes for the names that repeat, of which there may be many thousands, as with medium.jpg.
         self._by_ending, self._by_folder = cache(self._index_endings), cache(self._index_folders)
+        self._uploads = cache(self._index_uploads)
 
     def has(self, name: str) -> bool:
         return _stem(name_parts(name)[-1]) in self._by_stem
 
     def find(self, name: str, group: str = "") -> ImageFile | None:
         parts = name_parts(name)
-        if (stem := _stem(parts[-1])) not in self._by_stem and "upload" in parts:
-            stem = _stem(_as_uploaded(parts))
+        if (stem := _stem(parts[-1])) not in self._by_stem:
+            stem = self._uploads().get(_UPLOAD.sub("", stem), "") if "upload" in parts else _stem(as_saved(parts[-1]))
         files = self._by_stem.get(stem, [])
         if not files or (len(files) == 1 and _is_numbered_apart(parts, files[0])):
             return None
@@ -61,6 +63,11 @@ class Finder:
                 "Put its folder in the table, or point --images at one of them."
             )
         return ImageFile(self._root.joinpath(*files[0]))
+
+    def _index_uploads(self) -> dict[str, str]:
+        """The files' names, by what Label Studio makes of them. Two that become the same are left out."""
+        counts = Counter(map(_as_uploaded, self._by_stem))
+        return {name: stem for stem in self._by_stem if counts[name := _as_uploaded(stem)] == 1}
 
     def _index_endings(self, stem: str) -> dict[Parts, list[Parts]]:
         """The files of one name, by the last folders of their paths: none, one, two and so on."""
@@ -92,9 +99,14 @@ def _is_numbered_apart(parts: Sequence[str], file: Parts) -> bool:
     return parts[-3] == file[-3] and parts[-2] != file[-2] and (parts[-2] + file[-2]).isdigit()
 
 
-def _as_uploaded(parts: Sequence[str]) -> str:
-    """Label Studio puts eight random characters before the name of a file that is uploaded to it."""
-    return re.sub(r"^[0-9a-f]{8}-", "", parts[-1]) if "upload" in parts else parts[-1]
+def _as_uploaded(name: str) -> str:
+    """As Label Studio turns "Dive 1 (2)" into "Dive_1_2"."""
+    return re.sub(r"[^-\w.]", "", name.replace(" ", "_"))
+
+
+def as_saved(name: str) -> str:
+    """Without what some system forbids in the name of a file or folder."""
+    return re.sub(r'[\x00-\x1f\\/:*?"<>|]', "", name).strip(" .")
 
 
 def owners_of(file: ImageFile, claims: list[tuple[str, str]]) -> list[bool]:
@@ -109,7 +121,8 @@ def owners_of(file: ImageFile, claims: list[tuple[str, str]]) -> list[bool]:
     if not any(fits):
         first, second = (f"{name} ({group})" if group else name for name, group in claims[:2])
         raise InputError(
-            f"{file.path} is ambiguous: it could be {first} or {second}. Put each in a folder of that name."
+            f"{file.path} is ambiguous: it could be {first} or {second}. Put each in a folder of that name, or if "
+            "they are one photo, pass --group-column none."
         )
     return fits
 
@@ -124,8 +137,10 @@ def _group_fit(group: str, folders: Sequence[str]) -> int:
 
 def is_named(file: str, name: str) -> bool:
     """Whether the last part of `name` is the file's own, with or without its extension."""
-    parts = name_parts(name)
-    return not {parts[-1], _as_uploaded(parts)}.isdisjoint(image_names(unicodedata.normalize("NFC", file)))
+    parts, names = name_parts(name), image_names(unicodedata.normalize("NFC", file))
+    if parts[-1] in names or as_saved(parts[-1]) in names:
+        return True
+    return "upload" in parts and _UPLOAD.sub("", parts[-1]) in map(_as_uploaded, names)
 
 
 def name_parts(name: str) -> list[str]:
@@ -146,7 +161,7 @@ def _stem(name: str) -> str:
 def _match_score(parts: list[str], candidate: tuple[str, ...], group: str) -> tuple[int, ...]:
     pairs = zip(reversed(parts[:-1]), reversed(candidate[:-1]), strict=False)
     shared = len(list(itertools.takewhile(lambda pair: _folded(pair[0]) == _folded(pair[1]), pairs)))
-    whole = shared > 0 and shared == len(candidate) - 1
+    whole = shared == len(candidate) - 1 and (shared > 0 or len(parts) == 1)
     name, file = parts[-1], candidate[-1]
     return (
         shared,

@@ -1,7 +1,9 @@
 """Folders of photos, and class folders: ROOT/<class>/* or ROOT/<split>/<class>/*."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,6 +27,7 @@ YOLO = (
     "is in YOLO's format, which is not read. Export it as COCO JSON, or as a table with the columns image, label, "
     "x_center, y_center, width and height, and pass --fractions."
 )
+YOLO_LINE = re.compile(r"\d+( [01](\.\d+)?){4,}")
 CPCE = (
     "is in CPCe's format, which is not read. Import the .cpc files into CoralNet or CoralNet-Toolbox and export "
     "them as CSV, or make a table with the columns image, row, column and label."
@@ -83,8 +86,15 @@ def _refuse_other_formats(root: Path, images: list[tuple[str, ...]], others: lis
     if any(file.suffix.lower() == ".cpc" for file in beside):
         raise InputError(f"{root} {CPCE}")
     # Class folders may have a caption beside each photo.
-    if images and any(file.suffix == ".txt" and (classes < 2 or "labels" in file.parts) for file in beside):
+    notes = [file for file in beside if images and file.suffix == ".txt"]
+    if any(classes < 2 or "labels" in file.parts or _starts_as_yolo(root / file) for file in notes[:100]):
         raise InputError(f"{root} {YOLO}")
+
+
+def _starts_as_yolo(path: Path) -> bool:
+    with suppress(OSError), path.open(errors="replace") as file:
+        return YOLO_LINE.match(file.read(200)) is not None
+    return False
 
 
 def from_photos(root: Path) -> Items:

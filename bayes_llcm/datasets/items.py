@@ -58,7 +58,7 @@ class Items(Described):
     Attributes:
         items: The images, patches or rows of features.
         names: Each item's image, and for a point or region "@ROW,COLUMN".
-        labels: Each item's class.
+        labels: Each item's class: text, or int64 if whole numbers were given in memory.
         splits: "train", "validation", "test", or "" where there is none.
         groups: Each item's dive or site, or failing that its photo. None where all the items are independent.
         left_out: From each reason to the names that it applies to.
@@ -280,6 +280,12 @@ def count_toward_cover(items: Items) -> np.ndarray:
 
 def _targeted(items: Items) -> np.ndarray:
     return np.zeros(len(items), dtype=bool) if items.targeted is None else items.targeted
+
+
+def with_typed_labels(items: Items) -> Items:
+    """For the user. Inside, whole-number labels are objects, beside "" for none, and scikit-learn refuses those."""
+    are_whole = pd.api.types.infer_dtype(items.labels) == "integer"
+    return replace(items, labels=items.labels.astype(np.int64)) if are_whole else items
 
 
 def are_files(items: Items) -> bool:

@@ -230,7 +230,7 @@ class Reader:
                     f"{name} is for a table, and {paths[0] if paths else 'the data'} is not one. Leave it out."
                 )
         if isinstance(data, Items):
-            return data
+            return data if data.labels.dtype == object else replace(data, labels=data.labels.astype(object))
         if not paths:
             several = isinstance(data, tuple) or (isinstance(data, list) and self._labelled)
             if several and len(data) in (2, 3) and not isinstance(data[0], str | os.PathLike | Picture):

@@ -15,7 +15,7 @@ from bayes_llcm._common.runtime import Device, choose_device, standard_torch
 from bayes_llcm.backbones.loading import Features
 from bayes_llcm.datasets.blind_spots import warn_of_blind_spots
 from bayes_llcm.datasets.embedding import Embedder
-from bayes_llcm.datasets.items import Items, texts, units_of, with_needed_splits
+from bayes_llcm.datasets.items import Items, texts, units_of, with_needed_splits, with_typed_labels
 from bayes_llcm.datasets.near_duplicates import CLUMPED, with_scenes_together
 from bayes_llcm.datasets.points import Sampling
 from bayes_llcm.datasets.preparing import (
@@ -190,7 +190,7 @@ def fit_survey(
     predictive = result.recorded(summary | labelset_record(listed))
     if out is not None:
         predictive.save(out)
-    return FittedSurvey(predictive, result.scores, replace(result.items, features=None), warnings)
+    return FittedSurvey(predictive, result.scores, with_typed_labels(replace(result.items, features=None)), warnings)
 
 
 def _budget(max_error: float | None, estimate: bool) -> Budget | None:

@@ -51,7 +51,7 @@ def test_older_squidle_points_are_said_to_be_fractions(cli):
     ("arguments", "cause"),
     [
         ("biigle-video.csv", "is a BIIGLE video report"),
-        ("point-in-one-cell.csv", "'point coordinate' seems to hold a point in each cell. Split it"),
+        ("point-in-one-cell.csv", "'point coordinate' seems to hold a point or a box in each cell"),
         ("one-hot.csv", "a column for each class: kelp, sand, sponge. Make one column of labels"),
         ("one-hot.csv --label-column KELP", "a column for each class: kelp, sand, sponge. Make one column of labels"),
     ],

@@ -451,7 +451,8 @@ def test_a_last_row_of_totals_is_no_item(read):
 
 
 def test_labels_that_look_alike_or_only_share_a_name_are_mentioned(read):
-    assert "taken as two classes" in read("image,label", "a.jpg,Mud", "b.jpg,Mud\0")[1]
+    assert "taken as two classes" in read("image,label", "a.jpg,Mud", "b.jpg,M\u200bud")[1]
+    assert read("image,label", "a.jpg,Mud", "b.jpg,Mud\0")[0].labels.tolist() == ["Mud", "Mud"]
     lines = ["image_label_id,filename,label_id,label_name", "1,a.jpg,5,Brown", "2,b.jpg,6,Brown", "3,c.jpg,7,Mud"]
     assert "several ids count as one: Brown." in read(*lines)[1]
 

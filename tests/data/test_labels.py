@@ -64,3 +64,15 @@ def test_a_stack_that_was_saved_with_a_nameless_class_opens(tmp_path):
     STACK.save(path := tmp_path / "stack")
     path.write_bytes(path.read_bytes().replace(b"sand", b"    "))
     assert bl.MemberStack.load(path).classes == ("coral", "'    '")
+
+
+@pytest.mark.slow
+def test_whole_number_labels_come_back_as_int64_and_can_be_passed_in_again(tmp_path):
+    y = np.arange(60) % 2 * 7
+    x, head = np.random.default_rng(0).normal(size=(60, 2)) + y[:, None], bl.SingleHead(prior_scale=1)
+    compared = bl.compare((x, y), methods={"head": head})
+    compared.save(tmp_path / "out")
+    fitted = bl.fit_survey(compared.data, head)
+    for data in (compared.data, bl.Comparison.open(tmp_path / "out").data, fitted.data):
+        assert (data.part("test").labels.dtype, sorted(data.labels)) == (np.int64, sorted(y))
+    assert bl.predict_survey(fitted.predictive, fitted.data)["label"].tolist() == fitted.data.labels.tolist()

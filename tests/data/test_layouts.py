@@ -3,7 +3,6 @@
 import json
 import math
 import shutil
-import sys
 import zipfile
 from pathlib import Path
 
@@ -69,6 +68,14 @@ def test_a_photo_that_its_own_folder_lacks_is_not_taken_from_another(tmp_path):
     assert (len(data), set(data.splits), data.left_out) == (9, {""}, {"Its image is absent": ["two/002.png"]})
 
 
+@pytest.mark.parametrize("folders", [("2019/T1/", "2020/T1/"), ("", "later/")])
+def test_tables_in_folders_of_one_name_or_inside_each_other_keep_their_photos(tmp_path, folders):
+    for folder in folders:
+        written(tmp_path / f"{folder}1.jpg")
+    data, _ = load([written(tmp_path / f"{folder}t.csv", "image,label", "1.jpg,P") for folder in folders])
+    assert data.names.tolist() == files(data, tmp_path) == [f"{folder}1.jpg" for folder in folders]
+
+
 def test_two_peoples_tables_of_the_same_photos_still_vote(photos, tmp_path):
     tables = [written(tmp_path / who / "t.csv", "image,label", "a.jpg,P", f"b.jpg,{who}") for who in ("ana", "ben")]
     data, _ = load(tables, images=photos)
@@ -111,10 +118,39 @@ def test_a_vote_that_would_join_most_rows_names_the_column_that_tells_them_apart
 
 
 @pytest.mark.parametrize(
+    ("column", "cell"),
+    [("location", "{}, 7"), ("punkt", "({}, 7)"), ("wkt", "POINT ({} 7)"), ("at", "x={};y=7"), ("roi", "{} 7 20 20")],
+)
+def test_a_place_in_one_cell_is_refused_whatever_its_column_is_called(inspect, column, cell):
+    with pytest.raises(bl.InputError, match=f"'{column}' seems to hold a point"):
+        inspect(f"image,{column},label", *(f'a.jpg,"{cell.format(x)}",P' for x in (100, 200)))
+
+
+def test_two_observers_who_share_a_photos_points_do_not_vote(inspect):
+    with pytest.raises(bl.InputError, match="differ in 'spot'"):
+        inspect("image,spot,observer,label", *(f"a.jpg,{spot},{'AB'[spot % 2]},P" for spot in range(10)))
+    assert inspect("image,depth,volunteer,label", *(f'a.jpg,"3,{n}",{n},P' for n in range(3))).classes == {"P": 1}
+
+
+@pytest.mark.parametrize(("yes", "no"), [("x", ""), ("1", ""), ("Yes", "No")])
+def test_a_column_of_marks_for_each_class_is_refused(inspect, yes, no):
+    for columns in (None, {"label": "kelp"}):
+        with pytest.raises(bl.InputError, match="a column for each class"):
+            inspect("image,kelp,sand", f"a,{yes},{no}", f"b,{no},{yes}", columns=columns)
+
+
+def test_a_list_of_labels_in_a_record_is_refused(inspect):
+    with pytest.raises(bl.InputError, match="several labels"):
+        inspect('{"image": "a", "labels": ["P"]}', '{"image": "b", "labels": ["P", "Q"]}', name="t.jsonl")
+
+
+@pytest.mark.parametrize(
     "labels",
     [
         ["kelp", "sand", "kelp;sand", "sand; crab; kelp"],
         ["['kelp', 'sand']", "['sand']", "['sand', 'kelp']"],
+        ["['kelp']", "['kelp', 'crab']"],
+        ["kelp", "sand", "kelp\nsand", "sand\nkelp"],
         ["a", "b", "a b", "a c", "b c", "a b c"],
         ['[{""x"": 1}]'],
     ],
@@ -154,6 +190,15 @@ def test_biigle_volumes_are_groups_however_their_files_are_divided(tmp_path):
     assert (found.groups, "changes nothing" in str(found.warnings)) == (0, False)
 
 
+def test_one_name_in_two_volumes_is_two_photos_or_a_refusal_with_both_ways_out(photos, tmp_path):
+    tables = [written(tmp_path / f"{id}-dive.csv", BIIGLE, f'1,P,{id},a.jpg,Point,"[1,1]",') for id in (1, 2)]
+    found = bl.inspect_dataset(tables)
+    assert (found.items, "count as one photo" in str(found.warnings)) == (2, False)
+    with pytest.raises(bl.InputError, match="one photo, pass --group-column none"):
+        load(tables, images=photos)
+    assert len(load(tables, images=photos, columns={"group": "none"})[0]) == 1
+
+
 def test_a_tag_that_ties_with_most_classes_is_named(inspect):
     labels = [(1, "Sponge"), (1, "VME taxon"), (2, "Coral"), (2, "VME taxon"), (3, "Coral"), (3, "Fish"), (4, "Coral")]
     labels += [(5, "Crab"), (5, "VME taxon")]
@@ -166,6 +211,8 @@ def test_a_tag_that_ties_with_most_classes_is_named(inspect):
     ("header", "row"),
     [
         ("image,label,image_width,image_height,x,y", "{name}.jpg,P,{width},{height},{x},{y}"),
+        ("image,label,ImageWidth,ImageHeight,x,y", "{name}.jpg,P,{width},{height},{x},{y}"),
+        ("Name,Label,photo_width,photo_height,Column,Row", "{name}.jpg,P,{width},{height},{x},{y}"),
         ("image,label,width,height,x,y", "{name}.jpg,P,{width},{height},{x},{y}"),
         (BIIGLE, '1,P,,{name}.jpg,Point,"[{x},{y}]","{{""size"":9,""width"":{width},""height"":{height}}}"'),
     ],
@@ -177,6 +224,11 @@ def test_points_are_scaled_to_a_resized_photo_and_left_off_a_turned_one(photos, 
     assert data.names.tolist() == ["a.jpg@50,20", "a.jpg@50,100", "c.jpg@250,100", "c.jpg@250,500"]
     assert data.left_out == {"Its image has another shape than the table states": ["b.jpg@250,100", "b.jpg@250,500"]}
     assert "not 4000 × 3000. Their points and regions are scaled" in said
+
+
+def test_points_in_named_columns_are_scaled_too(photos, tmp_path):
+    table = written(tmp_path / "t.csv", "image,label,u,v,image_width,image_height", "a.jpg,P,400,300,1600,1200")
+    assert load(table, images=photos, columns={"x": "u", "y": "v"})[0].names.tolist() == ["a.jpg@150,200"]
 
 
 def test_a_boxs_own_size_is_not_taken_for_its_photos(photos, tmp_path):
@@ -193,7 +245,6 @@ def test_json_lines_keep_their_text_and_whole_numbers(photos, tmp_path):
 
 
 def test_parquet_is_read_with_its_index_and_lists(photos, tmp_path):
-    pytest.importorskip("pyarrow")
     assert bl.inspect_dataset(CASES / "metadata.parquet").classes == {"kelp": 2, "sand": 2}
     table = pd.DataFrame({"image": ["a.jpg", "b.jpg"], "label": [3, None], "bbox": [[10, 20, 40, 20]] * 2})
     table.set_index("image").to_parquet(tmp_path / "t.parquet")
@@ -205,15 +256,18 @@ def test_parquet_is_read_with_its_index_and_lists(photos, tmp_path):
             load(path)
 
 
-def test_parquet_without_pyarrow_is_refused_by_name(monkeypatch):
-    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
-    with pytest.raises(bl.InputError, match=r"is Parquet.*save it as CSV"):
-        load(CASES / "metadata.parquet")
+def test_parquet_is_refused_for_bytes_and_not_for_a_columns_name(tmp_path):
+    pd.DataFrame({"image": ["a.jpg"], "label": "P", "file.bytes": 3, "geometry": b"x"}).to_parquet(
+        tmp_path / "t.parquet"
+    )
+    assert bl.inspect_dataset(tmp_path / "t.parquet").classes == {"P": 1}
+    pd.DataFrame({"image": [b"\xff\xd8"], "label": "P"}).to_parquet(tmp_path / "t.parquet")
+    with pytest.raises(bl.InputError, match=r"'image' .* holds bytes"):
+        load(tmp_path / "t.parquet")
 
 
 @pytest.mark.parametrize("name", ["metadata.jsonl", "label-studio.json", "coco.json", "metadata.parquet"])
 def test_records_have_a_limit(monkeypatch, name):
-    pytest.importorskip("pyarrow" if name.endswith("parquet") else "json")
     monkeypatch.setattr(records, "MOST_CELLS", 5)
     with pytest.raises(bl.InputError, match="limit of 5 cells"):
         load(CASES / name)
@@ -261,6 +315,23 @@ def test_label_studios_shapes(photos, tmp_path, results, place):
     data, said = load(tasks(tmp_path, *results), images=photos)
     assert (data.labels.tolist(), data.groups.tolist(), data.left_out, said) == (["P"], ["N"], {}, "")
     np.testing.assert_allclose(data.places, [place], atol=1e-4)
+
+
+def test_label_studios_question_about_a_photo_is_no_class_of_its_regions(photos, tmp_path):
+    table = tasks(tmp_path, result("quality", choices=["dim"]), result(x=5, y=5, keypointlabels=["P"]))
+    data, said = load(table, images=photos)
+    assert (data.labels.tolist(), said.count("also has 'quality'")) == (["P"], 1)
+    assert load(table, images=photos, columns={"label": "quality"})[0].labels.tolist() == ["dim"]
+
+
+def test_a_photo_is_found_by_the_name_that_label_studio_gave_its_upload(tmp_path):
+    table = tasks(tmp_path, result(choices=["P"]), image="/data/upload/3/0f8a31bc-Dive_1_2.jpg")
+    written(tmp_path / "Dive 1 (2).jpg")
+    data, said = load(table)
+    assert (files(data, tmp_path), said) == (["Dive 1 (2).jpg"], "")
+    written(tmp_path / "Dive (1) 2.jpg")
+    with pytest.raises(bl.InputError, match="absent"):
+        load(table)
 
 
 def test_label_studios_other_questions_predictions_and_skips_are_no_labels(tmp_path):
@@ -312,6 +383,14 @@ def test_folders_with_a_file_of_labels_for_each_photo_are_refused_by_name(tmp_pa
     else:
         with pytest.raises(bl.InputError, match=cause):
             load(tmp_path)
+
+
+def test_yolos_files_beside_the_photos_of_several_dives_are_refused(tmp_path):
+    for dive in ("north", "south"):
+        written(tmp_path / dive / "a.jpg")
+    written(tmp_path / "south/a.txt", "3 0.5 0.5 0.1 0.1")
+    with pytest.raises(bl.InputError, match="YOLO"):
+        load(tmp_path)
 
 
 def test_fifty_other_columns_stay_with_the_items(photos, tmp_path):

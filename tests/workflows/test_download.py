@@ -195,3 +195,15 @@ def test_a_table_is_read_in_the_given_encoding_and_an_idle_flag_is_named(cli, se
     assert "--label-column changes nothing" in cli("download", tmp_path / "t.csv", *flags, status=2).stderr
     cli("download", tmp_path / "t.csv", *flags[:-2])
     assert (tmp_path / "images/риф.png").is_file()
+
+
+@pytest.mark.parametrize("file", ["medium.", "T10:30.png"])
+def test_images_named_by_their_addresses_are_fetched_once_under_a_name_that_any_system_takes(
+    cli, server, tmp_path, file
+):
+    address, asked = server
+    Image.new("RGB", (4, 4)).save(tmp_path / "served" / file, "png")
+    (tmp_path / "t.csv").write_text(f"url,image,label\n{address}/page,{address}/{file},P")
+    for _ in range(2):
+        cli("download", tmp_path / "t.csv", "--images", tmp_path / "images")
+    assert (asked, len(bl.load_dataset(tmp_path / "t.csv", images=tmp_path / "images"))) == ([f"/{file}"], 1)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_llcm.datasets.folders import UNKNOWN_SPLIT
-from bayes_llcm.datasets.groups import with_several
+from bayes_llcm.datasets.groups import nested_names, with_several
 from bayes_llcm.datasets.items import MACHINE, PERSON, Items, make_items, numbers, texts
 from bayes_llcm.datasets.tables.placing import place
 from bayes_llcm.datasets.tables.reading import Table
@@ -88,11 +88,13 @@ def by_photo(items: Items) -> Items:
 def check_table(rows: Items, items: Items) -> None:
     """What would mislead a fit. `items` are the `rows` after the vote."""
     _check_splits(rows[(rows.splits != "") & (rows.splits != UNKNOWN_SPLIT)])
-    assert items.groups is not None
+    assert items.groups is not None and rows.groups is not None
     grouped = items.groups != ""
     if grouped.any() and not grouped.all():
         warn(f"{(~grouped).sum():,} items have no dive or site, so each of their photos is a group. Fill that column.")
-    if "image id" in rows.ids and (shared := with_several(rows.images, rows.ids["image id"])):
+    if "image id" in rows.ids and (
+        shared := with_several(nested_names(rows.groups, rows.images), rows.ids["image id"])
+    ):
         warn(f"File names with several image ids, which count as one photo: {len(shared):,}, such as {shared[0]}.")
     if len(rows) > len(items):
         _warn_of_joined_rows(rows)

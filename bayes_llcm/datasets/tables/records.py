@@ -4,6 +4,7 @@ In messages, a record's number stands for its line.
 """
 
 import itertools
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -86,16 +87,17 @@ def _from_json_lines(path: Path, encoding: str | None) -> pd.DataFrame:
 
 
 def _from_parquet(path: Path) -> pd.DataFrame:
-    try:
-        import pyarrow.parquet
-    except ImportError:
-        raise InputError(
-            f"{path} is Parquet, which needs pyarrow. Run pip install pyarrow, or save it as CSV."
-        ) from None
+    import pyarrow.parquet
+
     try:
         about = pyarrow.parquet.read_metadata(path)
-        if any(column.path.endswith(".bytes") for column in about.schema):
-            raise InputError(f"{path} holds the images themselves. Save them as files, with a table of their names.")
+        for column in about.schema:
+            is_bytes = (column.physical_type, column.logical_type.type) == ("BYTE_ARRAY", "NONE")
+            if is_bytes and re.search("image|img|photo|jpe?g|png|bytes", column.path, re.I):
+                raise InputError(
+                    f"The column {column.path!r} of {path} holds bytes, probably the images themselves. Save those "
+                    "as files, with a table that has their names as text."
+                )
         _check_size(path, about.num_rows, about.num_columns)
         check_unpacked_size(path, sum(about.row_group(each).total_byte_size for each in range(about.num_row_groups)))
         # As categories, so that a text which repeats is in memory once.

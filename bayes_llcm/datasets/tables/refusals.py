@@ -1,17 +1,14 @@
 """Why a sheet cannot be read, and what to do about it."""
 
-import re
 from collections.abc import Mapping
 
-from bayes_llcm.datasets.folders import CPCE, YOLO
+from bayes_llcm.datasets.folders import CPCE, YOLO, YOLO_LINE
 from bayes_llcm.datasets.tables.layouts import layout_of
 from bayes_llcm.datasets.tables.layouts.plain import LABEL_LISTS
 from bayes_llcm.datasets.tables.misreadings import ONE_COLUMN_OF_LABELS, class_columns
 from bayes_llcm.datasets.tables.sheets import MEDIA, Sheet, as_header
 from bayes_llcm.datasets.tables.text import NAME_ENCODING
 from bayes_llcm.errors import some
-
-_YOLO_LINE = re.compile(r"\d+( [01](\.\d+)?){4,}.*")
 
 
 def why_refused(sheet: Sheet, named: Mapping[str, str]) -> str:
@@ -21,7 +18,7 @@ def why_refused(sheet: Sheet, named: Mapping[str, str]) -> str:
         return f"{sheet.name} is empty. Pass a table with a column of images and one of labels."
     if sheet.name.lower().endswith(".cpc"):
         return f"{sheet.name} {CPCE}"
-    if sheet.name.lower().endswith((".yaml", ".yml")) or _YOLO_LINE.fullmatch(shown):
+    if sheet.name.lower().endswith((".yaml", ".yml")) or YOLO_LINE.match(shown):
         return f"{sheet.name} {YOLO}"
     if not "".join(header).isprintable():
         return (

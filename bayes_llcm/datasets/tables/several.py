@@ -24,7 +24,8 @@ def folder_splits(paths: Sequence[Path]) -> dict[Path, str]:
 def add_own_folders(frames: Sequence[Frame], paths: Sequence[Path], images: Path | None, rename: bool) -> None:
     """Adds `folder`: that of the row's table if its photo belongs there, and otherwise "".
 
-    A name that repeats among such folders is a different photo in each. With `rename` it gets its folder's name.
+    A name that repeats among such folders is a different photo in each. With `rename` it gets its folder's path,
+    from the one that holds all the tables.
     """
     folders, splits = [path.absolute().parent.resolve() for path in paths], folder_splits(paths)
     if len(set(folders)) < 2:
@@ -37,13 +38,15 @@ def add_own_folders(frames: Sequence[Frame], paths: Sequence[Path], images: Path
     ]
     apart = [number for number, path in enumerate(paths) if found[number] or splits[path]]
     uses = Counter(name for _, name in {(folders[number], name) for number in apart for name in names[number][1]})
+    shared = sum(all(each.is_relative_to(above) for each in folders) for above in (folders[0], *folders[0].parents))
     for number in apart:
         frame, folder, (codes, distinct) = frames[number], folders[number], names[number]
         repeats = np.array([uses[name] > 1 and not _ABSOLUTE.match(name) for name in distinct])
         is_own = np.array([name in found[number] for name in distinct]) | (repeats & (folder in finders))
         frame["folder"] = np.array(["", str(folder)], dtype=object)[is_own.astype(int)][codes]
         if rename:
-            frame["image"] = np.where(repeats, f"{folder.name}/" + distinct, distinct)[codes]
+            prefix = "".join(f"{part}/" for part in folder.parts[shared:])
+            frame["image"] = np.where(repeats, prefix + distinct, distinct)[codes]
 
 
 def add_volumes(frames: Sequence[Frame], names: Sequence[str]) -> None:

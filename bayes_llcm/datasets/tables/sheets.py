@@ -63,14 +63,15 @@ def as_header(cell: str) -> str:
 def as_cell(value: Any) -> str:
     """A value from a worksheet or JSON, as a CSV would have it."""
     if isinstance(value, list | np.ndarray):
-        are_words = all(isinstance(each, str) for each in value)
-        return "; ".join(value) if are_words else str(value if isinstance(value, list) else value.tolist())
+        values = value if isinstance(value, list) else value.tolist()
+        return "".join(values) if len(values) < 2 and all(isinstance(each, str) for each in values) else str(values)
     if not isinstance(value, str) and pd.isna(value):
         return ""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def cleaned(cell: str) -> str:
+    cell = cell.replace("\0", "")  # Databases pad text with it, and pandas 2 takes it for the text's end.
     if cell.isascii() and "'" not in cell:  # Most cells, and there may be millions.
         return cell.strip()
     return as_typed(unicodedata.normalize("NFC", cell).strip().strip("\u200b\ufeff"))

@@ -1,5 +1,6 @@
 """The exports that we recognise, a module for each tool. `recognise` says which column plays which role."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -20,6 +21,7 @@ ROLES = ("image", "label", "split", "group", "x", "y", "width", "height")  # Tho
 MOST_CARRIED = 50  # Columns, beside the ids.
 _CARRIED_ROLES = ("group", "site", "dataset", "split", "annotator", "tags")
 _OUTLINES = {"points", "polygon", "bbox"}
+_PHOTO_SIDE = re.compile(r"(?:original ?)?(?:image|img|photo) ?(width|height)")
 _LAYOUTS = (
     OURS_OF_FEATURES,
     OURS,
@@ -65,6 +67,8 @@ def recognise(header: list[str], named: Mapping[str, str], labelled: bool) -> Ma
     found = {role: names[0] for role, names in present.items() if names}
     if not {"x", "y"} & named.keys() and not {"x", "y", "width", "height"} & unused:
         found |= layout.more_roles(header)
+    if not layout.passes_columns_on:
+        found |= {f"photo {side[1]}": column for column in header if (side := _PHOTO_SIDE.fullmatch(column))}
     if {"x", "y"} & unused:
         unused |= {"x", "y", "shape", *_OUTLINES}
     if "label" in named and named["label"] != found.get("label"):  # Another scheme, such as translated names.

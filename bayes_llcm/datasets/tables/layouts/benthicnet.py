@@ -62,7 +62,7 @@ _BENCHMARK = Layout(
         "dataset": ("dataset",),
         "site": ("site",),
         "url": ("url",),
-        **{f"photo {side}": (f"image {side}", f"original {side}", side) for side in ("width", "height")},
+        **{f"photo {side}": (f"original {side}", side) for side in ("width", "height")},
     },
     other_labels=(*_LABELS, "catami relief", "catami bedforms", "original label"),
     label=_label,

@@ -50,7 +50,12 @@ def label_studio_records(tasks: list[Any], path: Path) -> Iterator[dict[str, Any
     questions: dict[bool, dict[str, None]] = {False: {}, True: {}}  # Of whole images, and of regions.
     for _, region, answers in rows:
         questions[_PLACE[0] in region] |= dict.fromkeys(answers)
-    for first, *others in (asked for asked in questions.values() if len(asked) > 1):
+    of_images, of_regions = (
+        {id(row[0]) for row in rows if row[2] and (_PLACE[0] in row[1]) == kind} for kind in questions
+    )
+    if of_images & of_regions:  # Then what is asked of the image, such as its quality, is not one of their classes.
+        questions = dict.fromkeys(questions, questions[True] | questions[False])
+    for first, *others in dict.fromkeys(tuple(asked) for asked in questions.values() if len(asked) > 1):
         warn(f"The labels of {path} are the answers to {first!r}. It also has {others[0]!r}: see --label-column.")
     for task, region, answers in rows:
         data = {as_header(key): value for key, value in task["data"].items() if isinstance(value, str | int | float)}

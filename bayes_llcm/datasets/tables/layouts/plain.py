@@ -47,13 +47,9 @@ def _has_items(header: list[str], named: Mapping[str, str]) -> bool:
 
 
 def _more_roles(header: list[str]) -> dict[str, str]:
-    """A box, and the size of the photo."""
-    box = _box_columns(header)
-    for prefix in ("image ", "img ", *[""] * bool(box)):
-        sides = {f"photo {side}": prefix + side for side in ("width", "height")}
-        if all(column in header and column not in box.values() for column in sides.values()):
-            return box | sides
-    return box
+    """A box. A width and a height that are not the box's are the photo's."""
+    box, sides = _box_columns(header), {f"photo {side}": side for side in ("width", "height")}
+    return box | sides if box and all(side in header and side not in box.values() for side in sides.values()) else box
 
 
 def _box_columns(header: list[str]) -> dict[str, str]:
