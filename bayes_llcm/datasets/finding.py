@@ -41,7 +41,8 @@ class Finder:
     def find(self, name: str, group: str = "") -> ImageFile | None:
         parts = name_parts(name)
         if (stem := _stem(parts[-1])) not in self._by_stem:
-            stem = self._uploads().get(_UPLOAD.sub("", stem), "") if "upload" in parts else _stem(as_saved(parts[-1]))
+            uploaded = "upload" in parts and self._uploads().get(_as_uploaded(_UPLOAD.sub("", stem)))
+            stem = uploaded or _stem(as_saved(parts[-1]))
         files = self._by_stem.get(stem, [])
         if not files or (len(files) == 1 and _is_numbered_apart(parts, files[0])):
             return None
@@ -140,7 +141,7 @@ def is_named(file: str, name: str) -> bool:
     parts, names = name_parts(name), image_names(unicodedata.normalize("NFC", file))
     if parts[-1] in names or as_saved(parts[-1]) in names:
         return True
-    return "upload" in parts and _UPLOAD.sub("", parts[-1]) in map(_as_uploaded, names)
+    return "upload" in parts and _as_uploaded(_UPLOAD.sub("", parts[-1])) in map(_as_uploaded, names)
 
 
 def name_parts(name: str) -> list[str]:

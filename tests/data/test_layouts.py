@@ -72,8 +72,12 @@ def test_a_photo_that_its_own_folder_lacks_is_not_taken_from_another(tmp_path):
 def test_tables_in_folders_of_one_name_or_inside_each_other_keep_their_photos(tmp_path, folders):
     for folder in folders:
         written(tmp_path / f"{folder}1.jpg")
-    data, _ = load([written(tmp_path / f"{folder}t.csv", "image,label", "1.jpg,P") for folder in folders])
-    assert data.names.tolist() == files(data, tmp_path) == [f"{folder}1.jpg" for folder in folders]
+    tables = [written(tmp_path / f"{folder}t.csv", "image,label", "1.jpg,P") for folder in folders]
+    data, names = load(tables)[0], [f"{folder}1.jpg" for folder in folders]
+    assert data.names.tolist() == files(data, tmp_path) == names
+    (tmp_path / names[0]).unlink()
+    data, _ = load(tables)
+    assert (files(data, tmp_path), list(data.left_out)) == (names[1:], ["Its image is absent"])
 
 
 def test_two_peoples_tables_of_the_same_photos_still_vote(photos, tmp_path):

@@ -113,8 +113,12 @@ def find_files(rows: pd.DataFrame, images: Path) -> tuple[np.ndarray, list[Image
         found.append(file)
     for file, claimants in claims.items():
         if len(claimants) > 1:
-            owns = owners_of(file, [(records[each]["image"], records[each]["group"]) for each in claimants])
-            for number in itertools.compress(claimants, np.logical_not(owns)):
+            owns = np.array(owners_of(file, [(records[each]["image"], records[each]["group"]) for each in claimants]))
+            # A bare name in a table further up does not take the photo of a table that lies beside it.
+            depths = np.array([len(records[each].get("folder", "")) for each in claimants])
+            is_bare = np.array([len(name_parts(records[each]["image"])) == 1 for each in claimants])
+            owns &= ~(is_bare & (depths > 0) & (depths < depths.max()))
+            for number in itertools.compress(claimants, ~owns):
                 found[number] = None
     _warn_of_other_names([row["image"] for row in records], found)
     photos: dict[ImageFile | tuple[str, ...], int] = {}
