@@ -29,6 +29,7 @@ from .errors import CollapseWarning as CollapseWarning
 from .errors import InputError as InputError
 from .errors import ResultWarning as ResultWarning
 from .estimator import LLCMClassifier as LLCMClassifier
+from .inference.sgd.tuning import tune_backbone as tune_backbone
 from .inputs.images import ImageFile as ImageFile
 from .inputs.tassi import tassi_augmentation as tassi_augmentation
 from .inputs.tassi import tassi_evaluation_sets as tassi_evaluation_sets

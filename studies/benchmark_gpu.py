@@ -26,11 +26,12 @@ class Settings:
     photos: Annotated[int, "How many of --data go through the backbone."] = 512
     items: Annotated[int, "Simulated items for the last layers."] = 20_000
     width: Annotated[int, "Their features."] = 2048
+    classes: Annotated[int, "Their classes."] = 10
     seconds_each: Annotated[float, "Work is repeated for this long, and the median taken."] = 4
 
 
 BUDGETS = {
-    "paper": Settings(photos=4096, items=100_000, seconds_each=30),
+    "paper": Settings(photos=4096, items=50_000, width=768, classes=100, seconds_each=30),
     "laptop": Settings(),
     "smoke": Settings("two-block-cnn", members=2, photos=16, items=100, width=8, seconds_each=0),
 }
@@ -62,14 +63,16 @@ def image_jobs(run: study.Run[Settings]) -> dict[str, Job]:
 
 def last_layer_jobs(run: study.Run[Settings]) -> dict[str, Job]:
     settings, picker = run.settings, torch.Generator().manual_seed(run.seed)
-    y = torch.arange(settings.items) % 10
-    x = 0.05 * torch.randn(10, settings.width, generator=picker)[y] + torch.randn(
+    y = torch.arange(settings.items) % settings.classes
+    x = 0.05 * torch.randn(settings.classes, settings.width, generator=picker)[y] + torch.randn(
         len(y), settings.width, generator=picker
     )
     committee = partial(bl.LLCM, members=settings.members, epochs=3, seed=run.seed)
+    anchored = partial(bl.AnchoredLLCM, members=settings.members, seed=run.seed)
     fitted = committee().fit(x, y)
     return {
         f"Train {settings.members} heads on {len(x):,} items": lambda device: (committee(device=device).fit(x, y), x),
+        f"The anchored committee on {len(x):,} items": lambda device: (anchored(device=device).fit(x, y), x),
         f"{len(x):,} items to a stack": lambda device: bl.PosteriorPredictive(fitted, device=device)(x).probs,
     }
 

@@ -1,5 +1,7 @@
 """No setting of the caller's torch changes a result, and each is as it was afterwards."""
 
+import subprocess
+import sys
 from contextlib import contextmanager
 
 import pytest
@@ -7,7 +9,7 @@ import torch
 from torch import nn
 
 import bayes_llcm as bl
-from bayes_llcm._common.runtime import standard_torch
+from bayes_llcm._common.runtime import convolutions, standard_torch
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
 
@@ -81,9 +83,34 @@ def test_the_workflows(blobs, name):
 
 
 def test_a_gpus_convolutions_are_exact_and_repeatable_only_during_a_call(monkeypatch):
+    def rounds():
+        return cudnn.conv.fp32_precision == "tf32" if hasattr(cudnn, "conv") else cudnn.allow_tf32
+
     cudnn = torch.backends.cudnn
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(cudnn, "benchmark", True)
     with standard_torch():
-        assert (cudnn.allow_tf32, cudnn.benchmark, cudnn.deterministic) == (False, False, True)
+        assert (rounds(), cudnn.benchmark, cudnn.deterministic) == (False, False, True)
+        with convolutions(tf32=True):
+            assert rounds()
+        assert not rounds()
     assert (cudnn.allow_tf32, cudnn.benchmark, cudnn.deterministic) == (True, True, False)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(torch.backends.cudnn, "conv"), reason="This torch has one setting only.")
+def test_convolutions_still_follow_torchs_general_precision_after_a_call():
+    """In a new process, since a setting that was pinned once stays so."""
+    program = """
+import torch
+from bayes_llcm._common.runtime import standard_torch
+torch.cuda.is_available = lambda: True
+torch.backends.fp32_precision = "ieee"
+expected = torch.backends.cudnn.conv.fp32_precision
+torch.backends.fp32_precision = "none"
+with standard_torch():
+    pass
+torch.backends.fp32_precision = "ieee"
+assert expected != "ieee" or torch.backends.cudnn.conv.fp32_precision == "ieee"
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -5,12 +5,14 @@ import hashlib
 import itertools
 import re
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import nn
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
 
 from bayes_llcm._common.torch_internals import cpu_has_bfloat16
 from bayes_llcm.errors import InputError, first_line
@@ -20,6 +22,7 @@ T = TypeVar("T")
 P = ParamSpec("P")
 
 DIGESTING = ContextVar("digesting", default=False)  # While it is set, a module with a short repr gives its whole one.
+_MOST_TOKENS = 1024  # Beyond this, attention's weights take too much memory to be held whole.
 _DEVICE_ERRORS = (MemoryError, torch.OutOfMemoryError, getattr(torch, "AcceleratorError", MemoryError))
 _DEVICE_WORDS = re.compile(
     r"\b(CUDA|cuDNN|CUDNN|CUBLAS|CUSOLVER|cuFFT|CUFFT|NCCL|HIP|MIOpen|MPS|Metal|XPU|oneDNN|MKLDNN|DNNL"
@@ -53,6 +56,12 @@ def choose_device(device: Device, module: nn.Module | None = None) -> torch.devi
         ) from error
 
 
+def able_to_hold(values: torch.Tensor | None, device: torch.device) -> torch.device:
+    """`device`, or the CPU where that is MPS and the values need float64, which MPS lacks."""
+    needs_cpu = device.type == "mps" and values is not None and values.dtype == torch.float64
+    return torch.device("cpu") if needs_cpu else device
+
+
 @contextmanager
 def evaluating(module: nn.Module) -> Iterator[None]:
     """Evaluation mode and no gradients; afterwards every layer has its own training mode back."""
@@ -80,15 +89,34 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
         yield
 
 
-def half_precision(device: torch.device, wanted: bool) -> torch.autocast:
-    """16-bit arithmetic where it is wanted and the hardware has it. Emulated, it is slower than 32."""
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware has it. Emulated, it is slower than 32 bits."""
     if device.type == "cpu":
-        native = cpu_has_bfloat16()
-    else:
-        native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    kind = device.type if native else "cpu"
+        return cpu_has_bfloat16()
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+@contextmanager
+def half_precision(device: torch.device, wanted: bool) -> Iterator[None]:
+    """16-bit arithmetic where it is wanted and the hardware has it."""
+    used = wanted and has_bfloat16(device)
     # Inside another autocast block, cached casts would outlive the weights' updates.
-    return torch.autocast(kind, dtype=torch.bfloat16, enabled=wanted and native, cache_enabled=False)
+    autocast = torch.autocast(device.type if used else "cpu", torch.bfloat16, enabled=used, cache_enabled=False)
+    with autocast, _PlainAttention() if used and device.type == "cpu" else nullcontext():
+        yield
+
+
+class _PlainAttention(TorchFunctionMode):
+    """In bfloat16 on a CPU, two matrix products take half the time of torch's fused attention."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        options = kwargs or {}
+        if function is F.scaled_dot_product_attention and len(args) == 3:
+            query, key, value = args
+            is_plain = not any(torch.is_tensor(each) or each for name, each in options.items() if name != "scale")
+            if is_plain and key.shape[-2] <= _MOST_TOKENS:
+                return (query * (options.get("scale") or query.shape[-1] ** -0.5) @ key.mT).softmax(-1) @ value
+        return function(*args, **options)
 
 
 @contextmanager
@@ -96,7 +124,7 @@ def standard_torch() -> Iterator[None]:
     """torch as it is when first imported, so that no setting of the caller's changes a result. Also a decorator.
 
     That is: no autocast, float32 and the CPU by default, gradients on, and matrix products at full precision.
-    Unlike by default, a GPU's convolutions are at full precision too, and repeatable.
+    Unlike by default, a GPU's convolutions are repeatable, and outside training at full precision too.
     """
     with ExitStack() as undo:
         undo.enter_context(torch.inference_mode(False))
@@ -110,8 +138,7 @@ def standard_torch() -> Iterator[None]:
             undo.callback(torch.set_default_dtype, dtype)
             torch.set_default_dtype(torch.float32)
         _use_exact_products(undo)
-        if torch.cuda.is_available():
-            _use_exact_convolutions(undo)
+        undo.enter_context(convolutions(tf32=False))
         yield
 
 
@@ -130,18 +157,28 @@ def _use_exact_products(undo: ExitStack) -> None:
         torch.set_float32_matmul_precision("highest")
 
 
-def _use_exact_convolutions(undo: ExitStack) -> None:
-    """By default cuDNN rounds to 10 bits in some batch sizes, and sums gradients in an order that varies."""
+@contextmanager
+def convolutions(tf32: bool) -> Iterator[None]:
+    """cuDNN's, repeatable. By default it sums gradients in an order that varies, and may round to TF32's 10 bits."""
     cudnn: Any = torch.backends.cudnn
-    kinds = [getattr(cudnn, name) for name in ("conv", "rnn") if hasattr(getattr(cudnn, name, None), "fp32_precision")]
-    for kind in kinds:
-        undo.callback(setattr, kind, "fp32_precision", kind.fp32_precision)
-    for name, wanted in (("allow_tf32", False), ("benchmark", False), ("deterministic", True)):
-        with suppress(RuntimeError):  # `allow_tf32` cannot be read once a kind has its own setting.
-            undo.callback(setattr, cudnn, name, getattr(cudnn, name))
-            setattr(cudnn, name, wanted)
-    for kind in kinds:
-        kind.fp32_precision = "ieee"
+    with ExitStack() as undo:
+
+        def borrow(owner: Any, name: str, wanted: object, inherited: object = None) -> None:
+            if (own := getattr(owner, name)) != wanted:
+                undo.callback(setattr, owner, name, "none" if own == inherited else own)
+                setattr(owner, name, wanted)
+
+        if torch.cuda.is_available():
+            borrow(cudnn, "benchmark", False)
+            borrow(cudnn, "deterministic", True)
+            if not hasattr(cudnn, "conv"):  # Before torch 2.9.
+                borrow(cudnn, "allow_tf32", tf32)
+            else:
+                # A kind that is set once no longer follows the levels above it, so those are tried first.
+                borrow(cudnn, "fp32_precision", "tf32" if tf32 else "ieee", getattr(torch.backends, "fp32_precision"))  # noqa: B009
+                for kind in (cudnn.conv, cudnn.rnn):
+                    borrow(kind, "fp32_precision", cudnn.fp32_precision)
+        yield
 
 
 def standard_steps(generator: Callable[P, Iterator[T]]) -> Callable[P, Iterator[T]]:

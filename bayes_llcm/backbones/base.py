@@ -3,7 +3,7 @@
 import copy
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.nn.parameter import is_lazy
 
-from bayes_llcm._common.runtime import DIGESTING, device_of, digest, is_device_fault, module_digest
+from bayes_llcm._common.runtime import DIGESTING, able_to_hold, device_of, digest, is_device_fault, module_digest
 from bayes_llcm._common.torch_internals import uncompiled
 from bayes_llcm.errors import InputError, first_line
 from bayes_llcm.inputs.tensors import ModelInputs, Rows, as_model_inputs, count_items, map_tensors, shapes_of
@@ -33,6 +33,8 @@ class Origin:
     pretrained: bool | None = None  # None where we cannot know.
     fast: bool = False
     trained: bool = False  # By one of our methods, so that its weights must be saved with the model.
+    # After tuning, the digests of the weights that the network came with. A saved model need not hold those.
+    unchanged: frozenset[str] = field(default=frozenset(), repr=False)
 
     def after_training(self) -> "Origin":
         return replace(self, trained=True, pretrained=self.pretrained or None)
@@ -228,7 +230,11 @@ def on_device(module: ModuleT, device: torch.device) -> ModuleT:
         return module
     from bayes_llcm.backbones.copies import copy_module
 
-    return copy_module(module).to(device)
+    duplicate = copy_module(module)
+    for tensor in (*duplicate.parameters(), *duplicate.buffers()):
+        if able_to_hold(tensor, device) != device:
+            tensor.data = tensor.data.float()
+    return duplicate.to(device)
 
 
 def hashed_once(backbone: Backbone) -> Backbone:
@@ -237,8 +243,12 @@ def hashed_once(backbone: Backbone) -> Backbone:
     return backbone
 
 
-def weights_digest(backbone: Backbone) -> str:
-    """Of the values alone, since libraries rename their layers between versions."""
+def weight_digests(backbone: Backbone) -> list[str]:
+    """Of each weight's values alone, since libraries rename their layers between versions."""
     tensors = filter(torch.is_tensor, backbone.module.state_dict().values())
     dense = (each for each in tensors if each.layout == torch.strided and not each.is_meta and not is_lazy(each))
-    return digest(*sorted(digest(each) for each in dense if each.is_floating_point()))
+    return sorted(digest(each) for each in dense if each.is_floating_point())
+
+
+def weights_digest(backbone: Backbone) -> str:
+    return digest(*weight_digests(backbone))

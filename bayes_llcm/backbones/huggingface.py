@@ -117,6 +117,11 @@ def from_hugging_face(name: str, revision: str | None) -> HuggingFaceBackbone:
         config = AutoConfig.from_pretrained(name, **source)
         if config.is_encoder_decoder:
             raise InputError(f"{name} is not an image encoder. Choose a CNN or a ViT.")
+        if config.model_type.startswith("siglip2"):
+            raise InputError(
+                f"{name} is a SigLIP 2 NaFlex model, which takes a list of patches and not an image. "
+                "Choose a SigLIP 2 of a fixed size, such as google/siglip2-base-patch16-224."
+            )
         if config.model_type == "vit_mae":
             config.mask_ratio = 0.0  # It was trained to see a random quarter of the patches.
         processor = AutoImageProcessor.from_pretrained(name, **source)

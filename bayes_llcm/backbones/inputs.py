@@ -1,7 +1,11 @@
 """From images and patches to the tensor that a backbone takes."""
 
-from collections.abc import Sequence
+import os
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from itertools import chain, groupby
 from typing import Any
 
 import torch
@@ -12,6 +16,7 @@ from bayes_llcm.backbones.preprocessing import Preprocessing
 from bayes_llcm.errors import InputError
 from bayes_llcm.inputs.images import ImageFile, Picture, to_rgb
 from bayes_llcm.inputs.patches import OpenFiles, Patch, PatchImage
+from bayes_llcm.inputs.source import Batch
 from bayes_llcm.inputs.tensors import DictRows, Inputs, Rows, join_rows
 
 
@@ -24,9 +29,44 @@ def preprocess_batch(backbone: Backbone, inputs: Inputs) -> Rows:
             'cannot be trained on both at once. Use features="final".'
         )
     # File by file, so that a shuffled batch decodes each once.
-    by_file, files = sorted(range(len(inputs)), key=lambda row: str(getattr(inputs[row], "path", ""))), OpenFiles()
-    tensors = {row: preprocess_item(backbone, inputs[row], files) for row in by_file}
+    by_file = sorted(range(len(inputs)), key=lambda row: str(getattr(inputs[row], "path", "")))
+    runs = [list(rows) for _, rows in groupby(by_file, key=lambda row: getattr(inputs[row], "path", None))]
+
+    def prepare(rows: list[int]) -> list[torch.Tensor]:
+        files = OpenFiles()
+        return [preprocess_item(backbone, inputs[row], files) for row in rows]
+
+    with ThreadPoolExecutor(decoding_threads()) as pool:
+        done = (pool.map if suits_threads(backbone, inputs) else map)(prepare, runs)
+        tensors = dict(zip(by_file, chain.from_iterable(done), strict=True))
     return stack_inputs([tensors[row] for row in range(len(inputs))], inputs)
+
+
+def preprocessed_ahead(backbone: Backbone, batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Image files are decoded while the caller works on the batch before."""
+    waiting: deque[tuple[Batch, Future[Rows]]] = deque()
+    with ThreadPoolExecutor(1) as pool:
+        for batch in chain(batches, [None]):
+            is_ahead = batch is not None and suits_threads(backbone, batch.inputs)
+            if batch is not None and is_ahead:
+                waiting.append((batch, pool.submit(preprocess_batch, backbone, batch.inputs)))
+            while len(waiting) > is_ahead:
+                earlier, inputs = waiting.popleft()
+                yield replace(earlier, inputs=inputs.result())
+            if batch is not None and not is_ahead:
+                yield replace(batch, inputs=preprocess_batch(backbone, batch.inputs))
+
+
+def suits_threads(backbone: Backbone, inputs: Inputs) -> bool:
+    """A user's transform may draw random numbers or keep state, so it stays on the caller's thread."""
+    is_plain = isinstance(inputs, list) and isinstance(backbone.preprocess, Preprocessing)
+    return is_plain and all(isinstance(item, ImageFile) for item in inputs)
+
+
+def decoding_threads() -> int:
+    """This process's share of the cores, since a GPU can take images faster than a few cores decode them."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
 
 
 def patch_side(backbone: Backbone, item: Any) -> int | None:

@@ -27,6 +27,7 @@ from bayes_llcm.errors import InputError, first_line
 # Deeper tokens have already gathered their surroundings, so fewer of them are needed.
 _WINDOWS = {1 / 2: 0.2, 3 / 4: 0.15, 1: 0.1}
 _SMALLEST_SIDE = 112  # Pixels. A smaller patch is enlarged, or it would have too few tokens.
+_NOT_A_GRID = ("Hiera", "HieraModel", "YolosModel")
 
 
 class NoLayers(InputError):
@@ -108,6 +109,9 @@ class PretrainedBackbone(Backbone):
         step = next((layer.stride[0] for layer in self.module.modules() if isinstance(layer, nn.Conv2d)), full)
         smallest = min(_SMALLEST_SIDE, full // 2)
         self.preprocess = preprocess
+        # Hugging Face's Swin shrinks its windows for good once it has seen a small image.
+        if any(hasattr(layer, "set_shift_and_window_size") for layer in self.module.modules()):
+            smallest = full
         for sides in (range(full, smallest - 1, -step), [full]):  # Some networks take one size only.
             self.layers = Layers(count, tuple(windows), tuple(windows.values()), tuple(sides))
             try:
@@ -119,6 +123,10 @@ class PretrainedBackbone(Backbone):
             else:
                 return
         raise self._unsuited(f"its blocks cannot be pooled ({first_line(failure)})") from failure
+
+    def check_token_order(self) -> None:
+        if (kind := type(self.module).__name__) in _NOT_A_GRID:
+            raise self._unsuited(f"the tokens of a {kind} do not end in a grid of the image's rows")
 
     def _unsuited(self, reason: str) -> InputError:
         return NoLayers(f'{self.name} has no "layers" features: {reason}. Use features="final".')

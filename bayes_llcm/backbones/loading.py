@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from bayes_llcm._common.runtime import seeded, standard_torch
 from bayes_llcm.backbones import pretrained
@@ -57,6 +57,16 @@ def load_backbone(
         >>> backbone(torch.rand(5, 1, 28, 28)).shape
         torch.Size([5, ...])
     """
+    backbone = load_unchecked(name, features=features, revision=revision, cache=cache, seed=seed, fast=fast)
+    if isinstance(backbone, PretrainedBackbone) and features == "layers":
+        backbone.check_token_order()
+    return backbone
+
+
+def load_unchecked(
+    name: Any, *, features: Features, revision: str | None, cache: bool = True, seed: int = 0, fast: bool = False
+) -> Backbone:
+    """For a saved model, which needs the features that it was fitted to, even if they pool the wrong places."""
     check_seed(seed)
     check_choice("features", features, FEATURES)
     if not isinstance(name, str | os.PathLike):
@@ -97,6 +107,11 @@ def _load_pretrained(name: str, revision: str | None, any_size: bool) -> Pretrai
         return pretrained.from_timm(model, any_size)
     if Path(name).suffix in (".ckpt", ".pt", ".pth", ".safetensors") or Path(name).is_file():
         return from_benthicnet(Path(name))
+    if (Path(name) / "open_clip_config.json").is_file() and not (Path(name) / "config.json").is_file():
+        raise InputError(
+            f"{name} is a folder of open_clip, which cannot be loaded. Use timm's copy of its image tower, such as "
+            "timm/vit_base_patch16_clip_224.laion2b, or pass Backbone(model.visual, preprocess) in Python."
+        )
     if (Path(name) / "config.json").is_file() or _is_on_hugging_face(name):
         return from_hugging_face(name, revision)
     if name and not model:

@@ -1,6 +1,5 @@
 """A frozen backbone's pass over images and tensors: each is decoded and seen once, then comes from the cache."""
 
-import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -21,10 +20,17 @@ from bayes_llcm._common.runtime import (
 from bayes_llcm.backbones.base import Backbone, on_device
 from bayes_llcm.backbones.cache import FeatureCache
 from bayes_llcm.backbones.extraction import FeatureBatch, Forward, to_device, within_memory
-from bayes_llcm.backbones.inputs import patch_side, preprocess_for, preprocess_item, stack_inputs
+from bayes_llcm.backbones.inputs import (
+    decoding_threads,
+    patch_side,
+    preprocess_for,
+    preprocess_item,
+    stack_inputs,
+    suits_threads,
+)
 from bayes_llcm.backbones.layers import layers_of
 from bayes_llcm.backbones.preprocessing import Preprocessing
-from bayes_llcm.backbones.speed import accelerated
+from bayes_llcm.backbones.speed import accelerated, items_at_once
 from bayes_llcm.errors import InputError
 from bayes_llcm.inputs.images import ImageFile, UnreadableImage
 from bayes_llcm.inputs.patches import OpenFiles, Patch
@@ -47,7 +53,7 @@ def run_backbone(
         if backbone.cache and forward is None:
             cache = FeatureCache(_fingerprint(backbone, device), in_half_precision(backbone))
             resources.enter_context(closing(cache))
-        pool = resources.enter_context(ThreadPoolExecutor(min(8, os.cpu_count() or 1)))
+        pool = resources.enter_context(ThreadPoolExecutor(decoding_threads()))
         extractor = _Extractor(backbone, device, cache, pool, size, forward)
         for batch, prepared in extractor.prepare_ahead(batches):
             items = None if prepared is None else list(prepared)
@@ -108,9 +114,7 @@ class _Extractor:
             if not isinstance(batch.inputs, list):  # Not ahead: a loader may reuse its buffer.
                 yield batch, (None if self._cache is None else map(self._prepare, batch.inputs))
                 continue
-            # A user's transform may draw random numbers or keep state, so it stays on this thread.
-            plain = isinstance(self._backbone.preprocess, Preprocessing)
-            from_disk = plain and all(isinstance(item, ImageFile) for item in batch.inputs)
+            from_disk = suits_threads(self._backbone, batch.inputs)
             started = batch, (self._pool.map if from_disk else map)(self._prepare, batch.inputs)
             if waiting is not None:
                 yield waiting
@@ -174,6 +178,9 @@ class _Extractor:
             self._network = on_device(self._backbone, self._device)
             if self._accelerates and isinstance(inputs, torch.Tensor):
                 self._network = accelerated(self._network, to_device(inputs[:1], self._device))
-        with evaluating(self._network), half_precision(self._device, self._backbone.origin.fast):
-            features = within_memory(self._network, inputs, self._device)
+        fast = self._backbone.origin.fast
+        step = (fast and items_at_once(self._backbone, inputs, self._device)) or len(inputs)
+        parts = (inputs[start : start + step] for start in range(0, len(inputs), step))
+        with evaluating(self._network), half_precision(self._device, fast):
+            features = torch.cat([within_memory(self._network, part, self._device) for part in parts])
         return features.half().float() if in_half_precision(self._backbone) else features

@@ -1,18 +1,24 @@
 """A faster copy of a frozen network on the CPU, with the same features to within rounding."""
 
 import itertools
+import math
 from functools import partial
 from typing import Any
 
 import torch
 from torch import nn
+from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_eval
 
 from bayes_llcm._common.matmul import linear
+from bayes_llcm._common.runtime import has_bfloat16
 from bayes_llcm._common.torch_internals import has_forward_hooks
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.copies import copy_module
 from bayes_llcm.backbones.networks import channels_last
+from bayes_llcm.inputs.tensors import Rows
+
+_VALUES_A_THREAD = 4 * 3 * 224 * 224
 
 
 def twin(backbone: Backbone, own_convolutions: bool = False) -> Backbone:
@@ -44,7 +50,18 @@ def accelerated(backbone: Backbone, probe: torch.Tensor) -> Backbone:
         same = (fast(probe.clone()) - expected).norm() <= 1e-4 * expected.norm()
     except (RuntimeError, ValueError):
         same = False
+    for layer in fast.modules() if same and backbone.origin.fast and has_bfloat16(probe.device) else ():
+        if type(layer) is nn.Linear:  # Autocast would round its weights again for every batch.
+            rounded = {name: each.bfloat16() for name, each in layer.named_parameters()}
+            layer.forward = partial(F.linear, **rounded)  # type: ignore[method-assign]
     return fast if same else backbone
+
+
+def items_at_once(backbone: Backbone, inputs: Rows, device: torch.device) -> int | None:
+    """In 16 bits, a CPU waits on its memory unless a batch's tokens fit in its cache."""
+    if backbone.origin.pretrained and device.type == "cpu" and has_bfloat16(device):
+        return max(1, _VALUES_A_THREAD * torch.get_num_threads() // math.prod(inputs.shape[1:]))
+    return None
 
 
 def _trace(network: Backbone, probe: torch.Tensor) -> tuple[torch.Tensor, list[tuple[str, str]]]:

@@ -136,7 +136,7 @@ def _arguments_for_fit(method: str) -> list[str]:
         return []
     context = click.get_current_context()
     chosen = flags_to_fit(method, context.params["backbone"])
-    arguments, method = [*map(str, context.params["data"] or ["DATA"]), *chosen], chosen[1]
+    arguments = [*map(str, context.params["data"] or ["DATA"]), *chosen]
     for option in fit.params:
         name = option.name or ""
         is_given = context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
@@ -155,14 +155,13 @@ def _arguments_for_fit(method: str) -> list[str]:
 @click.option(
     "--method",
     type=options.METHOD,
-    help="How the model's members are made. Run compare to see which suits your data.  "
-    f"[default: {RECOMMENDED}; llcm with --train-backbone]",
+    help=f"How the model's members are made. Run compare to see which suits your data.  [default: {RECOMMENDED}]",
 )
 @options.fitting
 @click.option("--max-error", type=float, metavar="SHARE", help="The most error among accepted items, such as 0.05.")
 @click.option("--estimate", is_flag=True, help="Hold nothing out for --max-error, and give no guarantee.")
-@click.option("--train-backbone", is_flag=True, help="Train the backbone too. It is slow without a GPU.")
-@click.option("--epochs", type=click.IntRange(1), help="For --train-backbone.  [default: the best of 10]")
+@click.option("--train-backbone", is_flag=True, help="As --tune, for the whole backbone. It is slow without a GPU.")
+@click.option("--epochs", type=click.IntRange(1), help="Of the tuning.  [default: 3; 10 for an untrained backbone]")
 def fit(data: tuple[Path, ...], **flags: Any) -> None:
     """Fit, calibrate and save a model. DATA is as for inspect."""
     from bayes_llcm.cli import wording

@@ -81,11 +81,12 @@ fitting = together(
     click.option(
         "--features",
         type=click.Choice(["layers", "final"]),
-        help="Several depths of the backbone, or only its last vector.  [default: layers; final if it is trained]",
+        help="Several depths of the backbone, or only its last vector.  [default: layers, unless a method trains it]",
     ),
     click.option(
         "--fast", is_flag=True, help="Half precision and coarser JPEG decoding. It changes predictions slightly."
     ),
+    click.option("--tune", is_flag=True, help="First tune the backbone's last six blocks on the training labels."),
     click.option(
         "--members", type=click.IntRange(2), help="Heads, draws or masks.  [default: 100; 5 for deep-ensemble]"
     ),

@@ -60,6 +60,7 @@ from bayes_llcm.datasets.preparing import (
     say_classes,
     settings_of,
     trains_backbone,
+    tuned_to,
     usable_items,
 )
 from bayes_llcm.datasets.private_paths import path_shortener, with_short_names
@@ -77,7 +78,6 @@ from bayes_llcm.errors import (
 )
 from bayes_llcm.methods.base import Method, backbone_of, fit_of, fits_on_features, with_fit
 from bayes_llcm.methods.bnn import LastLayerBNN
-from bayes_llcm.methods.llcm import LLCM
 from bayes_llcm.methods.registry import METHODS, title_of
 from bayes_llcm.methods.single_head import SingleHead
 from bayes_llcm.metrics.evaluation import evaluate
@@ -100,6 +100,7 @@ def compare(
     backbone: BackboneChoice = None,
     features: Features | None = None,
     fast: bool = False,
+    tune: bool = False,
     members: int | None = None,
     settings: Mapping[str, Any] | None = None,
     unseen: int | Sequence[Label] | None = None,
@@ -137,6 +138,7 @@ def compare(
         features: For a backbone given by name, "layers" or "final", as for `load_backbone`. By default "layers",
             unless every method trains the backbone.
         fast: As for `load_backbone`.
+        tune: First tune the shared backbone's last blocks on the training split, with `tune_backbone`.
         members: For the methods given by name; by default each one's own number.
         settings: More keywords for the methods given by name. Each takes those that it has, as in {"p": 0.2}.
         unseen: Classes to leave out of training, or how many to draw at random. The table then says how well each
@@ -191,8 +193,7 @@ def compare(
             each for each in contenders.values() if needs_backbone(each) or (has_features and _is_function(each))
         ]
         if not sharing:
-            check_backbone_is_needed(contenders.values(), backbone, features, fast)
-        if not sharing:
+            check_backbone_is_needed(contenders.values(), backbone, features, fast or tune)
             shared = _own_backbone(contenders)
         elif data is None and backbone is None:
             if features or fast:
@@ -211,14 +212,13 @@ def compare(
                 claim_comparison(folder, listed)
             warn_of_blind_spots(listed, shared)
         start, embedder = time.perf_counter(), Embedder(shared, place, max_failures, progress, keys=True)
-        is_ready = bool(sharing) and shared.origin.pretrained is not False
-        embedder = embedder if is_ready else embedder.only_reading()
-        items = usable_items(listed, embedder, SPLITS[1:])
+        items = usable_items(listed, embedder if sharing else embedder.only_reading(), SPLITS[1:])
+        if tune or (sharing and shared.origin.pretrained is False):
+            # Once and under one head, so that no method has the advantage of a backbone made for it.
+            items, embedder = tuned_to(items, items.splits == "validation", embedder, seed=seed)
+            shared = embedder.backbone
         end_unless_main()
-        if sharing and not is_ready:
-            shared = _trained(shared, items, {"seed": seed, "device": device, "progress": progress})
-            embedder = Embedder(shared, place, max_failures, progress, keys=True)
-            items = embedder.embed_all(items).usable()
+        embedder = embedder if sharing else embedder.only_reading()
         items = items if sharing else replace(items, features=None)
         others |= corrupted_sets(corruptions_in(shifted), items.part("test"))
         others = {name: each.embedded(embedder, items) if sharing else each for name, each in others.items()}
@@ -350,7 +350,12 @@ def _own_backbone(contenders: Mapping[str, Any]) -> Backbone:
 def _backbone_name(backbone: Backbone) -> str:
     """Without the path, which should not travel with the report."""
     name = Path(backbone.name).name if Path(backbone.name).is_absolute() else backbone.name
-    return name + ", layers" * (layers_of(backbone) is not None) + ", fast" * backbone.origin.fast
+    return (
+        name
+        + ", layers" * (layers_of(backbone) is not None)
+        + ", fast" * backbone.origin.fast
+        + ", tuned" * bool(backbone.origin.unchanged)
+    )
 
 
 def _method(contender: Any, shared: Backbone, settings: Mapping[str, Any]) -> Method:
@@ -360,10 +365,3 @@ def _method(contender: Any, shared: Backbone, settings: Mapping[str, Any]) -> Me
     method = method_named(contender, {**settings, "backbone": shared})
     method.backbone = None if fits_on_features(method) else shared
     return method
-
-
-def _trained(backbone: Backbone, items: Items, settings: Mapping[str, Any]) -> Backbone:
-    """Once and under one head, so that no method has the advantage of a backbone made for it."""
-    say(f"Training {backbone.name}, which has no pretrained weights", settings["progress"])
-    items, trainer = replace(items, features=None), LLCM(backbone, 1, train_backbone=True, batch_size=32, **settings)
-    return trainer.fit(items.part("train"), validation=items.part("validation")).trained_backbone

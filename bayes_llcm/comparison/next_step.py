@@ -4,7 +4,7 @@ from bayes_llcm.methods.registry import METHODS
 
 
 def flags_to_fit(name: str, backbone: str | None) -> list[str]:
-    """The untrained CNN must be trained, which in `fit` only the LLCM and MC dropout can do."""
-    if backbone != "two-block-cnn" or not METHODS[name].compared:
-        return ["--method", name]
-    return ["--method", name if name == "mc-dropout" else "llcm", "--train-backbone"]
+    """`compare` trains the untrained CNN unasked, and `fit` must be told to."""
+    if backbone == "two-block-cnn" and METHODS[name].compared:
+        return ["--method", name, "--train-backbone"]
+    return ["--method", name, *["--tune"] * (backbone or "").endswith(", tuned")]

@@ -49,6 +49,7 @@ def _encode(items: Items, folder: Path) -> bytes:
     photos = [_encode_photo(items.photos[number] if items.has_pictures else None, folder) for number in own]
     table: dict[str, Any] = {name: list(map(str, getattr(items, column))) for name, column in _TEXTS.items()}
     table |= {"name": items.names.tolist(), "doubted": items.doubted.tolist(), "answered": items.answered.tolist()}
+    table |= {"tuned": items.tuned.tolist()}
     text = json.dumps({"table": table, "photos": photos, "folder": ""})
     arrays: dict[str, Any] = {"record": np.frombuffer(text.encode(), np.uint8), "photo_of": photo_of.astype(np.int64)}
     arrays |= {"places": items.places, "features": items.features}
@@ -68,6 +69,7 @@ def _decode(content: bytes, folder: Path, patch_sizes: tuple[int, ...]) -> Items
         **{name: arrays[name] for name in ("photo_of", "places", "features")},
         doubted=np.array(table["doubted"], dtype=bool),
         answered=np.array(table["answered"], dtype=bool),
+        tuned=np.broadcast_to(table.get("tuned", False), len(table["name"])),
         held_out_probs=arrays["probs"],
         held_out_spread=arrays["spread"],
         provenance=Provenance(root=folder),

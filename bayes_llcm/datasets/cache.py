@@ -9,6 +9,8 @@ _DIGEST = "[0-9a-f]" * 32
 _KINDS = {
     "features": f"features/{_DIGEST}.sqlite*",
     "training checkpoints": f"checkpoints/{_DIGEST}.safetensors",
+    "tuned weights": f"tuning/{_DIGEST}.safetensors",
+    "work of a running or killed tuning": f"tuning/{_DIGEST}/*",
     "stacks of a running or killed compare": "stack-*/stack.safetensors",
 }
 

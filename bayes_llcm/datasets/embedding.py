@@ -1,6 +1,8 @@
 """`Embedder.embed`: the one loop from `Items` to their features and problems."""
 
 import itertools
+import sys
+import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -10,6 +12,7 @@ import torch
 
 from bayes_llcm._common.distributed import in_turns, share_of_command
 from bayes_llcm._common.progress import progress_bar
+from bayes_llcm._common.runtime import has_bfloat16
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.extraction import Forward, default_batch_size
 from bayes_llcm.backbones.pipeline import in_half_precision, run_backbone
@@ -22,6 +25,10 @@ from bayes_llcm.inputs.images import UNREADABLE
 from bayes_llcm.inputs.source import Batch, as_tensor
 
 NOT_FINITE = "Its features hold NaN or infinity"
+_SHARE_SAVED, _SECONDS_TO_JUDGE = 0.5, 10
+_FASTER = (
+    "With --fast, an option of fit and compare, this would take about {:.0f} minutes less. A few labels would change."
+)
 
 
 @dataclass(frozen=True)
@@ -57,10 +64,17 @@ class Embedder:
         rank, processes = share_of_command()
         own = self._embedded(itertools.islice(chunks, rank, None, processes), size)
         failed: set[str] = set()
+        origin, start, done = self.backbone.origin, time.monotonic(), 0
+        could_be_faster = origin.pretrained and not origin.fast and self.forward is None and has_bfloat16(self.device)
         with progress_bar(title, size, "items", self.progress) as bar:
             for chunk in in_turns(own):
                 self._count_failures(chunk.items, failed)
                 bar.update(len(chunk.items))
+                done, seconds = done + len(chunk.items), time.monotonic() - start
+                minutes = _SHARE_SAVED * seconds * (size - done) / max(done, 1) / 60
+                if could_be_faster and self.progress and seconds > _SECONDS_TO_JUDGE and minutes > 10:
+                    bar.write(_FASTER.format(minutes), file=sys.stderr)
+                    could_be_faster = False
                 yield chunk
 
     def embed_all(self, items: Items) -> Embedded:

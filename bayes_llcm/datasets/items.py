@@ -22,7 +22,7 @@ NOBODY, MACHINE, PERSON, PRIMARY = range(4)
 _DEFAULTS: dict[str, np.ndarray] = {
     **dict.fromkeys(("labels", "splits", "problems", "digests", "keys"), np.array("", dtype=object)),
     **dict.fromkeys(("given_labels", "given_splits", "class_ids", "urls", "sheets"), np.array("", dtype=object)),
-    **dict.fromkeys(("doubted", "tied", "answered"), np.array(False)),
+    **dict.fromkeys(("doubted", "tied", "answered", "tuned"), np.array(False)),
     "lines": np.array(0),
     "shapes": np.array("image", dtype=object),
     "places": np.array(WHOLE),
@@ -89,6 +89,7 @@ class Items(Described):
         targeted: Whether a person chose the point, and did not place it at random. None if the table does not say.
         scenes: A number that pictures of one scene share. None unless some were found.
         answered: Whether the label is an answer from a review.
+        tuned: Whether the item trained the backbone. Such items are never held out, nor judged for a wrong label.
         held_out_probs: After `fit_survey`, the cross-validated prediction over (items, classes); NaN if not scored.
         held_out_spread: The standard deviation of the members behind that prediction.
         provenance: The files and layouts that they were read from.
@@ -126,6 +127,7 @@ class Items(Described):
     lines: np.ndarray
     tied: np.ndarray
     answered: np.ndarray
+    tuned: np.ndarray
     groups: np.ndarray | None = None
     features: np.ndarray | None = None
     item_of: np.ndarray | None = None
@@ -233,6 +235,7 @@ class Items(Described):
             patch_sizes=self.patch_sizes,
             image_numbers=lambda: self.photo_numbers,
             names=lambda: self.names.tolist(),
+            tuned=self.tuned,
         )
 
 
@@ -293,12 +296,24 @@ def are_files(items: Items) -> bool:
 
 
 def grouping_of(items: Items) -> Grouping:
-    return Grouping(items.source, items.labels, items.groups, items.photo_numbers)
+    return Grouping(items.source, items.labels, items.groups, items.photo_numbers, items.tuned)
 
 
 def units_of(items: Items) -> np.ndarray:
     """Each item's group as a number. Items of different units are taken as independent."""
     return np.arange(len(items)) if items.groups is None else numbers(items.groups)
+
+
+def without_lone_groups(items: Items) -> Items:
+    """Items that each have a group to themselves are independent, and can be spread evenly by class."""
+    return replace(items, groups=None) if units_of(items).max() + 1 == len(items) else items
+
+
+def independent_groups(items: Items) -> np.ndarray | None:
+    """Those that can be held out or resampled. With one dive only, that is its photos."""
+    if items.groups is None or units_of(items).any():
+        return items.groups
+    return items.photo_numbers if 0 < items.photo_numbers.max() < len(items) - 1 else None
 
 
 def with_needed_splits(items: Items, needed: tuple[str, ...], seed: int) -> Items:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,11 @@ from bayes_llcm.backbones.base import Backbone, as_backbone
 from bayes_llcm.backbones.layers import NoLayers
 from bayes_llcm.backbones.loading import DEFAULT_BACKBONE, Features, load_backbone
 from bayes_llcm.datasets.embedding import Embedder
-from bayes_llcm.datasets.items import Items, drop_untrainable
+from bayes_llcm.datasets.items import Items, drop_untrainable, independent_groups, without_lone_groups
 from bayes_llcm.errors import InputError, check_choice, some, warn
+from bayes_llcm.inference.sgd.tuning import tune_backbone
+from bayes_llcm.inputs.fingerprints import fingerprints
+from bayes_llcm.inputs.source import Source
 from bayes_llcm.methods.base import Method
 from bayes_llcm.methods.registry import METHODS
 
@@ -61,7 +64,7 @@ def check_backbone_is_needed(
 ) -> None:
     if (backbone is not None or features or fast) and not any(map(needs_backbone, methods)):
         raise InputError(
-            "backbone, features and fast are for methods that have no backbone, and all of these have one."
+            "backbone, features, fast and tune are for methods that have no backbone, and all of these have one."
         )
 
 
@@ -94,7 +97,29 @@ def usable_items(listed: Items, embedder: Embedder, needed: tuple[str, ...]) -> 
     """With their features. Unreadable images are left out, which may empty a class."""
     items = drop_untrainable(embedder.embed_all(listed).usable(), needed)
     say_left_out(items, embedder.progress, already=listed)
-    return items
+    if not len(known := embedder.backbone.trained_on):
+        return items
+    own = np.concatenate([fingerprints(each.inputs) for each in Source(replace(items, features=None)).batches(256)])
+    trains = items.splits == "train"
+    # An item that the training split holds too, as rounded measurements often are, is no leak of the backbone's.
+    if seen := np.isin(own, np.setdiff1d(known, own[trains])).sum():
+        raise InputError(
+            f"The backbone was trained on {seen:,} of the validation or test items, which would flatter it. "
+            'Pass the untuned one with tune=True, or tune it on data.part("train") alone.'
+        )
+    return replace(items, tuned=trains & np.isin(own, known))
+
+
+def tuned_to(items: Items, judges: np.ndarray, embedder: Embedder, **tuning: Any) -> tuple[Items, Embedder]:
+    """Tunes the backbone on the training items but for the mask `judges`. Without judges, it holds out a fifth."""
+    items = replace(items, features=None)
+    train = without_lone_groups(items)[(items.splits == "train") & ~judges]
+    validation = items[judges & np.isin(items.labels, train.labels)]
+    tuning |= {"validation": validation} if len(validation) else {"groups": independent_groups(train)}
+    say(f"Tuning {embedder.backbone.name}", embedder.progress)
+    tuned = tune_backbone(embedder.backbone, train, device=embedder.device, progress=embedder.progress, **tuning)
+    embedder = replace(embedder, backbone=tuned)
+    return usable_items(items, embedder, ()), embedder
 
 
 def say_classes(items: Items, shown: bool) -> None:

@@ -27,16 +27,17 @@ class Grouping:
     labels: np.ndarray
     groups: np.ndarray | None
     photos: np.ndarray
+    tuned: np.ndarray  # These trained the backbone, and are never held out.
 
     def __getitem__(self, rows: np.ndarray) -> "Grouping":
         groups = None if self.groups is None else self.groups[rows]
-        return Grouping(self.source, self.labels[rows], groups, pd.factorize(self.photos[rows])[0])
+        return Grouping(self.source, self.labels[rows], groups, pd.factorize(self.photos[rows])[0], self.tuned[rows])
 
 
 def scoring_folds(items: Grouping, seed: int) -> list[np.ndarray]:
     """Masks for cross-validation. A group is held out even if it has all of a class, so that the score is honest."""
-    folds = _grouped_folds(items, seed, 2)
-    return held_out_folds(pd.factorize(items.labels)[0], None, _FOLDS, seed) if folds is None else folds
+    folds = _grouped_folds(items, seed, 0 if items.tuned.any() else 2)
+    return held_out_folds(pd.factorize(items.labels)[0], None, _FOLDS, seed, items.tuned) if folds is None else folds
 
 
 def assign_splits(given: np.ndarray, items: Grouping, needed: tuple[str, ...], seed: int) -> np.ndarray:
@@ -95,7 +96,7 @@ def _grouped_folds(items: Grouping, seed: int, fewest: int) -> list[np.ndarray] 
     """By group, or by photo if there is only one. It takes `fewest` folds. None if the items are independent."""
 
     def by(units: np.ndarray) -> list[np.ndarray]:
-        fold_of = fold_numbers(items.labels, units, _FOLDS, seed)
+        fold_of = fold_numbers(items.labels, units, _FOLDS, seed, items.tuned)
         masks = (fold_of == fold for fold in range(fold_of.max() + 1))
         return [held for held in masks if len(set(items.labels[~held])) > 1]
 
@@ -103,7 +104,7 @@ def _grouped_folds(items: Grouping, seed: int, fewest: int) -> list[np.ndarray] 
     shares_photos = photos.max() + 1 < len(photos)
     if items.groups is not None:
         groups = pd.factorize(items.groups)[0]
-        if len(folds := by(groups)) >= fewest:
+        if groups.any() and len(folds := by(groups)) >= fewest:
             return folds
         if not groups.any():
             warn(f"{items.source} is all one group, so it is split by photo. The results hold for that group only.")

@@ -33,7 +33,7 @@ class Labelled:
     def __getitem__(self, rows: Any) -> "Labelled":
         return Labelled(*(None if each is None else each[rows] for each in vars(self).values()))  # type: ignore[arg-type]
 
-    def to(self, device: torch.device) -> "Labelled":
+    def to(self, device: torch.device | None) -> "Labelled":
         return Labelled(*(None if each is None else each.to(device) for each in vars(self).values()))  # type: ignore[arg-type]
 
     def importance(self, class_weights: torch.Tensor) -> torch.Tensor:
@@ -47,14 +47,18 @@ class FeatureData:
     validation: Labelled | None
     groups: np.ndarray | None
     classes: int
+    tuned: np.ndarray | None = None  # A mask of the items that trained the backbone, whose features flatter them.
+    device: torch.device | None = None  # For the regression. The tensors here are on the CPU.
 
     def folds(self, seed: int) -> list[np.ndarray]:
         """Masks of training items to hold out: up to five fifths, and fewer where the data is large."""
-        masks = held_out_folds(self.train.targets.numpy(), self.groups, 5, seed)
+        masks = held_out_folds(self.train.targets.numpy(), self.groups, 5, seed, self.tuned)
         held_before = np.cumsum([0, *(mask.sum() for mask in masks)])
         if not masks:
+            was_tuned = self.tuned is not None and self.tuned.any()
+            reason = "that did not train the backbone" if was_tuned else "without emptying a class"
             warn(
-                "No item can be held out without emptying a class, so default settings are used. "
+                f"No item can be held out {reason}, so default settings are used. "
                 "Pass more items or groups, or validation=."
             )
         return [mask for mask, held in zip(masks, held_before, strict=False) if held < _ENOUGH_HELD_OUT]
@@ -140,12 +144,20 @@ class Examples:
                     "Make both in the same way."
                 )
             validation = Labelled(held_out, self.columns(labels, "the validation labels"))
+            # An item that `x` holds too, as rounded measurements often are, is no leak of the backbone's.
+            if seen := self.validation.among(np.setdiff1d(backbone.trained_on, self.train.fingerprints)).sum():
+                raise InputError(
+                    f"{seen:,} of the validation items trained the backbone, so they cannot choose settings. "
+                    "Pass items that it has not seen."
+                )
         self.embedded, groups = Labelled(features, self.targets), self._groups
+        tuned = self.train.among(backbone.trained_on)
         if self._weights is not None:
             kept = as_weights(self._weights, len(features)) > 0
             self.embedded = Labelled(features, self.targets, self._weights)[kept]
-            groups = None if groups is None else groups[kept.numpy()]
-        return FeatureData(self.embedded, validation, groups, len(self.classes))
+            groups, tuned = None if groups is None else groups[kept.numpy()], tuned[kept.numpy()]
+        place = None if device.type == "mps" else device  # The regression sums in float64, which MPS lacks.
+        return FeatureData(self.embedded, validation, groups, len(self.classes), tuned, place)
 
     def prepare_epochs(self) -> None:
         """For training a network, which reads the items many times and needs the classes first."""
@@ -171,10 +183,10 @@ class Examples:
         share: tuple[int, int] = (0, 1),
     ) -> Iterator[tuple[Any, torch.Tensor]]:
         """Preprocessed inputs and their columns."""
-        from bayes_llcm.backbones.inputs import preprocess_batch
+        from bayes_llcm.backbones.inputs import preprocessed_ahead
 
-        for batch in source.batches(batch_size, shuffle=shuffle, share=share):
-            yield preprocess_batch(backbone, batch.inputs), self.columns(batch.labels, f"the labels of {source.name}")
+        for batch in preprocessed_ahead(backbone, source.batches(batch_size, shuffle=shuffle, share=share)):
+            yield batch.inputs, self.columns(batch.labels, f"the labels of {source.name}")
 
     def digest(self, backbone: Backbone) -> str:
         sources = filter(None, (self.train, self.validation))

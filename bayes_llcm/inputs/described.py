@@ -16,6 +16,7 @@ class Description:
     patch_sizes: tuple[int, ...]
     image_numbers: Callable[[], np.ndarray]  # Patches of one image share a number.
     names: Callable[[], list[str]]
+    tuned: np.ndarray  # A mask of the items that trained the backbone which gave these features.
 
 
 class Described:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch.utils.data import TensorDataset
+from torch.utils.data import Subset, TensorDataset
 
 from bayes_llcm._common.labels import as_labels, check_length
 from bayes_llcm.errors import InputError, first_line, some
@@ -104,6 +104,19 @@ class Source:
         """A number for each item, which the patches of one image share. None if that is not known."""
         origin = self._known or self._collator
         return None if origin is None else origin.image_numbers()
+
+    def among(self, known: np.ndarray) -> np.ndarray:
+        """After a whole pass, a mask of the items with `known` fingerprints. Features say themselves which tuned."""
+        assert self.fingerprints is not None
+        return self._known.tuned if self._known and self.is_embedded else np.isin(self.fingerprints, known)
+
+    def subset(self, rows: np.ndarray) -> Any:
+        """Those items, in a form that a `Source` takes."""
+        if not self._by_position or self.is_embedded:
+            raise InputError(f"{self.name} must hold the backbone's inputs as a tensor, a list or a Dataset.")
+        if isinstance(self._x, DictRows):
+            return self._x[rows].tensors
+        return self._x[rows] if self._in_memory else Subset(self._x, rows.tolist())
 
     @property
     def is_array(self) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from bayes_llcm._common.runtime import evaluating, standard_steps
+from bayes_llcm._common.runtime import able_to_hold, evaluating, standard_steps
 from bayes_llcm.backbones.base import Backbone, on_device
 from bayes_llcm.backbones.extraction import Forward, feature_batches, to_device
 from bayes_llcm.errors import InputError, warn
@@ -139,5 +139,5 @@ class LastLayerMembers(Members, kind="last layer"):
         return None
 
     def readout(self, device: torch.device) -> Runner:
-        heads = on_device(self.heads, device)
+        heads = on_device(self.heads, device := able_to_hold(self.heads.centre, device))
         return lambda features: heads(to_device(features, device)).cpu()

@@ -93,13 +93,15 @@ class LastLayerLaplace(PriorMethod):
     def _fit_members(self, backbone: Backbone, examples: Examples, device: torch.device) -> Members:
         data = examples.features(backbone, device, self.progress)
         head = self._most_probable_head(data) if self.head is None else as_heads(self.head, data.train.features)
-        return PosteriorMembers(backbone, *self._draws_around(head, data.train), {})
+        return PosteriorMembers(backbone, *self._draws_around(head, data.train, data.device), {})
 
-    def _draws_around(self, head: Heads, train: Labelled) -> tuple[Heads, LastLayerModel]:
+    def _draws_around(self, head: Heads, train: Labelled, device: torch.device | None) -> tuple[Heads, LastLayerModel]:
         probs = torch.cat([head(chunk)[0].T.softmax(0) for chunk in train.features.split(ITEMS_AT_ONCE)], dim=1)
 
         def head_in(basis: Basis) -> Mode:
-            regression = Regression(basis.project(train), len(probs), 1.0, train.importance(torch.ones(len(probs))))
+            regression = Regression(
+                basis.project(train), len(probs), 1.0, train.importance(torch.ones(len(probs))), device
+            )
             weights = basis.weights(head)
             scale = self.prior_scale or most_likely_scale(regression, probs, weights)
             return Mode(basis, replace(regression, prior_scale=scale), weights)

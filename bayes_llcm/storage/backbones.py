@@ -1,17 +1,18 @@
-"""A backbone in a saved model: by its identity, and with its weights too if we trained it."""
+"""A backbone in a saved model: by its identity, and with those of its weights that we trained."""
 
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
-from bayes_llcm._common.runtime import digest
+from bayes_llcm._common.runtime import digest, seeded
 from bayes_llcm._common.torch_internals import uncompiled_name
-from bayes_llcm.backbones.base import Backbone, as_backbone, copy_of, hashed_once, weights_digest
+from bayes_llcm.backbones.base import Backbone, as_backbone, copy_of, hashed_once, weight_digests, weights_digest
 from bayes_llcm.backbones.huggingface import HuggingFaceBackbone
 from bayes_llcm.backbones.layers import Layers, PretrainedBackbone, layers_of
-from bayes_llcm.backbones.loading import Features, load_backbone
+from bayes_llcm.backbones.loading import Features, load_unchecked
 from bayes_llcm.backbones.preprocessing import Preprocessing, UnknownPreprocessing
 from bayes_llcm.errors import InputError, first_line
 from bayes_llcm.storage.folder import Tensors
@@ -25,7 +26,11 @@ def describe(backbone: Backbone, prefix: str, tensors: Tensors) -> dict[str, Any
         weights = (
             backbone.checkpoint_weights() if isinstance(backbone, HuggingFaceBackbone) else backbone.module.state_dict()
         )
-        tensors |= {f"{prefix}/{name}": weight for name, weight in weights.items()}
+        unchanged = backbone.origin.unchanged
+        tensors |= {
+            f"{prefix}/{key}": each for key, each in weights.items() if not unchanged or digest(each) not in unchanged
+        }
+        tensors[f"trained_on/{prefix}"] = torch.from_numpy(backbone.trained_on)
     plain, layers = isinstance(backbone.preprocess, Preprocessing), layers_of(backbone)
     record: dict[str, Any] = {
         "name": backbone.name,
@@ -34,6 +39,7 @@ def describe(backbone: Backbone, prefix: str, tensors: Tensors) -> dict[str, Any
         "fast": backbone.origin.fast,
         "trained": backbone.origin.trained,
         "stored_as": prefix if stored else None,
+        "only_tuned": bool(backbone.origin.unchanged),
         "weights_sha256": weights_digest(backbone),
         "layers_sha256": _layers_digest(backbone),
         "preprocessing": asdict(backbone.preprocess) if isinstance(backbone.preprocess, Preprocessing) else None,
@@ -67,7 +73,7 @@ def rebuild(saved: dict[str, Any], given: nn.Module | None, tensors: Tensors) ->
         )
     if saved["stored_as"] is not None:
         backbone = _with_stored_weights(saved, backbone, tensors)
-    elif weights_digest(backbone) != saved["weights_sha256"]:
+    if (saved["stored_as"] is None or saved.get("only_tuned")) and weights_digest(backbone) != saved["weights_sha256"]:
         if (seed := saved.get("pooler_seed")) and getattr(backbone, "holds_random_pooler", False):
             assert isinstance(backbone, PretrainedBackbone)
             again: Any = _loaded_again(saved, backbone, seed)
@@ -98,7 +104,7 @@ def _found(saved: dict[str, Any], given: nn.Module | None) -> Backbone:
         return copy_of(backbone)
     if saved["loaded_as"] is not None:
         try:
-            return load_backbone(saved["loaded_as"], features=_features(saved), revision=saved.get("revision"))
+            return load_unchecked(saved["loaded_as"], features=_features(saved), revision=saved.get("revision"))
         except InputError as error:
             raise InputError(f"{error} The model needs it. If it has moved, pass it as the backbone.") from error
     if saved["identity"]:
@@ -111,7 +117,7 @@ def _found(saved: dict[str, Any], given: nn.Module | None) -> Backbone:
 def _loaded_again(saved: dict[str, Any], backbone: PretrainedBackbone, seed: int = 0) -> Backbone:
     assert backbone.origin.loaded_as is not None
     revision = backbone.revision if isinstance(backbone, HuggingFaceBackbone) else None
-    return load_backbone(
+    return load_unchecked(
         backbone.origin.loaded_as, features=_features(saved), revision=revision, cache=backbone.cache, seed=seed
     )
 
@@ -142,13 +148,16 @@ def _with_stored_weights(saved: dict[str, Any], backbone: Backbone, tensors: Ten
         uncompiled_name(key.removeprefix(prefix)): each for key, each in tensors.items() if key.startswith(prefix)
     }
     try:
-        backbone.module.load_state_dict(
-            backbone.renamed(weights) if isinstance(backbone, HuggingFaceBackbone) else weights
-        )
+        with seeded(0):  # Renaming builds a network, which draws the weights that are not given.
+            weights = backbone.renamed(weights) if isinstance(backbone, HuggingFaceBackbone) else weights
+        backbone.module.load_state_dict(weights, strict=not saved.get("only_tuned"))
     except RuntimeError as error:
         raise InputError(
             f"The model's weights do not fit this backbone ({first_line(error)}). Pass {saved['name']}."
         ) from error
+    unchanged = set(weight_digests(backbone)) - set(map(digest, weights.values())) if saved.get("only_tuned") else ()
+    backbone.origin = replace(backbone.origin, unchanged=frozenset(unchanged))
+    backbone.trained_on = tensors.get(f"trained_on/{saved['stored_as']}", torch.empty(0).long()).numpy()
     return backbone.eval()
 
 

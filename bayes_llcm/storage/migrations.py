@@ -1,7 +1,8 @@
 """Files of earlier formats, brought up to date as they are read. The rest of the package knows only today's.
 
 A model's versions: 2 adds a backbone's recipe of features. 3 has relative paths, a scale for each feature where they
-differ, the training items' fingerprints, and the warnings of a fit that did not converge.
+differ, the training items' fingerprints, the warnings of a fit that did not converge, and of a tuned backbone only the
+weights that changed.
 """
 
 import os

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from bayes_llcm._common.labels import rare_classes
-from bayes_llcm.datasets.items import Items, grouping_of, units_of
+from bayes_llcm.datasets.items import Items, grouping_of, independent_groups, units_of, without_lone_groups
 from bayes_llcm.datasets.near_duplicates import grouped_by_clump, predicted_across_clumps
 from bayes_llcm.datasets.splits import CALIBRATION, ENOUGH_HELD_OUT, scoring_folds
 from bayes_llcm.decisions.rule import has_spread_for_k
@@ -23,7 +23,7 @@ from bayes_llcm.metrics.interval import Interval
 from bayes_llcm.metrics.resampling import bootstrap
 from bayes_llcm.metrics.truth import true_columns
 from bayes_llcm.predictive import PosteriorPredictive
-from bayes_llcm.stack import MemberStack, concatenate
+from bayes_llcm.stack import AVERAGES, Average, MemberStack, from_stored, prediction_of
 from bayes_llcm.survey.model import Budget, SurveyModel
 
 _KS = (1, 2, 3)
@@ -62,9 +62,9 @@ class HeldOutScores:
 class HeldOut:
     stack: MemberStack
     items: Items
-    for_accuracy: MemberStack | None = (
-        None  # For the accuracy, where `stack` borrowed a setting that these items chose.
-    )
+    # `stack` may have borrowed a setting that these items chose. For the accuracy, these are the predictions that did
+    # not, under each average.
+    for_accuracy: Mapping[Average, torch.Tensor] | None = None
 
 
 @dataclass(frozen=True)
@@ -93,28 +93,26 @@ def cross_fit(
     fair = ~(items.doubted | items.answered)
     classes = list(dict.fromkeys([*(method.classes if refit else ()), *sorted(set(items.labels))]))
     trains = np.flatnonzero(items.splits == "train")
-    training = _without_lone_groups(items)[trains]
+    training = without_lone_groups(items)[trains]
     on_step("Fitting")
     if refit and isinstance(method, AnchoredLLCM) and len(classes) == len(method.classes):
-        fitted: Method = with_fit(method, fit_of(method)).refit(training, groups=_groups(training))
+        fitted: Method = with_fit(method, fit_of(method)).refit(training, groups=independent_groups(training))
     else:
-        fitted = with_fit(method, None).fit(training, classes=classes, groups=_groups(training))
-    folds, scored = scoring_folds(grouping_of(training), method.seed), np.empty(0, dtype=np.int64)
-    stacks, for_accuracy = [], []
-    for number, held in enumerate(folds, 1):
-        rest = training[~held]
-        if fair[scored].sum() < ENOUGH_HELD_OUT and len(set(rest.labels)) > 1:
-            on_step(f"Cross-validating: fold {number} of {len(folds)}")
-            with recorded_warnings(silence=CollapseWarning):  # The fit to all the items has given that warning.
-                own, alike = _fold_fits(fitted, rest, classes, refit)
-            for_accuracy.append(PosteriorPredictive(own)(training[held]))
-            stacks.append(for_accuracy[-1] if alike is own else PosteriorPredictive(alike)(training[held]))
-            scored = np.append(scored, trains[held])
-    crossed = concatenate(stacks) if stacks else None
-    fair, held_out = fair[scored], None
-    if crossed is not None and fair.any():
-        borrowed = any(first is not second for first, second in zip(stacks, for_accuracy, strict=True))
-        held_out = HeldOut(crossed[fair], items[scored[fair]], concatenate(for_accuracy)[fair] if borrowed else None)
+        fitted = with_fit(method, None).fit(training, classes=classes, groups=independent_groups(training))
+    folds, count = [], 0
+    for held in scoring_folds(grouping_of(training), method.seed):
+        if count < ENOUGH_HELD_OUT and len(set(training.labels[~held])) > 1:
+            folds.append(held)
+            count += int(fair[trains[held]].sum())
+    scored = np.concatenate([trains[:0], *(trains[held] for held in folds)])
+    order = np.argsort(~fair[scored], kind="stable")  # The fair ones first, so that their stack needs no copy.
+    crossed, held_out, scored = None, None, scored[order]
+    if folds:
+        crossed, unborrowed = _crossed(fitted, training, folds, order.argsort(), refit, on_step)
+    if crossed is not None and count:
+        held_out = HeldOut(
+            crossed[:count], items[scored[:count]], {key: each[:count] for key, each in unborrowed.items()}
+        )
     result = calibrated(fitted, items, held_out, "cross-validation", budget)
     threshold = result.predictive.threshold
     if threshold is not None and not threshold.guaranteed and CALIBRATION in items.splits:
@@ -126,8 +124,35 @@ def cross_fit(
         return replace(result, predictive=replace(result.predictive, threshold=threshold))
     probs, spread = np.full((2, len(items), len(classes)), np.nan, dtype=np.float32)
     if crossed is not None:
-        probs[scored], spread[scored] = _as_calibrated(crossed, result.predictive).mean(), crossed.std()
+        probs[scored], spread[scored] = prediction_of(_as_calibrated(crossed, result.predictive)), crossed.std()
     return replace(result, items=replace(items, held_out_probs=probs, held_out_spread=spread))
+
+
+def _crossed(
+    fitted: Method,
+    training: Items,
+    folds: list[np.ndarray],
+    places: np.ndarray,
+    refit: bool,
+    on_step: Callable[[str], None],
+) -> tuple[MemberStack, dict[Average, torch.Tensor]]:
+    """The folds' items in turn go to `places`, batch by batch, since the stack may take most of the memory."""
+    classes, done = list(fitted.classes), 0
+    logits = torch.empty(fitted.members, len(places), len(classes))
+    unborrowed = {average: torch.empty(logits.shape[1:]) for average in AVERAGES}
+    for number, held in enumerate(folds, 1):
+        on_step(f"Cross-validating: fold {number} of {len(folds)}")
+        with recorded_warnings(silence=CollapseWarning):  # The fit to all the items has given that warning.
+            own, alike = _fold_fits(fitted, training[~held], classes, refit)
+        for fold in dict.fromkeys((own, alike)):
+            start = done
+            for batch in PosteriorPredictive(fold).batches(training[held]):
+                rows, start = torch.from_numpy(places[start : start + len(batch)]), start + len(batch)
+                logits[:, rows] = batch.logits
+                for average in unborrowed if fold is own else ():
+                    unborrowed[average][rows] = batch.mean(average)
+        done = start
+    return from_stored("logits", logits, classes, checked=False), unborrowed
 
 
 def scores_across_clumps(predictive: PosteriorPredictive, items: Items) -> HeldOutScores | None:
@@ -167,7 +192,7 @@ def _fold_fits(fitted: Method, training: Items, classes: list[Any], refit: bool)
     def fit(**settings: Any) -> Method:
         fold = with_fit(fitted, None)
         vars(fold).update(settings)
-        return fold.fit(training, classes=classes, groups=_groups(training))
+        return fold.fit(training, classes=classes, groups=independent_groups(training))
 
     # Laplace's fitted scale is that of its spread alone, so it cannot stand in for a search.
     if not isinstance(fitted, PriorMethod) or isinstance(fitted, LastLayerLaplace):
@@ -178,18 +203,6 @@ def _fold_fits(fitted: Method, training: Items, classes: list[Any], refit: bool)
     if isinstance(own, AnchoredLLCM) and own.fitted_prior_scale != fitted.fitted_prior_scale:
         return own, fit(prior_scale=fitted.fitted_prior_scale)
     return own, own
-
-
-def _without_lone_groups(items: Items) -> Items:
-    """Items that each have a group to themselves are independent, and can be spread evenly by class."""
-    return replace(items, groups=None) if units_of(items).max() + 1 == len(items) else items
-
-
-def _groups(items: Items) -> np.ndarray | None:
-    """Those that can be held out or resampled. With one dive only, that is its photos."""
-    if items.groups is None or units_of(items).any():
-        return items.groups
-    return items.photo_numbers if 0 < items.photo_numbers.max() < len(items) - 1 else None
 
 
 def _as_calibrated(stack: MemberStack, predictive: PosteriorPredictive) -> MemberStack:
@@ -225,7 +238,8 @@ def _scores(predictive: PosteriorPredictive, held_out: HeldOut) -> HeldOutScores
         accepted = predictive.decide(stack, k).accepted
         accuracy = float(right[accepted].mean()) if accepted.any() else None
         at_k[k] = {"accepted": float(accepted.mean()), "accuracy": accuracy}
-    groups = _groups(_without_lone_groups(items))
-    for_accuracy = stack if held_out.for_accuracy is None else _as_calibrated(held_out.for_accuracy, predictive)
-    interval = bootstrap(for_accuracy, items.labels, groups=groups, metrics=["accuracy"])["accuracy"]
+    groups = independent_groups(without_lone_groups(items))
+    if held_out.for_accuracy is not None:
+        stack = MemberStack.from_probs(held_out.for_accuracy[predictive.average], stack.classes)
+    interval = bootstrap(stack, items.labels, groups=groups, metrics=["accuracy"])["accuracy"]
     return HeldOutScores(len(stack), interval, int(own.accepted.sum()), int((own.accepted & ~right).sum()), at_k)

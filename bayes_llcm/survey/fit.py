@@ -28,6 +28,7 @@ from bayes_llcm.datasets.preparing import (
     say_classes,
     settings_of,
     trains_backbone,
+    tuned_to,
     usable_items,
 )
 from bayes_llcm.datasets.private_paths import path_shortener, with_short_names
@@ -90,6 +91,7 @@ def fit_survey(
     features: Features | None = None,
     fast: bool = False,
     members: int | None = None,
+    tune: bool = False,
     train_backbone: bool = False,
     epochs: int | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -116,11 +118,13 @@ def fit_survey(
         out: A folder to save the model in. It is checked before the work starts.
         backbone: For a method that has none: a module, or a name for `load_backbone`. Images get DINOv2-small.
         features: For a backbone given by name, "layers" or "final", as for `load_backbone`. By default "layers",
-            unless the backbone is trained.
+            unless the method itself trains the backbone.
         fast: As for `load_backbone`.
         members: For a method given by name; by default its own number.
-        train_backbone: For a method given by name: train the backbone too. The default method is then "llcm".
-        epochs: For a method given by name that trains its backbone; by default the best of 10.
+        tune: First tune the backbone's last blocks, with `tune_backbone`. The validation split, or else a fifth of the
+            groups, does not tune, and only those items are cross-validated.
+        train_backbone: The same for all of the backbone's weights.
+        epochs: Of the tuning. Without that, of a method given by name that trains its backbone.
         settings: More keywords for a method given by name, as in {"inference": "nuts"}.
         seed: For the splits, the sample, and a method given by name.
         sample: Use only this many photos, at random.
@@ -141,8 +145,11 @@ def fit_survey(
         (90, False)
     """
     budget, place = _budget(max_error, estimate), choose_device(device)
-    named = given_settings(settings, members=members, train_backbone=train_backbone or None, epochs=epochs)
-    method = ("llcm" if train_backbone else RECOMMENDED) if method is None else method
+    method = RECOMMENDED if method is None else method
+    trains_itself = isinstance(method, str) and trains_backbone(method, settings or {})
+    tune = tune or (train_backbone and not trains_itself)
+    tuning = {"epochs": epochs, "seed": seed} | ({"blocks": None} if train_backbone else {})
+    named = given_settings(settings, members=members, epochs=None if tune else epochs)
     _check_method(method, named)
     check_backbone_is_needed([method], backbone, features, fast)
     with recorded_warnings() as warnings:
@@ -150,15 +157,15 @@ def fit_survey(
         shorten = path_shortener(listed)
         listed = with_short_names(listed, shorten)
         if isinstance(method, str):
-            loaded = backbone_for(listed, backbone, features, seed, fast, to_train=trains_backbone(method, named))
+            loaded = backbone_for(listed, backbone, features, seed, fast, to_train=trains_itself)
             shared = {"backbone": loaded, "seed": seed, "device": device, "progress": progress}
             method = _named(method, named | shared, fast)
         elif method.backbone is None:
             method = with_fit(method, None)
             method.backbone = backbone_for(listed, backbone, features, seed, fast)
         on_features, network = fits_on_features(method), backbone_of(method)
-        if on_features and network.origin.pretrained is False:
-            raise InputError(f"{network.name} has no pretrained weights. Use --method llcm --train-backbone.")
+        if on_features and network.origin.pretrained is False and not tune:
+            raise InputError(f"{network.name} has no pretrained weights. Use --train-backbone.")
         if is_main_process() and out is not None:
             check_outside(Path(out), listed)
             check_writable(Path(out))
@@ -172,11 +179,16 @@ def fit_survey(
             rows = texts(f"row {row}" for row in range(len(items)))
             items = replace(items, groups=items.images if items.has_pictures else rows)
         if budget is not None and budget.guarantee:
-            trains, preferred = items.splits == "train", items.given_splits == "validation"
+            trains = (items.splits == "train") & ~np.isin(units_of(items), units_of(items)[items.tuned])
+            preferred = items.given_splits == "validation"
             held = calibration_mask(
                 items.labels, units_of(items), trains, preferred, fewest_units(budget.max_error), seed
             )
             items = replace(items, splits=np.where(held, CALIBRATION, items.splits))
+        if tune:
+            items, embedder = tuned_to(items, _judges(items), embedder, **tuning)
+            method = with_fit(method, None)
+            method.backbone = embedder.backbone
         if on_features:
             end_unless_main()
             result = cross_fit(method, items, budget, lambda step: say(step, progress))
@@ -206,11 +218,11 @@ def _check_method(method: object, named: Mapping[str, Any]) -> None:
     given = list(named)
     if isinstance(method, str):
         own = settings_of(method)
-        if "epochs" in given and "train_backbone" not in given and ("train_backbone" in own or "epochs" not in own):
-            raise InputError("--epochs is for --train-backbone. Heads on a frozen backbone stop by themselves.")
-        if "train_backbone" in given and "epochs" not in own:
-            raise InputError(f"{method} cannot train its backbone. Leave out --train-backbone, or use --method llcm.")
-        if unknown := [name for name in given if name not in (*own, "train_backbone")]:
+        if "epochs" in given and not trains_backbone(method, named):
+            raise InputError(
+                "--epochs is for --tune or --train-backbone. Heads on a frozen backbone stop by themselves."
+            )
+        if unknown := [name for name in given if name not in own]:
             raise InputError(f"{method} has no setting {unknown[0]!r}. Leave it out, or choose another method.")
     elif not isinstance(method, Method):
         raise InputError(
@@ -234,6 +246,15 @@ def _split(listed: Items, needed: tuple[str, ...], seed: int, progress: bool) ->
     splits = listed.splits if needed else np.where(listed.splits == "test", "test", "train").astype(object)
     listed = replace(listed, splits=splits, given_splits=listed.splits)
     return with_needed_splits(with_scenes_together(listed, progress), needed, seed)
+
+
+def _judges(items: Items) -> np.ndarray:
+    """The items that judge a tuning: the validation split, or what training has of a given one if that is a tenth."""
+    trains, units = items.splits == "train", units_of(items)
+    given = trains & ~np.isin(units, units[items.given_splits != "validation"])
+    return (
+        given if "validation" not in items.splits and 0.1 <= given[trains].mean() < 1 else items.splits == "validation"
+    )
 
 
 def _fit_network(method: Method, items: Items, budget: Budget | None) -> Calibrated:

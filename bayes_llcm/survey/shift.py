@@ -47,7 +47,9 @@ class ShiftWatch:
             warn(f"This survey is unlike the model's labelled items. {' '.join(found)} {_ADVICE}")
 
     def _features(self, labelled: Items) -> list[str]:
-        labelled = labelled[labelled.splits != "test"]
+        # Tuning draws its own items together, so that any new item would look unfamiliar beside them.
+        if not len(labelled := labelled[(labelled.splits != "test") & ~labelled.tuned]):
+            return []
         sample = torch.from_numpy(np.stack(self._sample))
         shift = measure_shift(sample, torch.from_numpy(labelled.features), _units(labelled))
         if shift is None or not (shift.alarming or shift.drifted):

@@ -32,7 +32,7 @@ class _Folder(Dataset[torch.Tensor]):
         return self._transform(Image.open(self._paths[row]).convert("RGB"))
 
 
-def _plain_loop(name: str) -> Callable[[list[Any]], torch.Tensor]:
+def plain_loop(name: str) -> Callable[[list[Any]], torch.Tensor]:
     """The network and the transform as their own library gives them."""
     if name.startswith("timm/"):
         import timm
@@ -60,7 +60,7 @@ def feature_pass(setup: Setup) -> dict[str, Any]:
     paths, races = setup.sample[0], []
     for name in dict.fromkeys([setup.settings.backbone, setup.settings.small_backbone]):
         ours = partial(bl.extract_features, bl.load_backbone(name, cache=False), paths)
-        measured = setup.race({"ours": ours, "plain": partial(_plain_loop(name), paths)}, 2)
+        measured = setup.race({"ours": ours, "plain": partial(plain_loop(name), paths)}, 2)
         cosine = float(torch.cosine_similarity(measured["ours"].result, measured["plain"].result).min())
         job = f"{len(paths)} images to features, {Path(name).name} (least cosine {cosine:.5f})"
         races.append(comparison(job, measured["ours"], "A plain loop over a DataLoader", measured["plain"]))

@@ -1,5 +1,6 @@
 """What the studies on features share: their settings, and cross-validated predictions."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
@@ -28,3 +29,14 @@ def cross_validated(
         prior = committee.fitted_prior_scale
     stack = bl.MemberStack.from_logits(logits, classes)
     return stack.using(temperature=bl.fit_temperature(stack, y))
+
+
+def or_tiny_vit(backbone: str | None, scratch: Path) -> str:
+    """With None, a folder that holds a narrow, untrained DINOv2, for a study that must run without a download."""
+    if backbone is not None:
+        return backbone
+    from transformers import BitImageProcessor, Dinov2Config, Dinov2Model
+
+    Dinov2Model(Dinov2Config(hidden_size=8, num_attention_heads=1, image_size=28)).save_pretrained(scratch / "vit")
+    BitImageProcessor(size={"shortest_edge": 28}, crop_size=28).save_pretrained(scratch / "vit")
+    return str(scratch / "vit")

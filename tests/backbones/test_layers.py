@@ -11,6 +11,7 @@ from PIL import Image
 
 import bayes_llcm as bl
 from bayes_llcm.backbones import layers
+from bayes_llcm.backbones.loading import load_unchecked
 from bayes_llcm.backbones.preprocessing import without_crop
 from bayes_llcm.inputs.patches import WHOLE, patch_at
 from bayes_llcm.members import dropout as dropout_sampling
@@ -226,3 +227,40 @@ def test_pooled_layers_export_with_a_dynamic_batch(tiny_hub_model):
     predictive = bl.PosteriorPredictive(bl.SingleHead(backbone, prior_scale=1).fit(x, [0, 1] * 3))
     exported = torch.export.export(predictive.as_module(), (x,), dynamic_shapes=({0: torch.export.Dim("items")},))
     torch.testing.assert_close(exported.module()(other), predictive(other).logits, rtol=0, atol=2e-3)
+
+
+def test_hugging_faces_swin_is_not_changed_by_the_trial_of_its_layers(tmp_path):
+    sizes = {"embed_dim": 4, "depths": [2, 2], "num_heads": [1, 1], "initializer_range": 0.5}
+    transformers.SwinModel(transformers.SwinConfig(image_size=32, window_size=4, **sizes)).save_pretrained(tmp_path)
+    transformers.ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(tmp_path)
+    backbone, x = bl.load_backbone(tmp_path, features="layers"), torch.randn(2, 3, 32, 32)
+    expected = transformers.SwinModel.from_pretrained(tmp_path)(x).pooler_output
+    torch.testing.assert_close(backbone.module(x).pooler_output, expected)
+    assert backbone.layers.sides == (32,)
+
+
+@pytest.mark.parametrize("kind", ["Yolos", "Hiera"])
+def test_tokens_that_are_no_grid_are_refused_by_name_but_an_old_model_still_opens(kind, tmp_path):
+    sizes = {
+        "Yolos": {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 2, "num_attention_heads": 1},
+        "Hiera": {"embed_dim": 4, "depths": [1, 1, 1, 1], "num_heads": [1, 1, 1, 1]},
+    }
+    config = getattr(transformers, f"{kind}Config")(image_size=[64, 64], **sizes[kind])
+    getattr(transformers, f"{kind}Model")(config).save_pretrained(tmp_path)
+    transformers.ViTImageProcessor(size={"height": 64, "width": 64}).save_pretrained(tmp_path)
+    with pytest.raises(bl.InputError, match=f'tokens of a {kind}Model.*Use features="final"'):
+        bl.load_backbone(tmp_path, features="layers")
+    x, old = torch.randn(4, 3, 64, 64), load_unchecked(tmp_path, features="layers", revision=None)
+    predictive = bl.PosteriorPredictive(bl.SingleHead(old, prior_scale=1).fit(x, [0, 1, 0, 1]))
+    predictive.save(tmp_path / "model")
+    torch.testing.assert_close(bl.load(tmp_path / "model")(x).probs, predictive(x).probs)
+
+
+def test_naflex_and_open_clip_are_refused_by_name(tmp_path):
+    (tmp_path / "open_clip_config.json").write_text("{}")
+    with pytest.raises(bl.InputError, match="folder of open_clip"):
+        bl.load_backbone(tmp_path)
+    if hasattr(transformers, "Siglip2Config"):
+        transformers.Siglip2Config().save_pretrained(tmp_path)
+        with pytest.raises(bl.InputError, match="NaFlex"):
+            bl.load_backbone(tmp_path)

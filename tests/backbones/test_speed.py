@@ -1,12 +1,18 @@
+import itertools
+from types import SimpleNamespace
+
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 from torch import nn
 from torchvision.models.resnet import BasicBlock
 
 import bayes_llcm as bl
+from bayes_llcm._common.runtime import half_precision
 from bayes_llcm.backbones.base import Origin
 from bayes_llcm.backbones.speed import accelerated
+from bayes_llcm.datasets import embedding
 
 
 def as_if_loaded(network):
@@ -65,3 +71,27 @@ def test_a_batch_that_does_not_fit_is_halved():
 
     x = torch.randn(13, 2)
     assert torch.equal(bl.extract_features(Small(), x), 2 * x)
+
+
+@pytest.mark.parametrize("options", [{}, {"scale": 0.1, "dropout_p": 0.0}, {"is_causal": True}, {"attn_mask": "drawn"}])
+def test_attention_in_half_precision_is_torchs(options, monkeypatch):
+    monkeypatch.setattr("bayes_llcm._common.runtime.cpu_has_bfloat16", lambda: True)
+    parts, options = torch.randn(3, 2, 2, 9, 8), {"attn_mask": torch.randn(9, 9)} if "attn_mask" in options else options
+    with half_precision(torch.device("cpu"), True):
+        found = nn.functional.scaled_dot_product_attention(*parts, **options)
+    torch.testing.assert_close(
+        found.float(), nn.functional.scaled_dot_product_attention(*parts, **options), atol=0.05, rtol=0
+    )
+
+
+@pytest.mark.parametrize(("fast", "seconds_a_chunk", "told"), [(False, 2000, 1), (False, 20, 0), (True, 2000, 0)])
+def test_a_long_pass_says_once_what_fast_would_save(
+    fast, seconds_a_chunk, told, reef, tiny_hub_model, monkeypatch, capsys
+):
+    clock = SimpleNamespace(monotonic=itertools.count(0, seconds_a_chunk).__next__)
+    monkeypatch.setattr(embedding, "time", clock)
+    monkeypatch.setattr(embedding, "has_bfloat16", lambda _: True)
+    monkeypatch.setattr(embedding, "PICTURES_A_CHUNK", 20)
+    embedder = embedding.Embedder(bl.load_backbone(tiny_hub_model, fast=fast), torch.device("cpu"), 5, progress=True)
+    embedder.embed_all(bl.load_dataset(reef / "annotations.csv", patch_size=8))
+    assert capsys.readouterr().err.count("With --fast") == told

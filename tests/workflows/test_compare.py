@@ -396,4 +396,4 @@ def test_the_next_command_runs_after_an_untrained_backbone(class_folders, tmp_pa
     command = re.search("To use it: bayes-llcm (.*) MODEL", printed)[1]
     fitted = CliRunner().invoke(main, [*shlex.split(command), str(tmp_path / "model")], catch_exceptions=False)
     assert fitted.exit_code == 0, fitted.stderr
-    assert "--method llcm --train-backbone" in (tmp_path / "out/report.html").read_text("utf-8")
+    assert "--method single-head --train-backbone" in (tmp_path / "out/report.html").read_text("utf-8")

@@ -160,7 +160,7 @@ def test_saves_to_one_folder_at_once_leave_one_model_whole(blobs, tmp_path):
         (lambda x, y: bl.fit_survey((x, y), "llmc"), "'llcm'"),
         (lambda x, y: bl.fit_survey((x, y), bl.LLCM), "bl.LLCM()"),
         (lambda x, y: bl.fit_survey((x, y), bl.LLCM(), members=5), "on the method itself"),
-        (lambda x, y: bl.fit_survey((x, y), "bnn", train_backbone=True), "cannot train"),
+        (lambda x, y: bl.fit_survey((x, y), "bnn", epochs=3), "is for --tune"),
         (lambda x, y: bl.fit_survey((x, y), train_backbone=True), "Pass a network"),
         (lambda x, y: bl.compare((x, y), ["llcm"], settings={"train_backbone": True}), "Pass a network"),
         (lambda x, y: bl.fit_survey((x, y), imgaes="photos"), "no keyword 'imgaes'"),

@@ -24,11 +24,12 @@ class ClassCurvature:
 
     @classmethod
     def of(cls, regression: Regression, variances: torch.Tensor) -> "ClassCurvature":
-        """`variances` holds p (1 − p) over (classes, items)."""
+        """`variances` holds p (1 − p) over (classes, items). The result is on the regression's device."""
+        regression, variances = regression.on_device, variances.to(regression.device)
         features, prior = regression.items.features, regression.prior_scale**-2
         joint = min(_JOINT_DIRECTIONS, features.shape[1])
         diagonal = features.new_full((regression.classes, features.shape[1] - joint), prior)
-        blocks = torch.zeros(regression.classes, joint, joint, dtype=torch.float64)
+        blocks = features.new_zeros(regression.classes, joint, joint, dtype=torch.float64)
         weighted = variances * regression.importance
         for chunk, weights in zip(features.split(ITEMS_AT_ONCE), weighted.split(ITEMS_AT_ONCE, 1), strict=True):
             diagonal.addmm_(weights, chunk[:, :-joint].square())
@@ -37,7 +38,7 @@ class ClassCurvature:
                 block += linear(leading * weight, leading)
         # Under a very wide prior, rounding alone could leave a block with a negative eigenvalue.
         blocks.diagonal(dim1=1, dim2=2).mul_(1 + 1e-4).add_(prior)
-        identity = torch.eye(joint, dtype=torch.float64)
+        identity = torch.eye(joint, dtype=torch.float64, device=features.device)
         factor = torch.linalg.solve_triangular(torch.linalg.cholesky(blocks), identity, upper=False)
         return cls(diagonal.rsqrt(), factor.float())
 

@@ -42,7 +42,7 @@ class Draws:
 
 def run_langevin(regression: Regression, start: torch.Tensor, members: int, max_steps: int, progress: bool) -> Draws:
     """`start` is the mode, as one member, or else draws from a posterior near this one."""
-    features = regression.items.features
+    features, start = regression.on_device.items.features, start.to(regression.device)
     watched = features[torch.randperm(len(features))[:_ITEMS_WATCHED]]
     curvature = ClassCurvature.of(regression, regression.label_variances(start[:_FEWEST_FIRST]))
     parameters = max(curvature.effective_parameters(regression.prior_scale), 1)
@@ -53,7 +53,8 @@ def run_langevin(regression: Regression, start: torch.Tensor, members: int, max_
         converged = _reach_posterior(chains, watched, len(start) > 1, max_steps)
         if converged and first < members:
             converged = _fill_committee(chains, members, watched, max_steps)
-    return Draws(with_prior_shift(_copied(chains.weights, members), regression.prior_scale), chains.steps, converged)
+    weights = with_prior_shift(_copied(chains.weights, members), regression.prior_scale)
+    return Draws(weights.cpu(), chains.steps, converged)
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class _Chains:
     ) -> None:
         self._regression, self._curvature, self._on_step = regression, curvature, on_step
         self._allowed_error, self._usual_excess, self._step = allowed_error, 1.0, _FIRST_STEP
-        self.weights, self._velocity = start, centred_noise(start.shape)
+        self.weights, self._velocity = start, _noise_like(start)
         self._energy, self._gradient = self._energy_and_gradient(start)
         self.friction, self.time, self.steps = _FRICTION, 0.0, 0
 
@@ -85,12 +86,12 @@ class _Chains:
         self.weights, self._energy, self._gradient = (
             _copied(each, members) for each in (self.weights, self._energy, self._gradient)
         )
-        self._velocity = centred_noise(self.weights.shape)
+        self._velocity = _noise_like(self.weights)
 
     def move(self) -> _Move:
         kicked = self._velocity.add(self._gradient, alpha=-self._step / 2)
         kept = math.exp(-self.friction * self._step)
-        velocity = centred_noise(kicked.shape).mul_(math.sqrt(1 - kept**2)).add_(kicked, alpha=kept)
+        velocity = _noise_like(kicked).mul_(math.sqrt(1 - kept**2)).add_(kicked, alpha=kept)
         change = kicked.add_(velocity).mul_(self._step / 2)
         self.steps += 1
         self._on_step()
@@ -117,7 +118,7 @@ class _Chains:
 
     def expected_variance(self, features: torch.Tensor) -> float:
         """Of the logits, if the posterior were as wide as the curvature says."""
-        return _variance(_logits(self._curvature.colour(centred_noise(self.weights.shape)), features))
+        return _variance(_logits(self._curvature.colour(_noise_like(self.weights)), features))
 
     def _energy_and_gradient(self, weights: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         energy, gradient = self._regression.energy_and_gradient(weights)
@@ -165,6 +166,10 @@ def _steady(before: torch.Tensor, now: torch.Tensor, spread_out: bool) -> bool:
     growth = float((shift * mean).mean().square() / mean.square().mean())
     forgot = spread_out or moved > 0.55 * (old + new)
     return forgot and drift < 0.06 * new and growth < 0.02 * new and abs(old - new) < 0.2 * new
+
+
+def _noise_like(values: torch.Tensor) -> torch.Tensor:
+    return centred_noise(values.shape, values.device)
 
 
 def _copied(values: torch.Tensor, members: int) -> torch.Tensor:

@@ -26,6 +26,7 @@ _NARROWEST, _WIDEST = 0.01, 128.0
 
 def draw_offsets(regression: Regression, probs: torch.Tensor, members: int, progress: bool) -> torch.Tensor:
     """(members, classes, directions) from Normal(0, H⁻¹), with H at the prediction `probs`, over (classes, items)."""
+    regression, probs = regression.on_device, probs.to(regression.device)
     curvature = ClassCurvature.of(regression, probs * (1 - probs))
     residual = curvature.whiten_gradient(_without_shift(_noise(regression, probs, members)))
     offsets, direction = torch.zeros_like(residual), residual.clone()
@@ -47,7 +48,7 @@ def draw_offsets(regression: Regression, probs: torch.Tensor, members: int, prog
                 "The Laplace draws did not converge, so their spread is too small. Pass a smaller prior_scale.",
                 ConvergenceWarning,
             )
-    return with_prior_shift(offsets, regression.prior_scale)
+    return with_prior_shift(offsets, regression.prior_scale).cpu()
 
 
 def with_prior_shift(weights: torch.Tensor, prior_scale: float) -> torch.Tensor:
@@ -103,10 +104,11 @@ def _hessian_times(regression: Regression, probs: torch.Tensor, offsets: torch.T
 
 def _noise(regression: Regression, probs: torch.Tensor, members: int) -> torch.Tensor:
     """Draws from Normal(0, H): a term from the prior, and one from each item."""
-    noise = torch.randn(members, regression.classes, regression.items.features.shape[1]) / regression.prior_scale
+    shape = (members, regression.classes, regression.items.features.shape[1])
+    noise = torch.randn(shape, device=probs.device) / regression.prior_scale
     for rows in regression.slices(members):
         features, p = regression.items.features[rows], probs[:, rows]
-        drawn = torch.randn(members, *p.shape).mul_((p * regression.importance[rows]).sqrt())
+        drawn = torch.randn(members, *p.shape, device=p.device).mul_((p * regression.importance[rows]).sqrt())
         noise += linear(drawn.addcmul_(p, drawn.sum(1, keepdim=True), value=-1), features.T)
     return noise
 

@@ -48,7 +48,7 @@ class Mode:
         )
         items = basis.project(data.train)
         regression = Regression(
-            items, data.classes, prior_scale or _SCALE_WITHOUT_DATA, items.importance(class_weights)
+            items, data.classes, prior_scale or _SCALE_WITHOUT_DATA, items.importance(class_weights), data.device
         )
         start = None
         if prior_scale is None and (trials := _trials(data, basis, regression, seed)):
@@ -78,6 +78,7 @@ def align(basis: Basis, regression: Regression, weights: torch.Tensor) -> tuple[
     turn = principal_axes(chunk * root for chunk, root in zip(chunks, roots, strict=True)).T.contiguous()
     for chunk in chunks:
         chunk.copy_(linear(chunk, turn))
+    vars(regression).pop("on_device", None)  # A copy there is out of date.
     return replace(basis, axes=linear(basis.axes, turn)), linear(weights, turn)
 
 

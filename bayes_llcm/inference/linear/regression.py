@@ -8,6 +8,7 @@ principal axes of the features, and leave the directions in which no item varies
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch.nn import functional as F
@@ -82,9 +83,9 @@ class Basis:
         return Heads(weights[..., :-1] / self.scaling.length, weights[..., -1], self.scaling.centre)
 
 
-def centred_noise(shape: Sequence[int]) -> torch.Tensor:
+def centred_noise(shape: Sequence[int], device: torch.device | None = None) -> torch.Tensor:
     """Normal(0, 1) for each member, and 0 in the mean over members, so that little chance enters their mean logits."""
-    noise = torch.randn(tuple(shape))
+    noise = torch.randn(tuple(shape), device=device)
     return noise.sub_(noise.mean(0)).mul_(math.sqrt(len(noise) / (len(noise) - 1)))
 
 
@@ -124,34 +125,47 @@ class Curvature:
 
 @dataclass(frozen=True)
 class Regression:
-    """Weights are (members, classes, directions). Each item's log-likelihood counts `importance` times."""
+    """Weights are (members, classes, directions). Each item's log-likelihood counts `importance` times.
+
+    The sums over items run on `device`, and each result is on the device of the weights that it is for.
+    """
 
     items: Labelled  # Along the axes of a `Basis`.
     classes: int
     prior_scale: float
     importance: torch.Tensor
+    device: torch.device | None = None
+
+    @cached_property
+    def on_device(self) -> "Regression":
+        return replace(self, items=self.items.to(self.device), importance=self.importance.to(self.device))
 
     def slices(self, members: int) -> list[slice]:
         """Runs of items, short enough that all the members' logits take little memory."""
         size = min(max(_LOGITS_AT_ONCE // (members * self.classes), 512), ITEMS_AT_ONCE)
+        size *= 1 if self.on_device.importance.is_cpu else 8  # A GPU would wait for the next small run.
         return [slice(start, start + size) for start in range(0, len(self.items), size)]
 
     def _chunks(self, weights: torch.Tensor) -> Iterator[tuple[Labelled, torch.Tensor, torch.Tensor]]:
         """Some items, their importance, and their probabilities over (members, classes, items)."""
+        there, weights = self.on_device, weights.to(self.device)
         for rows in self.slices(len(weights)):
-            items = self.items[rows]
-            yield items, self.importance[rows], linear(weights, items.features).softmax(1)
+            items = there.items[rows]
+            yield items, there.importance[rows], linear(weights, items.features).softmax(1)
 
     def mean_probs(self, weights: torch.Tensor) -> torch.Tensor:
         """(classes, items)"""
-        return torch.cat([probs.mean(0) for _, _, probs in self._chunks(weights)], dim=1)
+        return torch.cat([probs.mean(0) for _, _, probs in self._chunks(weights)], dim=1).to(weights.device)
 
     def label_variances(self, weights: torch.Tensor) -> torch.Tensor:
         """The members' mean of p (1 − p), over (classes, items)."""
-        return torch.cat([(probs * (1 - probs)).mean(0) for _, _, probs in self._chunks(weights)], dim=1)
+        return torch.cat([(probs * (1 - probs)).mean(0) for _, _, probs in self._chunks(weights)], dim=1).to(
+            weights.device
+        )
 
     def energy_and_gradient(self, weights: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Each member's negative log posterior, up to a constant, and its gradient."""
+        home, weights = weights.device, weights.to(self.device)
         gradient = weights / self.prior_scale**2
         energy = (gradient * weights).sum(2).sum(1, dtype=torch.float64) / 2
         for items, importance, probs in self._chunks(weights):
@@ -160,7 +174,7 @@ class Regression:
             energy -= (of_truth[:, 0].clamp_min(1e-37).log() * importance).sum(1, dtype=torch.float64)
             errors = probs.scatter_(1, truth, of_truth - 1)
             gradient += linear(errors.mul_(importance), items.features.T)
-        return energy, gradient
+        return energy.to(home), gradient.to(home)
 
     def curvature(self, weights: torch.Tensor) -> Curvature:
         """At the members' mean prediction."""
@@ -168,14 +182,15 @@ class Regression:
 
     def curvature_at(self, probs: torch.Tensor) -> Curvature:
         """At the prediction `probs`, over (classes, items)."""
-        weighted = probs * self.importance
+        home, probs, there = probs.device, probs.to(self.device), self.on_device
+        weighted = probs * there.importance
         rotation = torch.linalg.eigh((weighted.sum(1).diag() - weighted @ probs.T).double())[1].float()
-        variances = (rotation.T.square() @ probs - (rotation.T @ probs).square()).clamp_min(0) * self.importance
+        variances = (rotation.T.square() @ probs - (rotation.T @ probs).square()).clamp_min(0) * there.importance
         precision = probs.new_full((self.classes, self.items.features.shape[1]), self.prior_scale**-2)
         for start in range(0, len(self.items), ITEMS_AT_ONCE):
             rows = slice(start, start + ITEMS_AT_ONCE)
-            precision.addmm_(variances[:, rows], self.items.features[rows].square())
-        return Curvature(rotation, precision.rsqrt())
+            precision.addmm_(variances[:, rows], there.items.features[rows].square())
+        return Curvature(rotation.to(home), precision.rsqrt().to(home))
 
     def most_probable(self, start: torch.Tensor | None = None, tolerance: float = 1e-3) -> torch.Tensor:
         """One member, by L-BFGS, until no whitened gradient exceeds `tolerance`: about that many deviations."""

@@ -67,7 +67,8 @@ def last_layer(
         if batch_size is not None and targets is not None:
             features, targets, counts = features[rows], targets[rows], None if counts is None else counts[rows]
         # Items last in memory: a softmax over a few classes is faster that way.
-        logits = (weights.to(features.dtype) @ features.T).mT
+        # Only this product runs on the features' device, so that the user's priors and guides stay on the CPU.
+        logits = (weights.to(features) @ features.T).to(weights.device).mT
         if model.logit_norm is not None:
             logits = F.normalize(logits, dim=-1, eps=1e-7) / model.logit_norm
         if record_logits:

@@ -143,7 +143,9 @@ def unit_logit_scale(logit_norm: float, classes: int, mean_square: float = 2.0) 
 def under_normal_prior(model: LastLayerModel, mode: Mode) -> WhitenedModel:
     mode = mode.aligned()
     assert model.prior_scale is not None
-    return WhitenedModel(model, mode.regression.items, _around(mode, model.prior_scale), mode.basis)
+    return WhitenedModel(
+        model, _to_multiply(mode.regression.items, mode.regression.device), _around(mode, model.prior_scale), mode.basis
+    )
 
 
 def under_hierarchical_prior(model: LastLayerModel, mode: Mode) -> WhitenedModel:
@@ -156,7 +158,7 @@ def under_hierarchical_prior(model: LastLayerModel, mode: Mode) -> WhitenedModel
     location_and_spread = torch.tensor([location, precision**-0.5], dtype=torch.float32)
     site = Site.of("prior_scale", prior_sites(model)["prior_scale"], *location_and_spread)
     whitening = replace(whitening, sites=(site,), at_scale=regression.prior_scale, growth=growth)
-    return WhitenedModel(model, regression.items, whitening, mode.basis)
+    return WhitenedModel(model, _to_multiply(regression.items, regression.device), whitening, mode.basis)
 
 
 def _growth(mode: Mode, curvature: Curvature) -> tuple[float, float]:
@@ -196,10 +198,15 @@ def under_users_prior(model: LastLayerModel, data: FeatureData) -> WhitenedModel
         centre, rotation = medians["weights"], torch.eye(len(medians["weights"]), dtype=torch.float32)
         curvature = Curvature(rotation, (_FIRST_WIDTH * spreads).expand_as(centre))
         whitening = Whitening(centre, curvature, constrain=constrain, sites=own)
-    whitened = WhitenedModel(model, items, whitening, None)
+    whitened = WhitenedModel(model, _to_multiply(items, data.device), whitening, None)
     # Normalised logits have no mode: shrinking the weights costs the likelihood nothing.
     with users_code("The prior's density", "It must have a log_prob that can be differentiated."):
         return whitened if model.logit_norm is not None else _moved_to_the_mode(whitened)
+
+
+def _to_multiply(items: Labelled, device: torch.device | None) -> Labelled:
+    """The features on the device. The labels stay on the CPU, where `last_layer` scores them."""
+    return Labelled(items.features.to(device), items.targets)
 
 
 def _around(mode: Mode, prior_scale: float) -> Whitening:

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from bayes_llcm._common.progress import progress_bar
+from bayes_llcm._common.runtime import able_to_hold
 from bayes_llcm.inference.examples import FeatureData, Labelled
 from bayes_llcm.inference.scaling import Scaling
 from bayes_llcm.inference.sgd.schedule import Schedule, check_not_diverged, make_optimizer
@@ -39,6 +40,7 @@ def train_heads(
 ) -> tuple[Heads, int]:
     """The trained heads, on the CPU and for unscaled features, and the number of epochs."""
     scaling = Scaling.of(data.train.features, data.train.targets, data.train.weights)
+    device = able_to_hold(data.train.features, device)
     # Entries of about 1, as `nn.Linear`'s initial weights assume.
     scale = scaling.length / math.sqrt(len(scaling.centre))
     descent = _Descent(start, scaling.centre.to(device), scale.to(device), loss, schedule, dropout, progress_name)

@@ -14,7 +14,15 @@ from torch.nn.parallel import DistributedDataParallel
 
 from bayes_llcm._common.distributed import gathered, rank_and_size
 from bayes_llcm._common.progress import progress_bar
-from bayes_llcm._common.runtime import device_of, digest, evaluating, half_precision, module_digest, seeded
+from bayes_llcm._common.runtime import (
+    convolutions,
+    device_of,
+    digest,
+    evaluating,
+    half_precision,
+    module_digest,
+    seeded,
+)
 from bayes_llcm.backbones.base import Backbone, copy_of, hashed_once
 from bayes_llcm.backbones.extraction import to_device
 from bayes_llcm.errors import InputError
@@ -36,6 +44,7 @@ class Classifier(nn.Module):
         super().__init__()
         self.backbone, self.heads, self.frozen_norms = backbone, heads, frozen_norms
         self.half_precision = False
+        self.items_at_once: int | None = None  # If set, a batch's gradient is summed from parts of this size.
 
     @classmethod
     def around(
@@ -117,8 +126,12 @@ def train_network(
     schedule: Schedule,
     seed: int,
     progress_name: str | None,
+    warm_up: float = 0.0,
 ) -> int:
-    """Trains in place, and returns the number of epochs behind the weights that it leaves."""
+    """Trains in place, and returns the number of epochs behind the weights that it leaves.
+
+    The learning rate rises from 0 over the share `warm_up` of the training.
+    """
     device, items = device_of(network), len(examples.targets)
     epochs = schedule.epochs or DEFAULT_EPOCHS
     keeps_best = schedule.epochs is None and examples.validation is not None
@@ -146,20 +159,23 @@ def train_network(
             network.train()
             seen = 0
             # A seed for each epoch, so that a resumed run repeats an unbroken one.
-            with seeded(child_seed(seed, epoch), device):
+            with seeded(child_seed(seed, epoch), device), convolutions(tf32=True):
                 batches = examples.tensors(
                     examples.train, network.backbone, schedule.batch_size, True, (rank, processes)
                 )
                 for inputs, targets in batches:
-                    share = cosine((epoch + seen / items) / epochs) if schedule.decay else 1
+                    done = (epoch + seen / items) / epochs
+                    share = min(cosine(done) if schedule.decay else 1, done / warm_up if warm_up else 1)
                     for group, rate in zip(optimizer.param_groups, rates, strict=True):
                         group["lr"] = rate * share
                     inputs = to_device(inputs, device)
                     inputs = _augmented(inputs, schedule)
                     count, weight = _whole_batch(loss, targets) if processes > 1 else (len(targets), 1.0)
-                    batch_loss = objective(inputs, targets.to(device))
                     optimizer.zero_grad()
-                    (weight * batch_loss).backward()
+                    step = network.items_at_once or len(targets)
+                    for part in (slice(start, start + step) for start in range(0, len(targets), step)):
+                        batch_loss = objective(inputs[part], targets[part].to(device))
+                        (weight * len(targets[part]) / len(targets) * batch_loss).backward()
                     optimizer.step()
                     seen += count
                     bar.update(count)
