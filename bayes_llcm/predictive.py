@@ -331,7 +331,8 @@ class PosteriorPredictive:
 
         average = self.average if average is None else average
         check_choice("average", average, (*AVERAGES, "auto"))
-        source = Source(x, y, labelled=True)
+        known = fit_of(self.method).members.backbone.trained_on
+        source = Source(x, y, labelled=True, hashed=len(known) > 0)
         if source.labels is not None and fit_of(self.method).classes:
             to_columns(source.labels, self.classes)
         tried: dict[Any, list[torch.Tensor]] = {each: [] for each in AVERAGES if average in (each, "auto")}
@@ -340,6 +341,8 @@ class PosteriorPredictive:
             labels.append(own_labels)
             for each, parts in tried.items():
                 parts.append(log_average(stack.using(average=each)))
+        if len(known) and (seen := source.among(known).sum()):
+            raise InputError(f"{seen:,} of these items trained the backbone. Calibrate on items that it has not seen.")
         truth = torch.from_numpy(to_columns(np.concatenate(labels), self.classes))
         best = choose_averaging({each: torch.cat(parts) for each, parts in tried.items()}, truth)
         return replace(self, average=best.average, temperature=best.temperature)

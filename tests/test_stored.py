@@ -113,3 +113,14 @@ def test_a_model_of_version_2_gives_the_stack_that_it_gave(project):
     stack = bl.load(folder / "layers", bl.load_backbone(folder / "backbone"))(items)
     expected = bl.MemberStack.load(folder / "layers.safetensors")
     torch.testing.assert_close(stack.probs, expected.probs, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("kind", ["committee", "tuned"])
+def test_a_model_of_version_3_gives_the_stack_that_it_gave(project, kind):
+    """The tuned one holds the last block of version 2's tiny ViT, which it finds by a relative path."""
+    folder, photo = project / "tests/stored/model-3", bl.ImageFile(project / "tests/stored/model-2/photo.png")
+    model, expected = bl.load(folder / kind), bl.MemberStack.load(folder / f"{kind}.safetensors")
+    stack = model([photo, patch_at(photo, (20, 12, 0, 0), (12,))] if kind == "tuned" else [[0.5, 2.0], [3.0, -1.0]])
+    assert (stack.classes, stack.temperature) == (("coral", "sand"), 1.5)
+    torch.testing.assert_close(stack.probs, expected.probs, atol=2e-3, rtol=0)
+    assert len(model.method.backbone.trained_on) == {"committee": 0, "tuned": 64}[kind]

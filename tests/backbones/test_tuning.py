@@ -145,10 +145,12 @@ def test_items_that_tuned_and_their_groups_choose_no_setting(method, pictures, s
     (x, y), groups, folds, held = pictures, np.arange(48) // 4, examples.held_out_folds, []
     tuned = bl.tune_backbone(small_cnn(), x[:42], y[:42], blocks=1, validation=(x[42:], y[42:]))
     monkeypatch.setattr(examples, "held_out_folds", lambda *given: held.extend(folds(*given)) or held)
-    method(tuned).fit(x, y, groups=groups)
+    fitted = method(tuned).fit(x, y, groups=groups)
     assert np.flatnonzero(np.any(held, 0)).tolist() == [44, 45, 46, 47]
     with pytest.raises(bl.InputError, match="12 of the validation items trained the backbone"):
         method(tuned).fit(x[:30], y[:30], validation=(x[30:], y[30:]))
+    with pytest.raises(bl.InputError, match="12 of these items trained the backbone"):
+        bl.PosteriorPredictive(fitted).calibrate(x[30:], y[30:])
     held.clear()
     with pytest.warns(bl.ResultWarning, match="No item can be held out that did not train the backbone"):
         method(tuned).fit(x[:42], y[:42])

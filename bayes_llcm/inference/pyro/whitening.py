@@ -206,7 +206,7 @@ def under_users_prior(model: LastLayerModel, data: FeatureData) -> WhitenedModel
 
 def _to_multiply(items: Labelled, device: torch.device | None) -> Labelled:
     """The features on the device. The labels stay on the CPU, where `last_layer` scores them."""
-    return Labelled(items.features.to(device), items.targets)
+    return replace(items, features=items.features.to(device))
 
 
 def _around(mode: Mode, prior_scale: float) -> Whitening:

@@ -87,4 +87,7 @@ def _with_labelled(survey: Catalogue, labelled: Items, classes: list[str]) -> Ca
     shared, rows, labels, splits = known[found >= 0], found[found >= 0], items.labels.copy(), items.splits.copy()
     is_class = pd.Index(labels[rows], dtype=object).isin(classes)  # A newer export may hold corrections.
     labels[rows], splits[rows] = np.where(is_class, labels[rows], shared.labels), shared.splits
-    return replace(survey, items=concatenate([replace(items, labels=labels, splits=splits), known[found < 0]]))
+    tuned = np.isin(np.arange(len(items)), rows[shared.tuned])
+    return replace(
+        survey, items=concatenate([replace(items, labels=labels, splits=splits, tuned=tuned), known[found < 0]])
+    )
