@@ -25,7 +25,7 @@ from torch.nn.utils.parametrize import register_parametrization
 from torchvision.transforms import v2
 
 import bayes_llcm as bl
-from bayes_llcm._common.runtime import half_precision
+from bayes_llcm._common.half_precision import half_precision
 from bayes_llcm.backbones.inputs import preprocess_batch
 
 CPU = torch.device("cpu")

@@ -43,7 +43,7 @@ def state():
 def results(x, y, backbone, folder):
     x, found = x.clone(), []  # The copy is made under the caller's settings, as their data would be.
     for method in (bl.LLCM(members=3, epochs=2), bl.MCDropout(backbone, 2, at="relu", train_backbone=True, epochs=1)):
-        bl.PosteriorPredictive(method.fit(x, y)).calibrate(x, y).save(folder)
+        bl.PosteriorPredictive(method.fit(x, y)).calibrate(x + 0.1, y).save(folder)
         loaded = bl.load(folder, method.backbone)
         found += [next(loaded.batches(x)).logits, loaded.temperature, loaded.decide(loaded(x)).critical_k]
     return [*found, bl.extract_features(backbone, x)]

@@ -5,16 +5,13 @@ import hashlib
 import itertools
 import re
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import nn
-from torch.nn import functional as F
-from torch.overrides import TorchFunctionMode
 
-from bayes_llcm._common.torch_internals import cpu_has_bfloat16
 from bayes_llcm.errors import InputError, first_line
 
 Device = str | torch.device | None
@@ -22,7 +19,6 @@ T = TypeVar("T")
 P = ParamSpec("P")
 
 DIGESTING = ContextVar("digesting", default=False)  # While it is set, a module with a short repr gives its whole one.
-_MOST_TOKENS = 1024  # Beyond this, attention's weights take too much memory to be held whole.
 _DEVICE_ERRORS = (MemoryError, torch.OutOfMemoryError, getattr(torch, "AcceleratorError", MemoryError))
 _DEVICE_WORDS = re.compile(
     r"\b(CUDA|cuDNN|CUDNN|CUBLAS|CUSOLVER|cuFFT|CUFFT|NCCL|HIP|MIOpen|MPS|Metal|XPU|oneDNN|MKLDNN|DNNL"
@@ -87,36 +83,6 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
         elif accelerator:
             torch.get_device_module(kind).manual_seed(seed)
         yield
-
-
-def has_bfloat16(device: torch.device) -> bool:
-    """Whether the hardware has it. Emulated, it is slower than 32 bits."""
-    if device.type == "cpu":
-        return cpu_has_bfloat16()
-    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-
-
-@contextmanager
-def half_precision(device: torch.device, wanted: bool) -> Iterator[None]:
-    """16-bit arithmetic where it is wanted and the hardware has it."""
-    used = wanted and has_bfloat16(device)
-    # Inside another autocast block, cached casts would outlive the weights' updates.
-    autocast = torch.autocast(device.type if used else "cpu", torch.bfloat16, enabled=used, cache_enabled=False)
-    with autocast, _PlainAttention() if used and device.type == "cpu" else nullcontext():
-        yield
-
-
-class _PlainAttention(TorchFunctionMode):
-    """In bfloat16 on a CPU, two matrix products take half the time of torch's fused attention."""
-
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        options = kwargs or {}
-        if function is F.scaled_dot_product_attention and len(args) == 3:
-            query, key, value = args
-            is_plain = not any(torch.is_tensor(each) or each for name, each in options.items() if name != "scale")
-            if is_plain and key.shape[-2] <= _MOST_TOKENS:
-                return (query * (options.get("scale") or query.shape[-1] ** -0.5) @ key.mT).softmax(-1) @ value
-        return function(*args, **options)
 
 
 @contextmanager

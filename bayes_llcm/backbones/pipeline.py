@@ -10,13 +10,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from bayes_llcm._common.runtime import (
-    digest,
-    evaluating,
-    half_precision,
-    module_digest,
-    standard_steps,
-)
+from bayes_llcm._common.half_precision import half_precision
+from bayes_llcm._common.runtime import digest, evaluating, module_digest, standard_steps
 from bayes_llcm.backbones.base import Backbone, on_device
 from bayes_llcm.backbones.cache import FeatureCache
 from bayes_llcm.backbones.extraction import FeatureBatch, Forward, to_device, within_memory

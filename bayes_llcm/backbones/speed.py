@@ -10,8 +10,8 @@ from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_eval
 
+from bayes_llcm._common.half_precision import has_bfloat16
 from bayes_llcm._common.matmul import linear
-from bayes_llcm._common.runtime import has_bfloat16
 from bayes_llcm._common.torch_internals import has_forward_hooks
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.copies import copy_module

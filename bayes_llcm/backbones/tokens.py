@@ -17,7 +17,8 @@ from torch import nn
 from torch.utils.data import Dataset
 
 from bayes_llcm._common.files import write_bytes
-from bayes_llcm._common.runtime import device_of, evaluating, half_precision
+from bayes_llcm._common.half_precision import half_precision
+from bayes_llcm._common.runtime import device_of, evaluating
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.extraction import to_device
 from bayes_llcm.backbones.layers import pooled_blocks

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 from bayes_llcm._common.distributed import in_turns, share_of_command
+from bayes_llcm._common.half_precision import has_bfloat16
 from bayes_llcm._common.progress import progress_bar
-from bayes_llcm._common.runtime import has_bfloat16
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.extraction import Forward, default_batch_size
 from bayes_llcm.backbones.pipeline import in_half_precision, run_backbone

@@ -152,7 +152,7 @@ def _crossed(
                 for average in unborrowed if fold is own else ():
                     unborrowed[average][rows] = batch.mean(average)
         done = start
-    return from_stored("logits", logits, classes, checked=False), unborrowed
+    return from_stored("logits", logits, classes), unborrowed
 
 
 def scores_across_clumps(predictive: PosteriorPredictive, items: Items) -> HeldOutScores | None:

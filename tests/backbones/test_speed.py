@@ -9,7 +9,7 @@ from torch import nn
 from torchvision.models.resnet import BasicBlock
 
 import bayes_llcm as bl
-from bayes_llcm._common.runtime import half_precision
+from bayes_llcm._common.half_precision import half_precision
 from bayes_llcm.backbones.base import Origin
 from bayes_llcm.backbones.speed import accelerated
 from bayes_llcm.datasets import embedding
@@ -75,7 +75,7 @@ def test_a_batch_that_does_not_fit_is_halved():
 
 @pytest.mark.parametrize("options", [{}, {"scale": 0.1, "dropout_p": 0.0}, {"is_causal": True}, {"attn_mask": "drawn"}])
 def test_attention_in_half_precision_is_torchs(options, monkeypatch):
-    monkeypatch.setattr("bayes_llcm._common.runtime.cpu_has_bfloat16", lambda: True)
+    monkeypatch.setattr("bayes_llcm._common.half_precision.cpu_has_bfloat16", lambda: True)
     parts, options = torch.randn(3, 2, 2, 9, 8), {"attn_mask": torch.randn(9, 9)} if "attn_mask" in options else options
     with half_precision(torch.device("cpu"), True):
         found = nn.functional.scaled_dot_product_attention(*parts, **options)

@@ -33,7 +33,7 @@ def always_better(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _in_32_bits(monkeypatch):
-    monkeypatch.setattr("bayes_llcm._common.runtime.cpu_has_bfloat16", lambda: False)
+    monkeypatch.setattr("bayes_llcm._common.half_precision.cpu_has_bfloat16", lambda: False)
 
 
 def changed(before, after):

@@ -105,7 +105,7 @@ def test_divergence_is_an_error(blobs):
 @pytest.mark.parametrize("native", [True, False])
 def test_half_precision_trains_as_full_precision_does(pictures, small_cnn, monkeypatch, native):
     """A CPU without bfloat16 can emulate it, so both kinds of CPU are tested on either."""
-    monkeypatch.setattr("bayes_llcm._common.runtime.cpu_has_bfloat16", lambda: native)
+    monkeypatch.setattr("bayes_llcm._common.half_precision.cpu_has_bfloat16", lambda: native)
     settings, network, seen = QUICK | {"optimizer": "sgd", "learning_rate": 0.05}, small_cnn(), set()
     full = logits(bl.DeepEnsemble(network, 1, **settings), pictures)
     network[0][0].register_forward_hook(lambda layer, _, output: seen.add((layer.training, output.dtype)))

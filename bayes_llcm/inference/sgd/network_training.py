@@ -13,16 +13,9 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from bayes_llcm._common.distributed import gathered, rank_and_size
+from bayes_llcm._common.half_precision import half_precision
 from bayes_llcm._common.progress import progress_bar
-from bayes_llcm._common.runtime import (
-    convolutions,
-    device_of,
-    digest,
-    evaluating,
-    half_precision,
-    module_digest,
-    seeded,
-)
+from bayes_llcm._common.runtime import convolutions, device_of, digest, evaluating, module_digest, seeded
 from bayes_llcm.backbones.base import Backbone, copy_of, hashed_once
 from bayes_llcm.backbones.extraction import to_device
 from bayes_llcm.errors import InputError
