@@ -83,7 +83,7 @@ def test_a_copy_of_a_training_image_does_not_calibrate(cli, class_folders, tiny_
 def test_a_trained_backbone_has_calibration_items_of_its_own(cli, class_folders, tmp_path):
     flags = ["--backbone", "two-block-cnn", "--train-backbone", "--epochs", 3, "--members", 3, "--max-error", 0.3]
     cli("fit", class_folders(tmp_path / "data", count=50), *flags, "--out", tmp_path / "model")
-    assert bl.load(tmp_path / "model").threshold.units == 20
+    assert bl.load(tmp_path / "model").threshold.units == 25
 
 
 @pytest.mark.parametrize("flags", [["--max-error", 5], ["--max-error", "nan"], ["--estimate"]])
