@@ -23,7 +23,7 @@ PLAIN, FAST, EXACT = "A plain loop under autocast", "`fast=True`", "`fast=False`
 
 @dataclass(frozen=True)
 class Settings:
-    images: Annotated[int, "Validation images in a round. Each round has others."] = 96
+    timed: Annotated[int, "Validation images in a round. Each round has others."] = 96
     rounds: Annotated[int, "In each, the contenders take turns."] = 4
     backbone: Annotated[str | None, "From timm or Hugging Face. With none, a tiny untrained ViT."] = DINO
 
@@ -37,7 +37,7 @@ def measure(run: study.Run[Settings]) -> Result:
     backbone = or_tiny_vit(settings.backbone, run.scratch)
     load = partial(bl.load_backbone, backbone, features="layers")
     train, held = data.part("train"), data.part("validation")
-    held = held[np.random.default_rng(run.seed).permutation(len(held))[: settings.images * settings.rounds]]
+    held = held[np.random.default_rng(run.seed).permutation(len(held))[: settings.timed * settings.rounds]]
     head = bl.SingleHead(prior_scale=4).fit(bl.extract_features(load(fast=True), train), train.labels)
     works = {
         PLAIN: torch.autocast("cpu", torch.bfloat16)(plain_loop(backbone)),
@@ -48,10 +48,10 @@ def measure(run: study.Run[Settings]) -> Result:
     rates, features = ({name: [] for name in works} for _ in range(2))  # type: ignore[var-annotated]
     for work in works.values():
         work(paths[:8])  # Warms up.
-    for start in range(0, len(paths), settings.images):
+    for start in range(0, len(paths), settings.timed):
         for name, work in works.items():
             began = time.process_time()
-            features[name].append(work(paths[start : start + settings.images]))
+            features[name].append(work(paths[start : start + settings.timed]))
             rates[name].append(len(features[name][-1]) / (time.process_time() - began))
     rows = {
         name: {"rate": statistics.median(each), "ratios": np.divide(each, rates[PLAIN])} for name, each in rates.items()

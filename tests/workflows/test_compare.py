@@ -162,7 +162,7 @@ def test_the_papers_cnn_is_trained_first_and_takes_dropout_inside(tmp_path, clas
     run = compare(
         data, "--backbone", "two-block-cnn", "--dropout-at", "blocks", "--members", 3, "--out", tmp_path / "out"
     )
-    assert "Training two-block-cnn" in run.stderr
+    assert "Tuning two-block-cnn" in run.stderr
     assert "untrained" not in run.stderr
     assert bl.Comparison.open(tmp_path / "out").stacks("mc-dropout")[0].std().max() > 0
 

@@ -98,7 +98,7 @@ def tune_backbone(
         >>> tuned = bl.tune_backbone(nn.Sequential(nn.Linear(64, 8), nn.ReLU()), x[:500], y[:500], blocks=None)
         >>> len(tuned.trained_on)
         400
-        >>> committee = bl.LLCM(tuned, members=5).fit(x[:500], y[:500])
+        >>> head = bl.SingleHead(tuned).fit(x[:500], y[:500])  # The other 100 choose its prior.
     """
     check_seed(seed)
     for name, count in (("blocks", blocks), ("epochs", epochs)):
@@ -142,10 +142,10 @@ def tune_backbone(
     after = _judged(examples.features(tuned, place, progress), rows, held, seed)[1]
     before, after = gathered((before, after))[0] if schedule.distributed else (before, after)
     figures = f"the NLL of the held-out items is {after:.3f} with tuning, and {before:.3f} without"
-    if not after < before:
+    if not after < before and origin.pretrained is not False:  # Random features are no choice.
         warn(f"The backbone is left as it was, since {figures}.")
         return copy_of(frozen).requires_grad_(False).eval()
-    say(f"The tuned backbone is used, since {figures}.", progress)
+    say(f"The tuned backbone is used: {figures}.", progress)
     assert examples.train.fingerprints is not None
     tuned.trained_on = np.union1d(frozen.trained_on, examples.train.fingerprints[rows])
     return copy_of(tuned).to(choose_device(None, frozen))
