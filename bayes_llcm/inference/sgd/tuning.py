@@ -32,9 +32,9 @@ from bayes_llcm.errors import (
 from bayes_llcm.inference.examples import Examples, FeatureData
 from bayes_llcm.inference.linear.mode import Mode
 from bayes_llcm.inference.linear.subspace import exact_head, leading_mode
-from bayes_llcm.inference.loss import Loss
 from bayes_llcm.inference.sgd.network_training import DEFAULT_EPOCHS, Classifier, train_network
 from bayes_llcm.inference.sgd.schedule import Schedule
+from bayes_llcm.inference.weighting import Loss
 from bayes_llcm.inputs.folds import held_out_folds
 from bayes_llcm.inputs.source import Source
 from bayes_llcm.members.heads import Heads
