@@ -122,12 +122,12 @@ def as_answers(values: Any, classes: tuple[Label, ...], name: str) -> list[Label
         raise InputError(f"{name} must hold one label an item, but has shape {given.shape}. {_fix_for_shape(given)}")
     answers = [None if value is None else _as_label(value, row, name) for row, value in enumerate(given.tolist())]
     check_no_empty_text(answers, name, 'Leave that item out, or pass None for "can\'t tell".')
-    spellings = set(map(str, classes))
+    spellings, own = set(map(str, classes)), {label: label for label in classes}
     for label in set(answers) - {None, *classes}:
         # Taken as new classes, column numbers or numbers read as text would all count as the model's errors.
         if str(label) in spellings or (isinstance(label, int) and isinstance(classes[0], str)):
             raise InputError(f"{name} holds {label!r}, but the classes are like {classes[0]!r}. Use that kind.")
-    return answers
+    return [label if label is None else own.get(label, label) for label in answers]  # True and 1 are one class.
 
 
 def as_rows(values: Any, items: int, name: str) -> np.ndarray:

@@ -237,3 +237,9 @@ def test_misuse_is_refused_and_changes_nothing(call, message):
     with pytest.raises(bl.InputError, match=message):
         call(audit)
     assert set(audit.certificate().labels) == {None}
+
+
+def test_an_answer_of_true_is_the_class_1():
+    audit = bl.Audit(ranked(9))
+    audit.review([0, 1], [True, False])
+    assert list(map(repr, audit.certificate().labels[:2])) == ["1", "0"]

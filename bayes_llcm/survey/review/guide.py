@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from bayes_llcm.survey.review.audits import goal_in
 from bayes_llcm.survey.review.flow import Review
 from bayes_llcm.survey.review.statement import counted, verdict
@@ -58,19 +60,19 @@ def shortcut(review: Review) -> Offer | None:
     """The way to leave this step before its end."""
     if review.step == "finish" and review.session.can_refit:
         warning = (
-            "The model will learn from all your answers, and then needs a new audit with a new random sample. That "
-            f"audit is stricter (it is tested at {100 * review.next_confidence:.4g}% confidence), so it pays only if "
-            "the model gets much better. Your answers are kept, and you can switch back to this audit."
+            "The model will learn from all your answers, and you will then label a new random sample. Each further "
+            "audit is stricter, so this saves you work only if the model gets much better. Your answers are kept, and "
+            "you can switch back to the present audit."
         )
         return Offer("refit", "Teach and audit again", warning)
     if review.step != "teach":
         return None
     warning = (
         f"You will label up to {counted(review.teaching.sample_size, 'random item')} without seeing the model's "
-        "suggestions, and the model will stop learning. If you have more photos to add, add them first."
+        "suggestions, and the model will stop learning. Photos that you add to the survey later need a new audit."
     )
     if not review.teaching.is_finished:
-        warning += " Teaching is not finished, so starting now will probably cost you more answers in all."
+        warning += " Teaching is not finished, so if you start now you will probably label more items overall."
     return Offer("certify", "Start the audit", warning, primary=review.teaching.is_finished)
 
 
@@ -78,16 +80,16 @@ def card(review: Review) -> Card:
     session, leave = review.session, [offer] if (offer := shortcut(review)) else []
     if review.step == "teach":
         text = (
-            "Next you label a random sample without seeing the model's suggestions. Comparing your labels with the "
-            f"model's shows how many of its labels can be accepted, so that {review.goal} are wrong."
+            "Next you label a random sample without seeing the model's suggestions. That shows how many of the "
+            f"model's labels can be accepted unchecked. The aim: {review.goal} are wrong."
         )
         if not session.can_refit:
             text += " There is no teaching step, because this model cannot be refitted."
-        more = [Offer("teach", f"Teach {MORE} more first")] * bool(session.can_refit and session.unlabelled.any())
+        more = [Offer("teach", f"Teach with {MORE} more items")] * bool(session.can_refit and session.unlabelled.any())
         return Card("Ready for the audit", text, [*leave, *more])
     if review.step == "done":
         return Card("Certified", verdict(review).words, [Offer("results", "See the results and export", primary=True)])
-    text = f"{verdict(review).words} You will see its suggestions again, and the number keys will follow their order."
+    text = f"{verdict(review).words} The number keys change now: 1 picks the model's first suggestion."
     return Card("The audit is done", text, [Offer("continue", "Answer the rest", primary=True), *leave])
 
 
@@ -101,10 +103,10 @@ def notices(review: Review) -> Iterator[Notice]:
     for audit in review.all_audits:
         if audit != review.stored and (notice := _other_audit(review, audit)):
             yield notice
-    if (unread := rows.problems != "").any():
+    if len(unread := np.flatnonzero(review.session.catalogue.item_of < 0)):
         yield Notice(
-            f"The review leaves out {counted(int(unread.sum()), 'item')} that could not be read, such as "
-            f"{rows.names[unread][0]}. {rows.problems[unread][0]}. The export lists them all."
+            f"The review leaves out {counted(len(unread), 'item')} that could not be read, such as "
+            f"{rows.names[unread[0]]}: {rows.problems[unread[0]]}. The export lists every such item."
         )
     if gone := review.side_queues.examples[1]:
         yield Notice(
@@ -124,11 +126,11 @@ def _other_audit(review: Review, audit: StoredAudit) -> Notice | None:
         return None
     if audit.survey != review.audits.survey:
         why = f"{len(audit.roles):,} items, and these {session.surveyed:,} are not the same"
-        back = "on exactly those items"
+        back = "on exactly the earlier items"
     else:
         copy = session.copy_of(audit.base)
         why, back = "another model", f"with the model {copy}" if copy.is_dir() else "with that model"
     return Notice(
-        f"Audit {number} was of {why}, so a new audit is needed. Your answers are kept. To have that audit back, run "
+        f"Audit {number} was of {why}, so a new audit is needed. Your answers are kept. To go back to it, run "
         f"review {back}, with --out {session.folder}."
     )

@@ -59,7 +59,7 @@ class Teaching:
     @property
     def done(self) -> int:
         """The answers so far, apart from corrections of existing labels."""
-        return int((self._session.answered & ~self._session.given).sum())
+        return int(np.count_nonzero(self._session.answered & ~self._session.given))
 
     @property
     def wrong_left(self) -> float:
@@ -69,7 +69,7 @@ class Teaching:
     @property
     def target(self) -> float:
         """The `wrong_left` at which to certify."""
-        return _STOP_AT * float(self._allowed(self._session.unlabelled.sum()))
+        return _STOP_AT * float(self._allowed(np.array(np.count_nonzero(self._session.unlabelled))))
 
     @property
     def owed(self) -> int:

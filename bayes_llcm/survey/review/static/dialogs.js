@@ -3,10 +3,6 @@ import { byId } from "./dom.js";
 
 for (const dialog of document.querySelectorAll("dialog")) {
   dialog.querySelector("[data-close]").onclick = () => dialog.close();
-  dialog.addEventListener("mousedown", ({ target, clientX: x, clientY: y, detail }) => {
-    const { left, right, top, bottom } = dialog.getBoundingClientRect();
-    if (target === dialog && detail === 1 && (x < left || x > right || y < top || y > bottom)) dialog.close();
-  });
   // Focus must not stay on a button, where the next Enter would press it instead of confirming the item.
   dialog.addEventListener("close", () => {
     if (!document.querySelector("dialog[open]")) document.activeElement.blur();

@@ -2,7 +2,7 @@
 export const byId = (id) => document.getElementById(id);
 export const percent = (share, digits = 0) => `${(100 * share).toFixed(digits)}%`;
 export const number = (count) => count.toLocaleString("en");
-export const named = (label) => (label === null ? "can’t tell" : `“${label}”`);
+export const named = (label) => `“${label ?? "Can’t tell"}”`;
 
 export function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);

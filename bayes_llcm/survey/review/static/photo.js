@@ -13,9 +13,9 @@ let opened = null;
 const nameOf = ({ source, label }) => (source === "hidden" ? "Not answered yet" : label ?? "Can’t tell");
 
 // A class has the same colour in every photo. Beyond the list, hues go in steps of the golden angle.
-function colourOf({ label }) {
+function colourOf({ source, label }) {
   const at = state.classes.findIndex(({ name }) => name === label);
-  return at < 0 ? "#9aa7b1" : COLOURS[at] ?? `hsl(${at * 137.5} 70% ${at % 2 ? 80 : 40}%)`;
+  return at < 0 ? (source === "hidden" ? "#9aa7b1" : "#000") : COLOURS[at] ?? `hsl(${at * 137.5} 70% ${at % 2 ? 80 : 40}%)`;
 }
 
 function point(item) {

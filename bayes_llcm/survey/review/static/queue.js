@@ -7,7 +7,7 @@ import { showCard } from "./guide.js";
 import { command, enableButtons } from "./keys.js";
 import { openPhoto } from "./photo.js";
 import { search } from "./search.js";
-import { afterwards, alone, ask, busy, ignoreKey, onState, say, show, state, tab } from "./state.js";
+import { afterwards, alone, ask, onState, say, show, state, tab } from "./state.js";
 import { Viewer } from "./viewer.js";
 
 const TITLES = { review: "To do", unfamiliar: "Unfamiliar", doubts: "Doubted labels", answered: "Answered" };
@@ -39,8 +39,8 @@ function showProgress() {
 
 function prompt() {
   if (item.answer) return `You answered ${named(item.answer.label)}. Press Enter to keep that, or pick another class.`;
-  if (item.blind) return "What is this? It was drawn at random to check the model, so there is no suggestion. The classes always come in this order.";
-  if (item.given !== null) return `Your data calls this ${named(item.given)}, but the model prefers another class. Press Enter to keep it, or pick another.`;
+  if (item.blind) return "What is this? The audit hides the model’s suggestion, so the order of the classes below tells you nothing.";
+  if (item.given !== null) return `Your data calls this ${named(item.given)}, but the model disagrees. Press Enter to keep that label, or pick another class.`;
   if (tab.queue === "unfamiliar") return "This looks unlike the training data, so it may be a new class. Pick a class by its number, or press / to add one.";
   return "What is this? Press Enter for the model’s first suggestion, or a number for another.";
 }
@@ -48,12 +48,11 @@ function prompt() {
 const skip = () => alone(async () => {
   tab.skipped = [...tab.skipped.filter((id) => id !== item.id), item.id];
   const next = await ask("state");
-  say(item.answer ? `Kept ${named(item.answer.label)} for ${item.name}.` : `Skipped ${item.name}. It will come back at the end.`);
+  say(item.answer ? `Kept ${named(item.answer.label)} for ${item.name}.` : `Skipped ${item.name}. It will come back at the end of this list.`);
   await show(next);
 });
 
 function answer(label, isNew) {
-  if (busy) return ignoreKey();
   if (!item) return say("Not saved. There is no item to label.", true);
   if (item.answer?.label === label) return skip();
   save([item], label, isNew);

@@ -3,8 +3,8 @@ import { byId, element, thumbnail } from "./dom.js";
 import { busy, state } from "./state.js";
 
 const dialog = byId("search"), query = byId("query"), note = byId("search-note");
-// Accents, case, spaces and hyphens do not count, so that "seastar" finds Sea star.
-const plain = (text) => text.normalize("NFD").replace(/[\p{M}\p{Pd}\s_]/gu, "").toLowerCase();
+// Accents, case, spaces, hyphens, dots and slashes do not count, so that "seastar" finds Sea star.
+const plain = (text) => text.normalize("NFD").replace(/[\p{M}\p{Pd}\s_./]/gu, "").toLowerCase();
 let at = -1, buttons = [], choose = null;
 
 // `chosen` gets the label, and whether it is a new class.
@@ -32,14 +32,14 @@ function mark() {
 }
 
 function list() {
-  const typed = query.value.trim(), sought = plain(typed), words = typed.split(/[\s-]+/).map(plain);
+  const typed = query.value.trim().replace(/\s+/g, " "), sought = plain(typed), words = typed.split(/[\s-]+/).map(plain);
   const rank = ({ name }) => [name === typed, plain(name) === sought, plain(name).startsWith(sought), true].indexOf(true);
   const found = state.classes.filter(({ name }) => words.every((word) => plain(name).includes(word)));
   found.sort((a, b) => rank(a) - rank(b) || a.name.localeCompare(b.name));
   buttons = found.map(({ name, examples }) => row(name, examples, name, false));
   // A slip of the fingers must save nothing, so only a match of typed text is chosen at first.
-  at = typed && buttons.length ? 0 : -1;
-  if (typed && !state.classes.some(({ name }) => plain(name) === sought)) {
+  at = sought && buttons.length ? 0 : -1;
+  if (sought && !state.classes.some(({ name }) => plain(name) === sought)) {
     buttons.push(row(`New class “${typed}”${at ? ": click, or press ↓ and Enter" : ""}`, [], typed, true));
   }
   byId("matches").replaceChildren(...buttons);

@@ -39,9 +39,9 @@ export async function show(next, quietly = false) {
   await Promise.all(listeners.map((listener) => listener(quietly)));
 }
 
-// Does nothing while other work is under way. Work ends when its image shows, so no key labels an item unseen.
+// It is refused while other work is under way. Work ends when its image shows, so no key labels an item unseen.
 export function alone(work) {
-  if (busy) return latest;
+  if (busy) return ignoreKey();
   document.body.ariaBusy = String((busy = true));
   latest = work()
     .catch((error) => say(error.message, true))
