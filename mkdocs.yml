@@ -99,6 +99,7 @@ nav:
           - guides/data.md
           - guides/survey.md
           - guides/review.md
+          - guides/cover.md
           - guides/audit.md
           - guides/error-budget.md
           - guides/exports.md

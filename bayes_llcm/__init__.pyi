@@ -60,6 +60,8 @@ from .plots import plot_reliability as plot_reliability
 from .plots import plot_sigma as plot_sigma
 from .predictive import PosteriorPredictive as PosteriorPredictive
 from .stack import MemberStack as MemberStack
+from .survey.cover.figures import plot_cover as plot_cover
+from .survey.cover.workflow import survey_cover as survey_cover
 from .survey.cross_fitting import HeldOutScores as HeldOutScores
 from .survey.fit import FittedSurvey as FittedSurvey
 from .survey.fit import fit_survey as fit_survey

@@ -170,6 +170,9 @@ def test_a_survey_ends_with_a_label_for_every_photo_and_a_certificate_that_holds
     final = pd.read_csv(tmp_path / "final-labels.csv")
     assert sorted(final["item"]) == sorted(ran["truth"])
     assert (final["label"] != final["item"].map(ran["truth"])).mean() <= 0.05 < ran["wrong"].mean()
+    change = pd.read_csv(tmp_path / "change/differences.csv").set_index("class").loc["one"]
+    before, after = (pd.Series(ran[name]).eq("one").mean() for name in ("truth", "later"))
+    assert change["low"] < after - before < change["high"] < 0
 
 
 def test_the_guide_caps_the_confidence_and_trains_a_committee_in_a_plain_loop(tmp_path):

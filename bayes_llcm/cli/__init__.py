@@ -12,6 +12,7 @@ import click
 import bayes_llcm as bl
 from bayes_llcm._version import __version__
 from bayes_llcm.cli import options
+from bayes_llcm.cli.cover import cover
 from bayes_llcm.cli.options import PATH, take_reading
 from bayes_llcm.cli.printing import show_lines
 from bayes_llcm.cli.review import review
@@ -188,11 +189,12 @@ def fit(data: tuple[Path, ...], **flags: Any) -> None:
     "--overwrite", is_flag=True, help="Replace --out even if predict did not write it, or you have edited it."
 )
 @options.running_a_model
+@options.merge
 def predict(model: Path, data: tuple[Path, ...], backbone: str | None, **flags: Any) -> None:
     """Label DATA with MODEL, and say which items to review.
 
-    DATA is a folder of photos, an .npz of features, or tables of images, points or boxes. The classes are the model's:
-    --merge, --level and --drop-label are given to fit.
+    DATA is a folder of photos, an .npz of features, or tables of images, points or boxes. The classes are the model's,
+    or those that --merge joins them into.
     """
     from bayes_llcm._common.files import is_standard_output
     from bayes_llcm.cli import wording
@@ -200,10 +202,12 @@ def predict(model: Path, data: tuple[Path, ...], backbone: str | None, **flags: 
     with _running(flags) as keywords:
         predictive = bl.load(model, None if backbone is None else bl.load_backbone(backbone))
         counts, out = bl.predict_survey(predictive, data, **keywords), flags["out"]
-        show_lines(wording.prediction(counts, predictive, flags["k"], out), error=is_standard_output(out))
+        threshold = None if "merge" in keywords else predictive.threshold
+        show_lines(wording.prediction(counts, threshold, flags["k"], out), error=is_standard_output(out))
 
 
 main.add_command(review)
+main.add_command(cover)
 
 
 @main.command()

@@ -49,11 +49,14 @@ tables = together(
     click.option("--images", type=PATH, help="The folder of a table's images.  [default: the table's own]"),
     table_contents,
 )
+merge = click.option(
+    "--merge", type=PATH, help="Joins classes: a CSV with the header label,class, or CoralNet's labelset.csv."
+)
 labels = together(
     click.option(
         "--group-pattern", metavar="REGEX", help="Finds the dive or site in an image's name, as in 'site(\\d+)'."
     ),
-    click.option("--merge", type=PATH, help="A CSV with the header label,class that joins labels."),
+    merge,
     click.option("--level", type=click.IntRange(1), help="Cuts hierarchical labels at this depth."),
     click.option(
         "--drop-label",
@@ -124,6 +127,13 @@ labelling = together(
         help="Random points in each photo, for a model of points.  [default: 50]",
     ),
     click.option("--grid", type=click.IntRange(1, 300), metavar="N", help="N by N points in each photo instead."),
+    click.option(
+        "--area",
+        type=float,
+        nargs=4,
+        metavar="LEFT TOP RIGHT BOTTOM",
+        help="Where those points fall, in fractions of a photo.  [default: where the training points were]",
+    ),
     click.option(
         "--machine-labels",
         type=click.Choice(["none", "accepted", "all"]),

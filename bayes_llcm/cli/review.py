@@ -18,7 +18,7 @@ from bayes_llcm.errors import InputError
 if TYPE_CHECKING:
     from bayes_llcm.survey.review.options import ReviewOptions
 
-_REMEMBERED = ("max_error", "among", "confidence", "audit", "k", "order", "exclude", "points", "grid", "seed")
+_REMEMBERED = ("max_error", "among", "confidence", "audit", "k", "order", "exclude", "points", "grid", "area", "seed")
 # Flags that other commands have too, and that mean more here.
 _OWN_HELP = {
     "k": "Accept no label whose critical k is at or below this, whatever the audit finds.",

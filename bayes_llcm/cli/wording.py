@@ -13,12 +13,13 @@ from bayes_llcm.datasets.items import units_of
 from bayes_llcm.datasets.splits import CALIBRATION, CALIBRATION_SHARE
 from bayes_llcm.decisions.rule import DEFAULT_RULE
 from bayes_llcm.decisions.threshold import Threshold, rule_of, shortfall
+from bayes_llcm.errors import some
 from bayes_llcm.methods.registry import METHODS, title_of
+from bayes_llcm.storage.folder import CHECK
 
 if TYPE_CHECKING:  # A command loads only its own workflow.
     from bayes_llcm.comparison.comparison import Comparison
     from bayes_llcm.datasets.inspect import Inspection
-    from bayes_llcm.predictive import PosteriorPredictive
     from bayes_llcm.survey.cross_fitting import HeldOutScores
     from bayes_llcm.survey.fit import FittedSurvey
 
@@ -74,23 +75,28 @@ def fit(fitted: FittedSurvey, wanted_guarantee: bool, out: Path) -> list[str]:
         lines += _by_rule(scores) if threshold is None and name != "cross-validation across clumps" else []
     if threshold is not None:
         lines += _budget(fitted, threshold, wanted_guarantee)
+    if len(missed := fitted.classes["recall"][lambda recall: recall < 0.5]):
+        recalls = some([f"{name} {recall:.0%}" for name, recall in missed.items()], 5)
+        lines.append(f"The model misses most items of some classes. Their recall: {recalls}")
+    if (out / CHECK).is_file():
+        lines.append(f"Each class's precision, recall and confusions: {out / CHECK}")
     return [*lines, f"Saved the model in {out}"]
 
 
-def prediction(counts: pd.DataFrame, predictive: PosteriorPredictive, k: float | None, out: Path) -> list[str]:
+def prediction(counts: pd.DataFrame, threshold: Threshold | None, k: float | None, out: Path) -> list[str]:
     totals = counts.groupby(counts["problem"].where(counts["problem"] != "", counts["decision"]), sort=False)["items"]
     count_of = totals.sum().to_dict()
     accepted, reviewed = count_of.pop("accept", 0), count_of.pop("review", 0)
     rule = "." if k is None else f", at k = {k:g}."
     lines = [f"Wrote {out}: {accepted:,} accepted and {reviewed:,} for review{rule}"]
-    if k is None and predictive.threshold is None:
+    if k is None and threshold is None:
         lines.append(f"A label was accepted if it had {DEFAULT_RULE}.")
-    if k is None and (threshold := predictive.threshold) is not None:
+    if k is None and threshold is not None:
         lines.append(rule_of(threshold))
         if threshold.value is not None:
             basis = "was tested" if threshold.guaranteed else "is a rough estimate"
             lines[-1] += f" That {basis} for {100 * threshold.max_error:g}% wrong, on the model's labelled data."
-    lines.append(f"The error on this survey has NOT been checked. {_audit(predictive.threshold)}")
+    lines.append(f"The error on this survey has NOT been checked. {_audit(threshold)}")
     return lines + [f"Not predicted, and marked for review: {count:,}. {why}." for why, count in count_of.items()]
 
 

@@ -22,6 +22,11 @@ Merge = Mapping[str, str] | str | os.PathLike[str] | None
 Lineage = tuple[str, ...]  # A label's path from the root.
 _LIST = re.compile(r"""\[['"].*['"][, ]+['"]""")  # Of several texts, as JSON or Python writes it.
 _MERGE_HEADERS = (("label", "class"), ("from", "to"))
+_LABELSET = ("short code", "functional group")  # CoralNet's labelset.csv.
+
+
+class _Labelset(dict[str, str]):
+    """A merge that lists every label of a project, so it is no slip that the data lacks some."""
 
 
 def classified(
@@ -48,6 +53,28 @@ def classified(
     dropped = np.array([label in unwanted for label in distinct], dtype=bool)[codes]
     labels = texts(names.get(label, label) for label in distinct)[codes]
     return replace(rows, labels=labels, provenance=replace(rows.provenance, parents=parents)), dropped
+
+
+def class_names(
+    labels: Iterable[str], merge: Merge = None, level: int | None = None, encoding: str | None = None
+) -> dict[str, str]:
+    """Each label's class, by the rules of `classified`."""
+    classes = _class_paths(_paths(labels), as_merge(merge, encoding), level)
+    shown = _shown(set(classes.values()))
+    return {label: shown[path] for label, path in classes.items()}
+
+
+def merge_for_model(classes: Sequence[str], merge: Merge, encoding: str | None) -> dict[str, str]:
+    """From each name that `merge` changes to its new one. A model knows its classes only by their shown endings."""
+    given, paths = as_merge(merge, encoding), _paths(classes)
+    found = {str(name): str(target) for name, target in given.items()}
+    for name, target in given.items():
+        endings = [each for each in classes if (LEVELS + str(name)).endswith(LEVELS + each)]
+        if named := [max(endings, key=len)] if endings else list(_covered(paths, name, "--merge")):
+            found |= {each: str(target) for each in named if each not in given}
+        elif not isinstance(given, _Labelset) and str(target).split(LEVELS)[-1] not in classes:
+            warn(f"The merge names {name!r}, which is not among the model's classes.")
+    return {name: target for name, target in found.items() if not (LEVELS + target).endswith(LEVELS + name)}
 
 
 def _paths(labels: Iterable[str]) -> dict[str, Lineage]:
@@ -142,24 +169,40 @@ def _covered(paths: dict[str, Lineage], name: str, flag: str) -> dict[str, int]:
 def _merged(paths: dict[str, Lineage], merge: Mapping[str, str]) -> dict[str, Lineage]:
     found = []
     for name, target in merge.items():
-        if not (covered := _covered(paths, name, "--merge")):
+        if not (covered := _covered(paths, name, "--merge")) and not isinstance(merge, _Labelset):
             warn(f"The merge names {name!r}, which is not among the labels.")
         found += [(depth, label, tuple(str(target).split(LEVELS))) for label, depth in covered.items()]
     # From the root down, so that the nearest merged ancestor wins.
     return {label: target for _, label, target in sorted(found, key=lambda each: each[0])}
 
 
-def read_merge(path: Path, encoding: str | None) -> dict[str, str]:
+def as_merge(merge: Merge, encoding: str | None, strict: bool = True) -> Mapping[str, str]:
+    """Unless `strict`, a name that is not among the labels gets no warning."""
+    if not isinstance(merge, str | os.PathLike | Mapping | None):
+        raise InputError(f"merge must be a mapping from label to class, or a file's path, not {type(merge).__name__}.")
+    found = _read_merge(Path(merge), encoding) if isinstance(merge, str | os.PathLike) else merge or {}
+    return found if strict else _Labelset(found)
+
+
+def _read_merge(path: Path, encoding: str | None) -> dict[str, str]:
     def wanted(header: list[str]) -> tuple[str, ...]:
+        if set(_LABELSET) <= set(header):  # An export may name its labels in any of three ways.
+            return (*(name for name in ("label id", "name") if name in header), *_LABELSET)
         return next((pair for pair in _MERGE_HEADERS if set(pair) <= set(header)), ())
 
     sheet, *_ = read_sheets(path, wanted, encoding)
     if not sheet.columns:
-        raise InputError(f"{path} needs the header label,class, and then a line for each label to merge.")
+        raise InputError(
+            f"{path} needs the header label,class, and then a line for each label to merge. "
+            "CoralNet's labelset.csv works too."
+        )
     if not len(sheet.lines):
         warn(f"--merge changes nothing: {path} has no line below its header.")
     merge: dict[str, str] = {}
-    for line, label, target in zip(sheet.lines, *sheet.columns.values(), strict=True):
+    *names, targets = sheet.columns.values()
+    for line, label, target in zip(sheet.lines, names[-1], targets, strict=True):
         if not label or not target or is_spreadsheet_error(target) or merge.setdefault(label, target) != target:
             raise InputError(f"Line {line} of {path} must give {label or 'a label'} one class, and only one.")
-    return merge
+    if _LABELSET[0] not in sheet.columns:
+        return merge
+    return _Labelset({name: target for each in names for name, target in zip(each, targets, strict=True) if name})

@@ -10,14 +10,14 @@ from typing import Any, TypedDict
 import numpy as np
 import pandas as pd
 
-from bayes_llcm.datasets.classes import Merge, classified, read_merge
+from bayes_llcm.datasets.classes import Merge, as_merge, classified
 from bayes_llcm.datasets.folders import UNKNOWN_SPLIT, from_class_folders, from_photos, list_files
 from bayes_llcm.datasets.groups import tidy_groups
 from bayes_llcm.datasets.items import Items, grouping_of, in_chunks, texts
 from bayes_llcm.datasets.joining import is_npz, outline_with_exports, with_class_folders
 from bayes_llcm.datasets.memory import from_memory
 from bayes_llcm.datasets.npz import check_fits_float32, npz_chunks, npz_features, outline_npz
-from bayes_llcm.datasets.points import Sampling, with_points
+from bayes_llcm.datasets.points import Area, Sampling, with_points
 from bayes_llcm.datasets.problems import without_problems
 from bayes_llcm.datasets.splits import groups_in_two_splits, sampled
 from bayes_llcm.datasets.tables.items import by_photo, check_table, from_tables
@@ -68,7 +68,7 @@ def load_dataset(
         columns: A table's columns for "image", "label", "split", "group", "x", "y", "width" and "height", where the
             header does not say. "none" turns one off.
         group_pattern: A regular expression that finds the dive or site in an image's name.
-        merge: A mapping from label to class, or a CSV file with the header label,class.
+        merge: A mapping from label to class, a CSV file with the header label,class, or CoralNet's labelset.csv.
         level: The depth at which hierarchical labels are cut.
         patch_size: The side of a point's patch in pixels, or several sides.
         drop_labels: Labels or classes that count as no label, each with its descendants.
@@ -129,8 +129,9 @@ class Reader:
             )
         self._check_options()
 
-    def use_patches(self, sizes: tuple[int, ...]) -> None:
-        """For a model of points. Photos that come without points get a sample of them."""
+    def use_patches(self, sizes: tuple[int, ...], area: Area | None) -> None:
+        """For a model of points. Photos that come without points get a sample of them, in `area`."""
+        self._sampling = replace(self._sampling, area=area)
         self.rows = replace(self.rows, patch_sizes=sizes)
         self._needs_points = bool(sizes) and self.are_whole_photos
 
@@ -297,9 +298,8 @@ class Reader:
             warn(rows.provenance.maybe_machine)
         if (self._was_items or rows.provenance.kind == "memory") and merge is None and level is None and not unwanted:
             return rows, np.zeros(len(rows), dtype=bool)
-        if isinstance(merge, str | os.PathLike):
-            merge = read_merge(Path(merge), self._options.get("encoding"))
-        return classified(rows, merge or {}, level, [unwanted] if isinstance(unwanted, str) else unwanted or ())
+        merge = as_merge(merge, self._options.get("encoding"), strict=self._labelled)  # New data may lack any label.
+        return classified(rows, merge, level, [unwanted] if isinstance(unwanted, str) else unwanted or ())
 
     def _tidied(self, rows: Items) -> Items:
         """One spelling for each group that a pattern found. That takes all the rows at once."""

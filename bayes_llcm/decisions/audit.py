@@ -9,7 +9,8 @@ import pandas as pd
 from bayes_llcm._common.labels import Label, as_answers, as_labels, as_rows, check_length
 from bayes_llcm.decisions.audit_certificate import Certificate
 from bayes_llcm.decisions.audit_design import Among, Design, errors_within, planned_size, shuffled
-from bayes_llcm.decisions.cover import checked_exclude, cover_frame
+from bayes_llcm.decisions.cover import checked_exclude, cover_frame, numbered
+from bayes_llcm.decisions.shares import FEWEST_AUDITED
 from bayes_llcm.decisions.threshold import check_max_error
 from bayes_llcm.decisions.threshold_search import CONFIDENCE
 from bayes_llcm.errors import InputError, check_choice, check_count, check_seed
@@ -225,7 +226,7 @@ class Audit:
         Answers to `to_review` narrow the intervals when they come in its order. "Can't tell" counts toward no share.
 
         Args:
-            groups: A name for each item, such as its site. Groups borrow strength from each other.
+            groups: A name for each item, such as its site. The groups' shares add up to the survey's.
             exclude: The classes that count toward no share, nor toward the total.
             rows: The rows, or a mask, of the items that count. By default, all.
 
@@ -242,12 +243,9 @@ class Audit:
             check_length("groups", len(groups), len(labels))
             groups = groups[rows]
         exclude = checked_exclude(exclude, [*self._classes, *set(labels)])
-        # Only an unbroken run from the least sure item is a census. Scattered answers may have been picked as errors.
-        first = len(self._ranking) - np.logical_and.accumulate(answered[self._ranking[::-1]]).sum()
-        census, sample = self._rank[rows] >= first, np.flatnonzero(np.isin(rows, self._random_answers()))
-        return cover_frame(
-            self._probs[rows], self._classes, labels[rows], answered[rows], sample, census, groups, exclude
-        )
+        proposed, (pool, sampled) = self._probs.argmax(1), sampling_of(self)
+        items = (each[rows] for each in (proposed, labels, answered, pool, sampled))
+        return cover_frame(*numbered(self._classes, *items), groups, exclude)
 
     def __repr__(self) -> str:
         return (
@@ -311,6 +309,14 @@ class Audit:
         expected = np.minimum(scale * (self._doubt[waiting] + least), 1).cumsum().round()
         errors = np.r_[wrong, waiting[np.diff(expected, prepend=0) > 0]]
         return self._cut(self._rank[errors], len(self.sample))
+
+
+def sampling_of(audit: Audit) -> tuple[np.ndarray, np.ndarray]:
+    """Two masks: the items that the sample stands for, and the sample. With too few answers it stands for none."""
+    answered, sample, ranking = audit._human_labels()[0], audit._random_answers(), audit._ranking
+    # Only an unbroken run from the least sure item is a census. Scattered answers may have been picked as errors.
+    first = len(ranking) - np.logical_and.accumulate(answered[ranking[::-1]]).sum()
+    return (audit._rank < first) & (len(sample) >= FEWEST_AUDITED), np.isin(np.arange(len(answered)), sample)
 
 
 def check_confidence(confidence: object) -> None:

@@ -1,205 +1,190 @@
-"""Class shares by group, from predictions corrected by a uniform sample. docs/guides/audit.md describes the method.
+"""Each class's share of each group, from final labels that an audit corrects. docs/guides/cover.md has the method.
 
-Arrays are (groups, classes) unless they say otherwise, and hold numbers of items until the last step.
+Arrays are (groups, classes) unless they say otherwise.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
-from scipy import sparse, stats
-from scipy.special import softmax
+from scipy import stats
 
 from bayes_llcm.decisions.threshold_search import CONFIDENCE
 
 FEWEST_AUDITED = 10
+_FEW_UNITS = 3
+_BORROWED = 10  # The design effect of all the classes weighs as much as this many units.
 _TAIL = (1 - CONFIDENCE) / 2
-_POWERS = (1, 1.4, 0.7, 2, 0.5, 3, 5)  # Inverse temperatures to try.
-_ENOUGH_TO_RECALIBRATE = 5000
-_MOST_CORRELATION = 0.5  # Nearer 1, an interval would take one sampled item to speak for its whole group.
 _TINY = 1e-12
 
 
-def sum_by_group(values: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
-    items = np.arange(len(groups))
-    return sparse.csr_array((np.ones(len(groups)), (groups, items)), shape=(count, len(groups))) @ values
+@dataclass(frozen=True)
+class Labels:
+    """Arrays have an entry for each item. A label is a position among the classes."""
+
+    final: np.ndarray  # A person's label, or else the classifier's.
+    answered: np.ndarray  # Whether it is a person's.
+    proposed: np.ndarray  # The classifier's label. It is read only where there is an `audit`.
+    audit: np.ndarray  # From 0, the audit whose uniform sample stands for the item; or -1.
+    sampled: np.ndarray  # Whether the item is in that sample.
 
 
-def recalibrated(probs: np.ndarray, sample: np.ndarray, seen: np.ndarray) -> np.ndarray:
-    """The probabilities with the temperature and class offsets that suit the sample. If useless, its own shares."""
-    if len(sample) < FEWEST_AUDITED:
-        return probs
+@dataclass(frozen=True)
+class Shares:
+    """The interval lies around `centre`, which each group's own part of the sample corrects.
 
-    logs = np.log(probs.clip(_TINY))
-    some = slice(None, None, 1 + len(sample) // _ENOUGH_TO_RECALIBRATE)
-    logits, truth = logs[sample[some]], seen[some]
-    fits = [(power, _offsets(power * logits, truth)) for power in _POWERS]
-    power, offsets = min(fits, key=lambda fit: (truth - softmax(fit[0] * logits + fit[1], 1)).var(0).sum())
-    probs = softmax(power * logs + offsets, 1)
-    centred = probs[sample] - probs[sample].mean(0)
-    if (spread := np.square(centred).sum()) < _TINY:
-        return np.broadcast_to(seen.mean(0), probs.shape)
-    # The slope of the truth on the prediction, raised by its standard error so that noise does not blur a good model.
-    noise = np.sqrt(np.square((centred * (seen - seen.mean(0) - centred)).sum(1)).sum())
-    trust = np.clip(((centred * seen).sum() + noise) / spread, 0, 1)
-    return trust * probs + (1 - trust) * seen.mean(0)
-
-
-def _offsets(logits: np.ndarray, seen: np.ndarray) -> np.ndarray:
-    """The most probable offset to each class's logit under a standard normal prior, by damped Newton steps."""
-    offsets = np.zeros(logits.shape[1])
-    for _ in range(20):
-        probs = softmax(logits + offsets, 1)
-        step = ((seen - probs).sum(0) - offsets) / (2 * (probs * (1 - probs)).sum(0) + 1)
-        offsets += step.clip(-1, 1)
-    return offsets
-
-
-class Misses:
-    """How the truth differs from the prediction in the sample, as a whole and by group.
-
-    Args:
-        values: (sampled items, classes): the one-hot truth less the probabilities.
-        groups: Each sampled item's group.
-        count: How many groups there are.
+    `value` is corrected by the whole sample, which is less noisy and makes the groups add up.
     """
 
-    def __init__(self, values: np.ndarray, groups: np.ndarray, count: int) -> None:
-        self.size = max(len(values), 1)
-        self.mean = values.sum(0) / self.size
-        self.centred = values - self.mean
-        self.variance = self.covariance(self.centred)
-        self.counts = np.bincount(groups, minlength=count)[:, None]
-        self.sums = sum_by_group(self.centred, groups, count)
-        self.squares = sum_by_group(self.centred**2, groups, count)
+    count: np.ndarray
+    value: np.ndarray
+    centre: np.ndarray
+    below: np.ndarray  # From the centre to the interval's ends. NaN where there is no interval.
+    above: np.ndarray
+    error: np.ndarray  # The standard error.
+    is_rough: np.ndarray  # Whether the class is absent, or most of it lies in one or two units.
+    units: np.ndarray  # (groups,)
+    unaudited: np.ndarray  # (groups,): the classifier's labels that no sample stands for.
+    is_unlike: np.ndarray  # Whether the group's own part of the sample contradicts the correction.
 
-    def covariance(self, other: np.ndarray) -> np.ndarray:
-        return (self.centred * other).sum(0) / max(self.size - 1, 1)
+    def interval(self) -> tuple[np.ndarray, np.ndarray]:
+        low, high = np.minimum(self.centre - self.below, self.value), np.maximum(self.centre + self.above, self.value)
+        return low.clip(0, 1), high.clip(0, 1)
 
-    def shrunk_mean(self) -> np.ndarray:
-        """The mean miss, in so far as it stands out from its noise. A class that was never predicted keeps most."""
-        return self.mean**3 / (self.mean**2 + self.variance / self.size + _TINY)
-
-    def correlations(self) -> tuple[float, np.ndarray]:
-        """Of two misses in one group: a low estimate for all the classes, and a high one for each."""
-        pairs = max(int((self.counts * (self.counts - 1)).sum()), 1)
-        # Centring on the sample's own mean takes variance / size from every product.
-        covariance = (self.sums**2 - self.squares).sum(0) / pairs + self.variance / self.size
-        pooled, noise = covariance.sum() / (self.variance.sum() + _TINY), np.sqrt(2 / pairs)
-        own = np.maximum(covariance / (self.variance + 1 / self.size), pooled).clip(0)
-        few_groups = 1 + 3 / np.sqrt(len(self.counts))
-        return float(np.clip(pooled - noise, 0, 1)), np.minimum(few_groups * own + 2 * noise, _MOST_CORRELATION)
-
-    def weight(self, correlation: float | np.ndarray) -> np.ndarray:
-        """How much a group's own mean miss counts, against that of the whole sample."""
-        return self.counts * correlation / (1 + (self.counts - 1) * correlation + _TINY)
-
-    def of_groups(self, correlation: float | np.ndarray) -> np.ndarray:
-        """Each group's mean miss beyond the whole sample's, shrunk toward 0."""
-        return self.weight(correlation) * self.sums / np.maximum(self.counts, 1)
+    def difference(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Groups `first` minus groups `second`, with the interval of Zou and Donner (2008) for independent samples."""
+        value, centre = self.value[first] - self.value[second], self.centre[first] - self.centre[second]
+        low = centre - np.hypot(self.below[first], self.above[second])
+        high = centre + np.hypot(self.above[first], self.below[second])
+        return value, np.minimum(low, value).clip(-1, 1), np.maximum(high, value).clip(-1, 1)
 
 
-def shares_by_group(
-    probs: np.ndarray,
-    groups: np.ndarray,
-    sample: np.ndarray,
-    truth: np.ndarray,
-    census: np.ndarray,
-    others: np.ndarray,
-    counted: np.ndarray,
-) -> np.ndarray:
-    """Each class's share with its 90% interval, as (value, low, high) over the whole and then each group.
+def shares_of(labels: Labels, groups: np.ndarray, counted: np.ndarray, units: np.ndarray | None = None) -> Shares:
+    """The shares, with 90% intervals.
 
     Args:
-        probs: (items, classes), for the items that the sample was drawn from.
-        groups: Each such item's group, from 0.
-        sample: The sampled rows of `probs`.
-        truth: Their true columns.
-        census: The true counts among further items.
-        others: The true counts among rows of `probs` that people chose to label. They only limit the result.
+        labels: The items.
+        groups: Each item's group, from 0.
         counted: For each class, whether it counts toward the total.
+        units: Each item's sampling unit, from 0. The intervals are then for the population that a group's units were
+            drawn from. Without them, they are for these very items.
     """
-    count, seen = len(census), np.eye(len(counted))[truth]
-    rest_groups = np.delete(groups, sample)
-    sizes = np.bincount(rest_groups, minlength=count)[:, None]
-    raw = sum_by_group(np.eye(len(counted))[np.delete(probs.argmax(1), sample)], rest_groups, count)
-    probs = recalibrated(probs, sample, seen)
-    rest, misses = np.delete(probs, sample, 0), Misses(seen - probs[sample], groups[sample], count)
-    predicted, doubt = (sum_by_group(each, rest_groups, count) for each in (rest, rest * (1 - rest)))
-    low_correlation, high_correlation = misses.correlations()
+    within = np.zeros_like(groups) if units is None else units
+    _, firsts, cells = np.unique(groups * (within.max() + 1) + within, return_index=True, return_inverse=True)
+    group_of, shape = groups[firsts], (groups.max() + 1, len(counted))
+    counts = raw = _tally(cells, labels.final, (len(firsts), len(counted)))  # A cell is one unit in one group.
+    count = _sums(counts, group_of, shape[0])
+    unchecked, samples = ~labels.answered, []
+    for number in range(labels.audit.max() + 1):
+        pool = labels.audit == number
+        if (pool & labels.sampled).sum() > 1 and (pool & unchecked).any():
+            samples.append(sample := _Sample(labels, pool, groups, shape))
+            counts = counts + _tally(cells[sample.open], labels.final[sample.open], counts.shape) @ sample.rates
+            unchecked = unchecked & ~pool
+    counts = (counts * counted).clip(0)
+    total = _sums(counts, group_of, shape[0]).sum(1, keepdims=True)
+    total[total < 1e-6] = np.nan
+    value = _sums(counts, group_of, shape[0]) / total
 
-    certain = _with_whole(census + sum_by_group(seen, groups[sample], count))
-    said, unanswered = certain + _with_whole(others), _with_whole(sizes - others.sum(1, keepdims=True))
-    estimate = predicted + sizes * misses.shrunk_mean()
-    whole, estimate = estimate.sum(0), _scaled(estimate + sizes * misses.of_groups(low_correlation), sizes)
-    noise = _error_variance(misses, misses.variance[None], low_correlation, sizes, doubt)[1:]
-    estimate = np.vstack([whole, _toward_raw(estimate, raw, noise)])
-    estimate = said + _scaled(estimate - _with_whole(others), unanswered)
-    value = _shares(estimate, counted)
+    # The classifier's error.
+    shift, variance, half = np.zeros((3, *shape))
+    for sample in samples:
+        own = sample.variance(value, counted)
+        shift, variance = shift + sample.shift, variance + own
+        half = np.hypot(half, np.hypot(stats.t.ppf(1 - _TAIL, sample.size - 1) * np.sqrt(own), sample.unseen))
+    centre = value + (shift - value * shift[:, counted].sum(1, keepdims=True)) / total
+    error, half = np.sqrt(variance) / total, half / total
+    is_unlike = np.abs(centre - value) > np.maximum(half, _TINY)
 
-    # An interval must allow for a group that is unlike the rest, so it lies around an estimate that pools less.
-    centre = predicted + sizes * misses.mean
-    centre = certain + np.vstack([centre.sum(0), centre + sizes * misses.of_groups(high_correlation)]).clip(0)
-    # With classes left out, a share is a ratio, and misses in its total move it too.
-    with_total = misses.covariance(misses.centred[:, counted].sum(1, keepdims=True))
-    # A sample that happens to show few misses must not narrow the interval below what the model itself expects.
-    variance = np.maximum(misses.variance, doubt.sum(0) / max(sizes.sum(), 1))
-    variance = (variance - 2 * value * with_total + value**2 * with_total[counted].sum()).clip(0)
-    half = _half_widths(
-        misses, _error_variance(misses, variance, high_correlation, sizes, doubt), high_correlation, sizes
+    sizes = np.bincount(group_of, counts.sum(1) > _TINY)
+    if units is None:  # No share can lie beyond what the open items could make it.
+        said = _tally(groups[labels.answered], labels.final[labels.answered], shape)
+        unanswered = np.bincount(groups, ~labels.answered)[:, None]
+        most = said[:, counted].sum(1, keepdims=True) + unanswered + _TINY
+        below, above = np.minimum(half, centre - said / most), np.minimum(half, (said + unanswered) / most - centre)
+    else:
+        between, low, high = cluster_interval(counts, counts.sum(1, keepdims=True), group_of)
+        below, above, error = np.hypot(half, value - low), np.hypot(half, high - value), np.hypot(error, between)
+    unaudited = np.bincount(groups, unchecked).astype(int)
+    below[unaudited > 0] = above[unaudited > 0] = error[unaudited > 0] = np.nan
+    is_rough = _sums(raw, group_of, shape[0]) ** 2 < _FEW_UNITS * _sums(raw**2, group_of, shape[0]).clip(1)
+    return Shares(
+        count.astype(int), value, centre, below, above, error, is_rough, sizes.astype(int), unaudited, is_unlike
     )
-    half, centre = np.array([half, centre]) / (estimate[:, counted].sum(1, keepdims=True) + _TINY)
-    most = said[:, counted].sum(1, keepdims=True) + unanswered + _TINY
-    low, high = np.clip([centre - half, centre + half], said / most, (said + unanswered) / most)
-    return np.array([value, np.minimum(low, value), np.maximum(high, value)])
 
 
-def _error_variance(
-    misses: Misses, variance: np.ndarray, correlation: float | np.ndarray, sizes: np.ndarray, doubt: np.ndarray
-) -> np.ndarray:
-    """Of the estimated counts, for the whole and then each group.
+def cluster_interval(
+    hits: np.ndarray, sizes: np.ndarray, groups: np.ndarray, confidence: float = CONFIDENCE
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each group's ratio of `hits` to `sizes`, both over (units, classes): its standard error, low and high.
 
-    `variance` is that of one item's miss, and `doubt` the sum over each group of what the model expects it to be.
+    The error is that of a cluster sample (Cochran, Sampling Techniques, 3.12). The interval is Wilson's, with
+    Student's t and the effective number of items. All three are NaN for a group of one unit.
     """
-    rest = max(sizes.sum(), 1)
-    # A class is missed most in the groups where the model is unsure of it, and where the sample shows misses.
-    expected = (doubt / np.maximum(sizes, 1) + _TINY) / (doubt.sum(0) / rest + _TINY)
-    expected = (1 + 2 * expected) / 3
-    observed = (misses.squares / (misses.variance + _TINY) + 10 * expected) / (misses.counts + 10)
-    between = correlation * (1 - misses.weight(correlation)) * (1 - sizes / rest)
-    relative = np.maximum(expected, observed) * sizes * (1 + sizes * (1 / misses.size + between))
-    return variance * np.vstack([np.full(doubt.shape[1], sizes.sum() * (1 + rest / misses.size)), relative])
+    count = groups.max() + 1
+    total, units = _sums(sizes, groups, count) + _TINY, _sums(sizes > _TINY, groups, count)
+    share, freedom = (_sums(hits, groups, count) / total).clip(0, 1), np.where(units > 1, units - 1, np.nan)
+    variance = units / freedom * _sums((hits - share[groups] * sizes) ** 2, groups, count) / total**2
+    # The design effect: how many times that of independent items the variance is.
+    spread, scaled = share * (1 - share), np.nan_to_num(variance) * total
+    own = (scaled / (spread + _TINY)).clip(1)
+    # A few units may all miss a patchy class's patches, so its effect is raised toward that of all the classes.
+    pooled = scaled.sum(1, keepdims=True) / (spread.sum(1, keepdims=True) + _TINY)
+    effect = np.maximum(own, (units * own + _BORROWED * pooled) / (units + _BORROWED))
+    freedom = freedom * (effect / own).clip(max=2)  # What is borrowed rests on more than this class's counts.
+    step = stats.t.ppf((1 + confidence) / 2, freedom) ** 2 * effect / total
+    middle, half = share + step / 2, np.sqrt(step * spread + step**2 / 4)
+    return np.sqrt(variance), (middle - half) / (1 + step), (middle + half) / (1 + step)
 
 
-def _half_widths(misses: Misses, variance: np.ndarray, correlation: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """The normal interval, widened by the misses that a sample of this size may well not show at all."""
-    rest = max(sizes.sum(), 1)
-    unseen = -np.log(_TAIL) / np.log1p(misses.size / rest)  # At least the exact bound after no hit.
-    # In a group: its part of those, what one more miss in its own sample would add, and one item.
-    one_more = sizes * misses.weight(correlation) / np.maximum(misses.counts, 1)
-    of_groups = np.sqrt((unseen * sizes / rest) ** 2 + one_more**2 + 1)
-    normal = stats.t.ppf(1 - _TAIL, max(misses.size - 1, 1)) * np.sqrt(variance)
-    return np.hypot(normal, np.vstack([np.full(variance.shape[1], unseen), of_groups]))
+class _Sample:
+    """One audit's sample, and what it says of the other items of its `pool`. Amounts are numbers of items."""
+
+    def __init__(self, labels: Labels, pool: np.ndarray, groups: np.ndarray, shape: tuple[int, int]) -> None:
+        drawn, rest, classes = pool & labels.sampled, pool & ~labels.sampled, np.eye(shape[1])
+        self.open, self.size, self._groups = rest & ~labels.answered, int(drawn.sum()), groups[drawn]
+        self._weight = rest.sum() / self.size  # How many others each sampled item stands for.
+        proposed, truth = labels.proposed[drawn], labels.final[drawn]
+        open_counts = _tally(groups[self.open], labels.final[self.open], shape)
+
+        # Mistakes, over (proposed class, true class). Those that people have since found must not count twice.
+        expected = self._weight * _tally(proposed, truth, classes.shape) * (1 - classes)
+        found = _tally(labels.proposed[rest], labels.final[rest], classes.shape) * (1 - classes)
+        left = _at_most((expected - found).clip(0), (expected - found).sum(0, keepdims=True), 0)
+        room = open_counts.sum(0)[:, None]
+        left = _at_most(left, np.minimum((expected - found).sum(1, keepdims=True), room), 1)
+        # What one open item of each proposed class adds to each class.
+        self.rates = (left - np.diag(left.sum(1))) / np.maximum(room, 1)
+
+        misses = classes[truth] - classes[proposed]
+        self._misses = misses - misses.mean(0)
+        misses = misses * (left / (expected + _TINY))[proposed, truth][:, None]
+        own = self._weight * _sums(misses - misses.mean(0), self._groups, shape[0])
+        own += np.bincount(groups[rest], minlength=shape[0])[:, None] * misses.mean(0)
+        self.shift = own - open_counts @ self.rates
+
+        part = open_counts.sum(1, keepdims=True) / self.open.sum()
+        at_risk = open_counts @ np.abs(self.rates) + _TINY * part
+        self._part = at_risk / at_risk.sum(0)
+        # The mistakes that a sample of this size may well not show at all: at least the exact bound after no hit.
+        self.unseen = -np.log(_TAIL) / np.log1p(1 / self._weight) * np.sqrt(part)
+
+    def variance(self, shares: np.ndarray, counted: np.ndarray) -> np.ndarray:
+        """From each group's own mistakes, and no less than its part of everyone's, since it may show none by luck."""
+        # With classes left out, a share is a ratio, and mistakes in its total move it too.
+        misses = self._misses - np.nan_to_num(shares)[self._groups] * self._misses[:, counted].sum(1, keepdims=True)
+        squares = _sums(misses**2, self._groups, len(shares))
+        squares = np.maximum(squares, self._part * squares.sum(0))
+        return self._weight * (self._weight + 1) * self.size / (self.size - 1) * squares
 
 
-def _toward_raw(estimate: np.ndarray, raw: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """Keeps a correction to the raw counts only as far as it stands out from its own noise."""
-    change = estimate - raw
-    # The 2 drops changes of about one item, since the raw count is so often exactly right.
-    change *= (1 - (noise / 2 + 2) / (change**2 + _TINY)).clip(0)
-    # Gains and losses must still cancel, so the larger side shrinks to the smaller.
-    gains, losses = change.clip(0), (-change).clip(0)
-    moved = np.minimum(gains.sum(1, keepdims=True), losses.sum(1, keepdims=True))
-    return raw + _scaled(gains, moved) - _scaled(losses, moved)
+def _at_most(values: np.ndarray, limits: np.ndarray, axis: int) -> np.ndarray:
+    """Scaled down where their sum along the axis is over the limit."""
+    return values * (limits / (values.sum(axis, keepdims=True) + _TINY)).clip(0, 1)
 
 
-def _with_whole(values: np.ndarray) -> np.ndarray:
-    return np.vstack([values.sum(0), values])
+def _tally(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    return np.bincount(rows * shape[1] + columns, minlength=shape[0] * shape[1]).reshape(shape)
 
 
-def _scaled(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """With nothing below 0, and rows that sum to `sizes`."""
-    values = values.clip(_TINY)
-    return values * sizes / values.sum(-1, keepdims=True)
-
-
-def _shares(totals: np.ndarray, counted: np.ndarray) -> np.ndarray:
-    whole = totals[:, counted].sum(1, keepdims=True)
-    return totals / np.where(whole > 1e-6, whole, np.nan)
+def _sums(values: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
+    return np.stack([np.bincount(groups, column, count) for column in values.T], 1)

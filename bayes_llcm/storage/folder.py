@@ -28,6 +28,7 @@ from bayes_llcm.storage.migrations import upgraded_model
 FORMAT_VERSION = 3
 _FORMAT = "bayes_llcm.model"
 _MANIFEST = "model.json"
+CHECK = "check.html"  # A page about the model, which its writer may add.
 _WEIGHTS = re.compile(r"weights-[0-9a-f]{64}\.safetensors")
 _OURS = re.compile(r"(weights|labels)-[0-9a-f]{64}\.safetensors")
 Tensors = dict[str, torch.Tensor]
@@ -56,6 +57,7 @@ def write_model(folder: Path, model: dict[str, Any], tensors: Tensors, labels: b
         if labels:
             write_bytes(folder / _labels_name(labels), labels)
         write_bytes(folder / _MANIFEST, (json.dumps(manifest | {"model": model}, indent=1) + "\n").encode())
+        (folder / CHECK).unlink(missing_ok=True)  # It is about the previous model.
         for path in folder.iterdir():
             if _OURS.fullmatch(path.name) and path.name not in (weights, labels_name):
                 path.unlink()

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
+import pandas as pd
 
 from bayes_llcm._common.distributed import end_unless_main, is_main_process, share_of_command
 from bayes_llcm._common.files import cache_folder
@@ -17,7 +18,7 @@ from bayes_llcm.datasets.blind_spots import warn_of_blind_spots
 from bayes_llcm.datasets.embedding import Embedder
 from bayes_llcm.datasets.items import Items, texts, units_of, with_needed_splits, with_typed_labels
 from bayes_llcm.datasets.near_duplicates import CLUMPED, with_scenes_together
-from bayes_llcm.datasets.points import Sampling
+from bayes_llcm.datasets.points import Sampling, annotated_area
 from bayes_llcm.datasets.preparing import (
     BackboneChoice,
     backbone_for,
@@ -41,6 +42,8 @@ from bayes_llcm.methods.base import Method, backbone_of, fits_on_features, with_
 from bayes_llcm.methods.registry import RECOMMENDED
 from bayes_llcm.predictive import PosteriorPredictive
 from bayes_llcm.storage.folder import check_writable
+from bayes_llcm.survey.check.classes import class_scores, held_out
+from bayes_llcm.survey.check.page import write_check
 from bayes_llcm.survey.cross_fitting import (
     Calibrated,
     HeldOut,
@@ -63,6 +66,8 @@ class FittedSurvey:
             if the data has that split. Rows of features that look clumped also get "cross-validation across clumps".
         data: The items that were used. Those behind a guarantee have the split "calibration".
         warnings: Those that the fit gave.
+        classes: A row for each class: its `labels` and their `photos`; its held-out `precision` and `recall`, each
+            with a 95% interval such as `recall_low` to `recall_high`; and in `needs_labels` why it needs more, or "".
 
     Examples:
         >>> import bayes_llcm as bl
@@ -77,6 +82,7 @@ class FittedSurvey:
     scores: dict[str, HeldOutScores]
     data: Items
     warnings: list[str] = field(repr=False)
+    classes: pd.DataFrame = field(repr=False)
 
 
 @standard_torch()
@@ -115,7 +121,7 @@ def fit_survey(
             to guarantee it. If they are too few, the model accepts nothing. The guarantee is for new items drawn at
             random from the same source, with the same class shares: `Audit` checks the survey in hand.
         estimate: Hold nothing out for `max_error`, and give no guarantee.
-        out: A folder to save the model in. It is checked before the work starts.
+        out: A folder to save the model in, with the page check.html. It is checked before the work starts.
         backbone: For a method that has none: a module, or a name for `load_backbone`. Images get DINOv2-small.
         features: For a backbone given by name, "layers" or "final", as for `load_backbone`. By default "layers",
             unless the method itself trains the backbone.
@@ -199,10 +205,14 @@ def fit_survey(
             result = _fit_network(method, replace(items, features=None), budget)
     summary: dict[str, Any] = {"warnings": list(map(shorten, warnings)), "left_out": dict(items.left_out)}
     summary["regions_only"] = bool(items.places[:, 2:].any()) and not items.patch_sizes
-    predictive = result.recorded(summary | labelset_record(listed))
+    predictive = result.recorded(summary | labelset_record(listed) | {"area": annotated_area(items)})
+    classes = class_scores(predictive, result.items, checked := held_out(predictive, result.items))
     if out is not None:
         predictive.save(out)
-    return FittedSurvey(predictive, result.scores, with_typed_labels(replace(result.items, features=None)), warnings)
+        if checked is not None:
+            write_check(Path(out), checked, classes, result.scores)
+    items = with_typed_labels(replace(result.items, features=None))
+    return FittedSurvey(predictive, result.scores, items, warnings, classes)
 
 
 def _budget(max_error: float | None, estimate: bool) -> Budget | None:

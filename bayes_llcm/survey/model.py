@@ -6,8 +6,10 @@ from typing import Any
 
 from bayes_llcm.datasets.attached import attachment_of, labelled_items
 from bayes_llcm.datasets.items import Items
+from bayes_llcm.datasets.points import Area
 from bayes_llcm.methods.base import fit_of, with_fit
 from bayes_llcm.predictive import PosteriorPredictive
+from bayes_llcm.survey.merging import MergedPredictive
 
 
 @dataclass(frozen=True)
@@ -45,5 +47,11 @@ class SurveyModel:
         """Whether it was fitted to outlined regions, and no points."""
         return bool(self.summary.get("regions_only"))
 
+    @property
+    def area(self) -> Area | None:
+        """The part of a photo that the training points covered."""
+        return self.summary.get("area")
+
     def labelled_items(self) -> Items | None:
-        return labelled_items(fit_of(self.predictive.method))
+        items, predictive = labelled_items(fit_of(self.predictive.method)), self.predictive
+        return predictive.merged_items(items) if items and isinstance(predictive, MergedPredictive) else items

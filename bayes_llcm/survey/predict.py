@@ -14,9 +14,10 @@ from torch import nn
 
 from bayes_llcm._common.distributed import end_unless_main, is_main_process
 from bayes_llcm._common.runtime import Device, choose_device, standard_torch
+from bayes_llcm.datasets.classes import merge_for_model
 from bayes_llcm.datasets.embedding import Embedded, Embedder
 from bayes_llcm.datasets.items import Items
-from bayes_llcm.datasets.points import Sampling
+from bayes_llcm.datasets.points import Area, Sampling
 from bayes_llcm.datasets.reader import Reader, ReadOptions
 from bayes_llcm.datasets.tables.placing import ABSENT
 from bayes_llcm.decisions.ksigma import just_above
@@ -29,6 +30,7 @@ from bayes_llcm.predictive import PosteriorPredictive
 from bayes_llcm.stack import MemberStack, uncertainty_of
 from bayes_llcm.survey.export.outputs import LOCAL_FILES, Output
 from bayes_llcm.survey.export.predictions import Rows, input_columns
+from bayes_llcm.survey.merging import changed_classes, merged
 from bayes_llcm.survey.model import SurveyModel
 from bayes_llcm.survey.shift import ShiftWatch
 
@@ -41,6 +43,7 @@ def predict_survey(
     k: float | None = None,
     points: int | None = None,
     grid: int | None = None,
+    area: Area | None = None,
     sample: int | None = None,
     seed: int = 0,
     out: str | os.PathLike[str] | None = None,
@@ -64,6 +67,8 @@ def predict_survey(
         k: Accept by k-sigma at this k. By default the rule of `PosteriorPredictive.decide` applies.
         points: For a model of points and photos that have none: how many to place at random in each; by default 50.
         grid: Place this many by this many instead.
+        area: Where to place them: (left, top, right, bottom) in fractions of a photo. By default, where the training
+            points were.
         sample: Use only this many photos, at random.
         seed: For the sample and the points.
         out: A file to stream the rows to, for more than fit in memory. It may be a symlink or a pipe.
@@ -76,7 +81,8 @@ def predict_survey(
         max_failures: Stop after this many unreadable photos in a row.
         progress: Show a progress bar on standard error.
         **reading: `images`, `columns`, `group_pattern`, `fractions` and `encoding`, as for `load_dataset`.
-            `merge`, `level`, `drop_labels` and `patch_size` are settled by the fit, and are refused here.
+            `merge` joins the model's classes, and the default rule then takes the place of its threshold.
+            `level`, `drop_labels` and `patch_size` are settled by the fit, and are refused here.
 
     Returns:
         A row for each row of the input, photo by photo, with the columns that docs/guides/survey.md lists. With `out`,
@@ -95,13 +101,17 @@ def predict_survey(
     fit = fit_of(predictive.method)
     place = choose_device(device or predictive.device or fit.device)
     predictive = replace(predictive, device=place, progress=False, batch_size=None)
-    if fixed := sorted(reading.keys() & {"patch_size", "merge", "level", "drop_labels"}):
+    if fixed := sorted(reading.keys() & {"patch_size", "level", "drop_labels"}):
         raise InputError(f"{fixed[0]} is settled when a model is fitted. Leave it out here.")
     if out is None and (format, machine_labels) != ("csv", "none"):
         raise InputError("format and machine_labels are for a file. Name one with out=.")
     if out is None and overwrite:
         raise InputError("overwrite changes nothing without a file. Name one with out=.")
-    reader = reader_for(predictive, data, reading, Sampling(sample, seed, points, grid), k)
+    reader = reader_for(predictive, data, reading, Sampling(sample, seed, points, grid, area), k)
+    if (merge := reading.get("merge")) is not None:
+        predictive = _merged(
+            predictive, merge_for_model(list(map(str, predictive.classes)), merge, reading.get("encoding")), k
+        )
     output = Output(reader, format, machine_labels, url_prefix, predictive)
     if url_prefix != LOCAL_FILES and format != "label-studio":
         raise InputError("--url-prefix changes nothing without --format label-studio. Leave it out.")
@@ -143,8 +153,10 @@ def reader_for(
     if rows.provenance.kind != "memory" and is_wrong:
         needs = "features, so pass an .npz file" if takes_features else "images, so pass a folder or a table"
         raise InputError(f"The model was fitted to {needs}, not {rows.source}.")
-    if (sampling.points or sampling.grid) and not (reader.are_whole_photos and sizes):
-        raise InputError("--points and --grid are for a folder of photos and a model fitted to points. Leave them out.")
+    if (sampling.points or sampling.grid or sampling.area) and not (reader.are_whole_photos and sizes):
+        raise InputError(
+            "--points, --grid and --area are for a folder of photos and a model fitted to points. Leave them out."
+        )
     if reader.has_points and not sizes:
         raise InputError(f"{rows.source} has points, and the model was fitted to whole images. Fit one to points.")
     if sizes and rows.has_pictures and not reader.are_whole_photos and (rows.shapes == "image").all():
@@ -159,8 +171,16 @@ def reader_for(
         )
     if reader.are_whole_photos and SurveyModel(predictive).regions_only:
         warn("The model was fitted to outlined regions, and these are whole photos. Pass crops, or a table of regions.")
-    reader.use_patches(sizes)
+    reader.use_patches(sizes, sampling.area or SurveyModel(predictive).area)
     return reader
+
+
+def _merged(predictive: PosteriorPredictive, merge: dict[str, str], k: float | None) -> PosteriorPredictive:
+    if not changed_classes(predictive, merge):
+        raise InputError("--merge changes none of the model's classes. Leave it out.")
+    if predictive.threshold is not None and k is None:
+        warn("The model's error budget was tested on its own classes, so with --merge the default rule decides.")
+    return merged(predictive, merge)
 
 
 def predicted_columns(predictive: PosteriorPredictive, items: Items, k: float | None) -> dict[str, np.ndarray]:

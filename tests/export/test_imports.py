@@ -126,7 +126,7 @@ def test_the_default_says_that_it_delivers_no_predictions(export, model, tmp_pat
 
 def test_new_photos_get_points_up_to_the_limit(export, model, reef, tmp_path):
     names = [path.name for path in (reef / "images").iterdir()]
-    export(model, [], "--grid", 2)
+    export(model, [], "--grid", 2, "--area", 0, 0, 1, 1)
     points = [(10, 15, ""), (10, 45, ""), (30, 15, ""), (30, 45, "")]
     assert coralnet_import(tmp_path / "o.csv", names) == dict.fromkeys(names, points)
     assert "allows 1,000" in export(model, [], "--grid", 32, status=2)

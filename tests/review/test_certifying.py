@@ -301,3 +301,115 @@ def test_a_certificate_is_true_of_the_files_beside_it(review, reef, reef_model, 
     assert (
         "changed or gone since the review was opened: dive0_1.png" in opened.call("export", 400, format="csv")["error"]
     )
+
+
+def test_the_page_the_export_and_survey_cover_agree_and_follow_the_final_labels(review, survey, tmp_path, exported):
+    np.savez(tmp_path / "sites.npz", features=survey.features, groups=np.repeat(["north", "south", "west"], 500))
+    opened, folder = review("--exclude", "rock", data=tmp_path / "sites.npz"), tmp_path / "review"
+    opened.call("certify")
+    opened.answer_all(opened.plan.asked[:20])
+    files(opened)
+    with pytest.raises(bl.InputError, match="during an audit"):
+        bl.survey_cover(folder)
+    certify(opened)
+    opened.correct(np.flatnonzero(opened.plan.accepted)[:60], "coral")
+    opened.correct(np.flatnonzero(opened.plan.accepted)[:2], None, unsure=True)
+    with pytest.raises(bl.InputError, match="newer than its last"):
+        bl.survey_cover(folder)
+    methods, results = files(opened)["methods.txt"], opened.call("results")
+    assert all(words in methods for words in ("3 classes: coral", "leave out the label rock", "Cover was corrected"))
+
+    by_site, whole = bl.survey_cover(folder, "group", exclude="rock"), bl.survey_cover(folder, exclude="rock")
+    for name in ("share", "low", "high", "count"):
+        expected = pytest.approx([*whole[name], *by_site[name]], abs=1e-6)
+        assert [row[name] for row in results["cover"] + results["groups"]] == expected
+        assert [float(row[name]) for row in exported("cover.csv")] == expected
+    assert (by_site.share != by_site.raw_share).any()
+    labels = [row["label"] for row in exported()]
+    assert whole["count"].tolist() == [labels.count(name) for name in whole["class"]]
+    sites, both = bl.survey_cover(folder, "group"), bl.survey_cover(folder).set_index("class")
+    assert sites.groupby("class").share.mean().to_dict() == pytest.approx(both.share.to_dict(), abs=1e-3)
+
+    # Another survey in the same folder has an audit of its own.
+    np.savez(tmp_path / "later.npz", features=survey.features + 0.1)
+    certify(later := review(data=tmp_path / "later.npz"))
+    files(later)
+    with pytest.warns(bl.ResultWarning, match="several surveys"):
+        each = bl.survey_cover(folder, "survey").set_index(["survey", "class"])
+    assert each.loc["../sites.npz"].low.to_dict() == pytest.approx(both.low.to_dict())
+
+
+def test_a_finished_review_keeps_its_certificate_under_a_merge_and_can_go_back(review, tmp_path, exported):
+    (tmp_path / "merge.csv").write_text("label,class\nrock,bare\nsand,bare\n")
+    certify(opened := review())
+    before, fine = json.loads(files(opened)["certificate.json"]), exported()
+    joined = review("--merge", tmp_path / "merge.csv")
+    written = files(joined)
+    assert json.loads(written["certificate.json"]) == before
+    assert "2 classes, merged from the classifier's 3" in written["methods.txt"]
+    assert [row["label"] for row in exported()] == ["coral" if row["label"] == "coral" else "bare" for row in fine]
+    assert {row["class"] for row in exported("cover.csv")} == set(joined.session.classes()) == {"coral", "bare"}
+    assert {label for label, _ in joined.browse()["labels"]} == {"coral", "bare"}
+    files(review("--forget-flags"))
+    assert exported() == fine
+
+
+def test_a_review_of_merged_classes_teaches_and_certifies_them_and_is_never_split(
+    cli, review, survey, tmp_path, exported
+):
+    (tmp_path / "merge.csv").write_text("label,class\nrock,bare\nsand,bare\n")
+    review().call("certify")  # An unfinished audit of the finer classes is left behind.
+    opened, truth = (
+        review("--merge", tmp_path / "merge.csv"),
+        np.where(np.array(survey.truth) == "coral", "coral", "bare").tolist(),
+    )
+    opened.answer_all(opened.plan.waiting()[:100], truth)
+    opened.settle()
+    assert (opened.session.version.number, opened.session.version.classes) == (2, ["coral", "bare"])
+    opened.call("certify")
+    opened.answer_all(opened.plan.asked, truth)
+    opened.answer_all(opened.plan.waiting(), truth)
+    assert "certificate.json" in files(review())
+    assert np.mean([row["label"] != label for row, label in zip(exported(), truth, strict=True)]) <= 0.05
+    arguments = [survey.root / "model", survey.root / "new.npz", "--out", tmp_path / "review", "--forget-flags"]
+    assert "'rock' was merged into 'bare'" in cli("review", *arguments, status=2).output
+
+
+def test_a_tables_own_columns_reach_results_the_export_and_cover(review, reef, reef_model, tmp_path, exported):
+    lines = ["Name,Row,Column,Aux1,Date"]
+    for photo, row, column in np.ndindex(20, 4, 2):
+        lines.append(
+            f"dive{photo // 5}_{photo}.png,{8 * row + 1},{5 + 45 * column},{'AB'[photo % 2]},{2020 + photo // 10}-04-15"
+        )
+    (tmp_path / "points.csv").write_text("\n".join(lines))
+    opened = review("--images", reef / "images", "--max-error", 0.2, model=reef_model, data=tmp_path / "points.csv")
+    opened.call("certify")
+    truth = np.where(opened.session.items.places[:, 0] < 30, "éponge", "=sand").tolist()
+    opened.answer_all(opened.plan.asked, truth)
+    opened.answer_all(opened.plan.waiting(), truth)
+    results = opened.call("results", by="year")
+    assert (results["columns"], {row["group"] for row in results["groups"]}) == (
+        ["aux1", "date", "year"],
+        {"2020", "2021"},
+    )
+    methods = files(opened)["methods.txt"]
+    assert all(
+        words in methods
+        for words in ("20 photos, with 8 points in each", "4 and 8 pixels", "200 labels from 20 photos")
+    )
+    table = bl.survey_cover(tmp_path / "review", ["Aux1", "year"])
+    assert set(zip(table.Aux1, table.year, table.photos, strict=True)) == {
+        (site, year, 5) for site in "AB" for year in (2020, 2021)
+    }
+
+
+def test_a_review_keeps_the_area_of_its_points_and_an_older_one_the_whole_photo(review, reef, reef_model):
+    def opened(*flags):
+        return review("--points", 30, *flags, model=reef_model, data=reef / "images")
+
+    assert opened().session.items.places[:600, 1].max() == 36
+    first = opened("--area", 0, 0, 1, 1)
+    first.answer([0], "éponge")
+    assert opened().session.items.places[:600, 1].max() == 39
+    first.session.store.note("flags", dict.fromkeys(first.session.store.notes("flags"), "{}"))
+    assert list(opened().session.answers) == [0]

@@ -267,8 +267,11 @@ def test_the_groups_of_an_npz_reach_the_cover_and_the_export(review, survey, tmp
     opened = review(data=tmp_path / "sites.npz")
     opened.call("certify")
     opened.answer_all(opened.plan.asked)
-    results = opened.call("results", label="sand")
-    assert ([row["group"] for row in results["groups"]], results["formats"]) == (["north", "south", "west"], ["csv"])
+    results = opened.call("results")
+    assert ([row["group"] for row in results["groups"][::3]], results["formats"]) == (
+        ["north", "south", "west"],
+        ["csv"],
+    )
     opened.call("export", format="csv")
     assert [row["group"] for row in exported()[499:501]] == ["north", "south"]
     for group in ("", "north"):

@@ -86,7 +86,7 @@ def test_new_photos_get_seeded_or_grid_points(predict, reef):
     )
     assert len(set(first)) == 60
     assert first == again != other
-    grid = predict(reef / "images", "--grid", 2, "--sample", 1)
+    grid = predict(reef / "images", "--grid", 2, "--sample", 1, "--area", 0, 0, 1, 1)
     assert [(row["row"], row["column"], row["label"]) for row in grid] == [
         (row, *rest) for row in ("10", "30") for rest in (("15", "éponge"), ("45", "'=sand"))
     ]

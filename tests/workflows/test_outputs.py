@@ -185,7 +185,7 @@ def test_saving_keeps_a_copy_of_an_edited_manifest_and_of_a_file_that_is_no_stac
         assert path.with_suffix(".kept.json").read_text() == noted
 
 
-@pytest.mark.parametrize("setting", [{"drop_labels": ["sand"]}, {"merge": {"sand": "rock"}}, {"level": 1}])
+@pytest.mark.parametrize("setting", [{"drop_labels": ["sand"]}, {"level": 1}])
 def test_predict_refuses_what_was_settled_by_the_fit(features, setting):
     with pytest.raises(bl.InputError, match=f"{min(setting)} is settled"):
         bl.predict_survey(features / "model", features / "f.npz", **setting)

@@ -1,19 +1,11 @@
 """The report: one HTML file, with every picture inside it."""
 
-import base64
-import io
-import math
 import shlex
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import jinja2
-import matplotlib
 import numpy as np
-from matplotlib.figure import Figure
-from PIL import Image, ImageOps
 
 from bayes_llcm._version import __version__
 from bayes_llcm.comparison.folder import classes_of
@@ -25,15 +17,13 @@ from bayes_llcm.comparison.report.titles import title_and_sign
 from bayes_llcm.datasets.items import Items
 from bayes_llcm.datasets.splits import SPLITS, UNKNOWN_CLASS
 from bayes_llcm.errors import warn
-from bayes_llcm.inputs.images import ImageFile, Picture, UnreadableImage
 from bayes_llcm.methods.registry import METHODS, title_of
 from bayes_llcm.metrics.evaluation import ItemScores
+from bayes_llcm.pages.embedding import figure_url, rendered, thumbnail_url
 from bayes_llcm.plots import plot_confusion, plot_reliability, plot_sigma
 from bayes_llcm.stack import MemberStack
 
 _LEAST_CERTAIN = 24
-_THUMBNAIL = 176
-_SVG = "image/svg+xml"
 
 
 @dataclass(frozen=True)
@@ -66,17 +56,8 @@ def render(scores: Mapping[str, MethodScores], data: Items, about: Mapping[str, 
     titles = {name: title_of(name) for name in scores}
     raw = _OnDemand({titles[name]: found.trials[0].test.load for name, found in scores.items()})
     tempered = _OnDemand({titles[name]: found.tempered_test for name, found in scores.items()})
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("bayes_llcm.comparison.report", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["number"] = lambda value, form: (
-        "–" if value is None or math.isnan(value) else format(value, form)
-    )
-    return environment.get_template("report.html").render(
+    return rendered(
+        "comparison/report/report.html",
         about=about,
         version=__version__,
         target=TARGET_ACCURACY,
@@ -86,19 +67,18 @@ def render(scores: Mapping[str, MethodScores], data: Items, about: Mapping[str, 
         choice=choice,
         recommendations=recommendations(scores, about["unfamiliar"]),
         title_and_sign=title_and_sign,
-        severity=about["shifted"]
-        and _data_url(_SVG, as_svg(severity_figure(scores, [*about["shifted"]], SHIFT_METRICS))),
+        severity=about["shifted"] and figure_url(severity_figure(scores, [*about["shifted"]], SHIFT_METRICS)),
         fit_command=_fit_command(best, about),
-        overview=_data_url(_SVG, as_svg(overview_figure(scores, choice))),
+        overview=figure_url(overview_figure(scores, choice)),
         gaps={name: scores[best].minus(found) for name, found in scores.items() if name != best},
         sizes={split: len(data.part(split)) for split in SPLITS},
         classes=classes_of(data),
         left_out=data.left_out,
         unknown_class=sum(len(names) for reason, names in data.left_out.items() if reason.endswith(UNKNOWN_CLASS)),
-        sigma=_data_url(_SVG, as_svg(plot_sigma(raw, test.labels))),
-        reliability_raw=_data_url(_SVG, as_svg(plot_reliability(raw, test.labels))),
-        reliability_tempered=_data_url(_SVG, as_svg(plot_reliability(tempered, test.labels))),
-        confusion={name: _data_url(_SVG, as_svg(plot_confusion(raw[titles[name]], test.labels))) for name in scores},
+        sigma=figure_url(plot_sigma(raw, test.labels)),
+        reliability_raw=figure_url(plot_reliability(raw, test.labels)),
+        reliability_tempered=figure_url(plot_reliability(tempered, test.labels)),
+        confusion={name: figure_url(plot_confusion(raw[titles[name]], test.labels)) for name in scores},
         cards=_least_certain(scores[best], test),
     )
 
@@ -126,41 +106,10 @@ def _least_certain(found: MethodScores, test: Items) -> list[_Card]:
     for row, prediction in zip(rows, stack[rows].mean(), strict=True):
         probs, columns = prediction.topk(2)
         top_two = [(stack.classes[column], prob) for column, prob in zip(columns, probs.tolist(), strict=True)]
-        cards.append(_Card(test.names[row], _thumbnail(test.items[row]), test.labels[row], top_two))
+        cards.append(_Card(test.names[row], thumbnail_url(test.items[row]), test.labels[row], top_two))
     if lost := [card.name for card in cards if card.picture is None]:
         warn(
             f"The report lacks {len(lost)} thumbnails, since images such as {lost[0]} cannot be read. "
             "If they have moved, use Comparison.open(folder, images=NEW_FOLDER) and add again."
         )
     return cards
-
-
-def _thumbnail(item: Picture | np.ndarray) -> str | None:
-    if not isinstance(item, Picture):  # Features have no picture.
-        return ""
-    try:
-        image = item.decode() if isinstance(item, ImageFile) else item
-    except UnreadableImage:
-        return None
-    resampling = Image.Resampling.NEAREST if max(image.size) < 64 else Image.Resampling.LANCZOS
-    small = ImageOps.contain(image, (_THUMBNAIL, _THUMBNAIL), resampling)
-    small.info.clear()  # A photo's comments should not travel with the report.
-    content = io.BytesIO()
-    small.save(content, "JPEG", quality=85)
-    return _data_url("image/jpeg", content.getvalue())
-
-
-def as_svg(figure: Figure) -> bytes:
-    """Text stays text, so that the browser's fonts draw the scripts that matplotlib's lack."""
-    content = io.BytesIO()
-    with (
-        matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "bayes_llcm"}),
-        warnings.catch_warnings(),
-    ):
-        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-        figure.savefig(content, format="svg", metadata={"Date": None})
-    return content.getvalue()
-
-
-def _data_url(kind: str, content: bytes) -> str:
-    return f"data:{kind};base64,{base64.b64encode(content).decode()}"

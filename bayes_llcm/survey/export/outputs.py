@@ -43,6 +43,7 @@ class Output:
     machine_labels: str
     url_prefix: str
     model: PosteriorPredictive
+    more: tuple[str, ...] = ()  # Further columns of a CSV.
     _without_id: set[str] = field(default_factory=set, init=False)  # Of the labels written so far.
 
     def __post_init__(self) -> None:
@@ -57,7 +58,10 @@ class Output:
 
     @property
     def header(self) -> list[str]:
-        return predictions.table_header(self.reader.rows, self.reader.has_groups, bool(self._labelset.ids))
+        return [
+            *predictions.table_header(self.reader.rows, self.reader.has_groups, bool(self._labelset.ids)),
+            *self.more,
+        ]
 
     def cautions(self) -> list[str]:
         """What to tell the user that is known before any row is."""

@@ -25,6 +25,8 @@ PREDICTED = (
     "spread",
     "mutual_information",
 )
+# In a review's export. With them, `survey_cover` corrects for the model's mistakes.
+AUDIT_COLUMNS = ("audit_id", "audit_role", "model_label")
 _PLACE = ("image", "group", "row", "column", "width", "height", "shape")
 _NUMBERS = ["confidence", "critical_k", "runner_up_confidence", "spread", "mutual_information", "novelty", *_PLACE[2:6]]
 NEW_LABEL_ID = "new_label_id"  # The annotation tool's id for `label`. The input's own stays in label_id.

@@ -65,7 +65,7 @@ class Actions:
         return self._page.browse(source, field("label", str | None), field("search", str), field("page", int))
 
     def results(self) -> Reply:
-        return self._page.results(field("label", str | None))
+        return self._page.results(field("by", str | None))
 
     def refit(self) -> Reply:
         """After an audit. Before one, the model refits by itself."""
@@ -75,7 +75,9 @@ class Actions:
         return self.state()
 
     def resume(self) -> Reply:
-        self._review.resume(field("number", int))
+        self._review.resume(number := field("number", int))
+        if self._review.stored is None or self._review.stored.number != number:
+            raise InputError("That audit is of finer classes than --merge leaves, and it was not finished.")
         return self._state(("review", []))
 
     def teach(self) -> Reply:

@@ -15,10 +15,10 @@ import waitress
 from bayes_llcm.errors import InputError, check_choice
 from bayes_llcm.inputs.images import UnreadableImage
 from bayes_llcm.inputs.patches import DEFAULT_PATCH_SIZES
+from bayes_llcm.survey.cover.workflow import write_table
 from bayes_llcm.survey.export.outputs import FORMATS
 from bayes_llcm.survey.review import exporting, pictures
 from bayes_llcm.survey.review.actions import Actions, field
-from bayes_llcm.survey.review.cover import write_cover
 from bayes_llcm.survey.review.flow import Review
 from bayes_llcm.survey.review.page import Page
 from bayes_llcm.survey.review.refitting import Refitter
@@ -97,7 +97,7 @@ def create_app(review: Review, token: str) -> flask.Flask:
     def cover_file() -> flask.Response:
         with session.lock, tempfile.TemporaryDirectory() as folder:
             review.refresh()
-            write_cover(path := Path(folder, "cover.csv"), page.cover())
+            write_table(path := Path(folder, "cover.csv"), page.cover(flask.request.args.get("by"))[1])
             return flask.Response(path.read_bytes(), mimetype="text/csv")
 
     @routes.get("/exports/<path:name>")

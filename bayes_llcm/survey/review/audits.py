@@ -4,6 +4,7 @@ Whoever may audit again can keep the luckiest audit. So all the audits of a surv
 holds at its stated confidence whichever is kept. Each draws a new sample from the items that nobody has answered.
 """
 
+import json
 import secrets
 from dataclasses import dataclass, replace
 from typing import cast, get_args
@@ -11,14 +12,17 @@ from typing import cast, get_args
 import numpy as np
 
 from bayes_llcm._common.runtime import digest
+from bayes_llcm.datasets.items import texts
 from bayes_llcm.decisions.audit import Audit, check_confidence
 from bayes_llcm.decisions.audit_design import Among
 from bayes_llcm.decisions.threshold import check_max_error
 from bayes_llcm.decisions.threshold_search import CONFIDENCE
 from bayes_llcm.errors import check_choice, check_count
 from bayes_llcm.stack import MemberStack
+from bayes_llcm.survey.merging import changed_classes, merged
 from bayes_llcm.survey.review.session import Session
 from bayes_llcm.survey.review.store import Answer, StoredAudit
+from bayes_llcm.survey.review.version import Version
 
 _FIRST_SHARE = 0.8  # Of the risk. Most surveys need only one audit.
 OPEN, LABELLED, UNSURE = range(3)  # An item's role: what people had said of it when the audit started.
@@ -86,13 +90,35 @@ class Audits:
             chosen_size=goal.audit,
             k=goal.k,
         )
-        audit = self._unanswered(stored, goal.audit)
+        audit = self._unanswered(stored, goal.audit, session.version)
         return replace(stored, size=len(audit.sample)), audit
 
-    def resumed(self, stored: StoredAudit) -> Audit:
-        audit = self._unanswered(stored, stored.size)
-        self.replay(stored, audit, np.flatnonzero(~self._session.unlabelled).tolist())
+    def start(self, goal: Goal) -> None:
+        store = self._session.store
+        number = max((each.number for each in store.audits()), default=0) + 1
+        store.note("merge", {str(number): json.dumps(self._merge_now())})
+        store.add_audit(self.planned(goal)[0])
+
+    def resumed(self, stored: StoredAudit) -> Audit | None:
+        """An audit keeps the classes that it started with. Joining more of them later makes no right label wrong.
+
+        So its certificate stands, if its sample was finished. If not, there is no audit to go on with.
+        """
+        session, version = self._session, self._session.version
+        then = json.loads(session.store.notes("merge").get(str(stored.number), "{}"))
+        if is_finer := then != self._merge_now():
+            version = Version.of(0, merged(version.predictive, then), session.items, session.unlabelled, "margin", None)
+        audit = self._unanswered(stored, stored.size, version)
+        self.replay(stored, audit, np.flatnonzero(~session.unlabelled).tolist())
+        if is_finer and not audit.done:
+            return None
+        if session.merge:  # The labels that it tested, which need not be those of the likeliest group.
+            tested = texts(map(session.merged, version.classes))[version.probs[: session.surveyed].argmax(1)]
+            session.version.predicted[: session.surveyed] = tested
         return audit
+
+    def _merge_now(self) -> dict[str, str]:
+        return changed_classes(self._session.version.predictive, self._session.merge)
 
     def replay(self, stored: StoredAudit, audit: Audit, items: list[int]) -> None:
         """Tells `audit` these items' answers. It tests only blind ones, whatever has been corrected since."""
@@ -102,7 +128,7 @@ class Audits:
         final: dict[int, str | None] = {}
         for item, row in rows.items():
             if tested := tested_answer(session, stored, item):
-                blind[row] = tested.label
+                blind[row] = tested.as_given
             if (answer := session.answers.get(item)) is not None:
                 final[row] = answer.label
             elif session.given[item]:  # The data may have gained labels since the audit started.
@@ -111,9 +137,9 @@ class Audits:
         audit.record(list(blind), list(blind.values()))
         audit.review(list(final), list(final.values()))
 
-    def _unanswered(self, stored: StoredAudit, size: int | None) -> Audit:
-        version, roles = self._session.version, np.frombuffer(stored.roles, np.uint8)
-        predicted, known = version.predicted[self.item_of], np.flatnonzero(roles != OPEN)
+    def _unanswered(self, stored: StoredAudit, size: int | None, version: Version) -> Audit:
+        roles = np.frombuffer(stored.roles, np.uint8)
+        predicted, known = texts(version.classes)[version.probs[self.item_of].argmax(1)], np.flatnonzero(roles != OPEN)
         # The test needs only the roles. Where a label has since been taken back, the model's stands in for it.
         given = self._session.human_labels()[self.item_of]
         labels = [None if roles[row] == UNSURE else given[row] or predicted[row] for row in known]

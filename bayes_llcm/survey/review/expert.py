@@ -13,6 +13,7 @@ import pandas as pd
 
 from bayes_llcm._common.labels import Label, as_answers, check_length
 from bayes_llcm._common.runtime import Device, standard_torch
+from bayes_llcm.datasets.points import Area
 from bayes_llcm.datasets.reader import ReadOptions
 from bayes_llcm.decisions.audit_certificate import Certificate
 from bayes_llcm.decisions.audit_design import Among
@@ -45,6 +46,7 @@ def review_survey(
     exclude: Sequence[Label] | None = None,
     points: int | None = None,
     grid: int | None = None,
+    area: Area | None = None,
     seed: int | None = None,
     annotator: str | None = None,
     device: Device = "auto",
@@ -74,11 +76,12 @@ def review_survey(
         exclude: The classes to leave out of the exported cover.
         points: For a model of points and photos that have none: how many to place at random in each; by default 50.
         grid: Place this many by this many instead.
+        area: Where to place them, as for `predict_survey`.
         seed: For those points and the audit's sample. By default the audit draws its own, which the result records.
         annotator: The name that is saved with each answer. By default the login name.
         device: For the backbone: "cpu", "cuda", "mps" or "auto".
         progress: Show the feature pass on standard error.
-        **reading: The keywords of `load_dataset`, such as `images`.
+        **reading: The keywords of `load_dataset`, such as `images`. `merge` joins the model's classes too.
 
     Returns:
         The certificate. Its `labels` and `accepted` have an entry for each row of `data`, in `predict_survey`'s order.
@@ -99,8 +102,15 @@ def review_survey(
         raise InputError(f"model must be fitted.predictive or a saved model's folder, not {type(model).__name__}.")
     if unknown := reading.keys() - ReadOptions.__annotations__.keys():
         raise InputError(f"There is no keyword {min(unknown)!r}. Check its spelling.")
-    flags = {"max_error": max_error, "among": among, "confidence": confidence, "audit": audit, "k": k, "order": order}
-    flags |= {"points": points, "grid": grid, "seed": seed}
+    flags: dict[str, Any] = {
+        "max_error": max_error,
+        "among": among,
+        "confidence": confidence,
+        "audit": audit,
+        "k": k,
+        "order": order,
+    }
+    flags |= {"points": points, "grid": grid, "area": area, "seed": seed}
     given: dict[str, Any] = {name: value for name, value in (flags | reading).items() if value is not None}
     if exclude is not None:
         given["exclude"] = list(map(str, [exclude] if isinstance(exclude, str) else exclude))

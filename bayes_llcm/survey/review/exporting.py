@@ -13,15 +13,17 @@ import pandas as pd
 
 from bayes_llcm._common.files import write_bytes, write_csv, write_json
 from bayes_llcm._version import __version__
+from bayes_llcm.survey.cover.workflow import write_table
 from bayes_llcm.survey.export.outputs import Output
-from bayes_llcm.survey.export.predictions import Rows, input_columns
+from bayes_llcm.survey.export.predictions import AUDIT_COLUMNS, Rows, input_columns
 from bayes_llcm.survey.predict import predicted_columns
-from bayes_llcm.survey.review.cover import cover, write_cover
+from bayes_llcm.survey.review.cover import audit_columns, cover_table, points_of
 from bayes_llcm.survey.review.features import check_unchanged
 from bayes_llcm.survey.review.flow import Review
 from bayes_llcm.survey.review.guide import notices
+from bayes_llcm.survey.review.options import place_of
 from bayes_llcm.survey.review.session import Session
-from bayes_llcm.survey.review.statement import verdict
+from bayes_llcm.survey.review.statement import methods, verdict
 
 _NAMES = {"csv": "labels.csv", "coralnet": "coralnet.csv", "label-studio": "label-studio.json"}
 _UNSURE = "The expert could not tell"
@@ -53,11 +55,18 @@ def export(review: Review, form: str, machine_labels: str | None = None) -> Expo
     check_unchanged(catalogue.rows, session.stamps)
     with session.lock:
         review.refresh()
-        rows, shares, found, corrections = _rows(review), cover(review), verdict(review), _corrections(session)
-        warnings, counts = [each.text for each in notices(review)], tally(review)
+        rows, shares, found, corrections = (
+            _rows(review),
+            cover_table(review, points_of(review)),
+            verdict(review),
+            _corrections(session),
+        )
+        warnings, counts, paragraph = [each.text for each in notices(review)], tally(review), methods(review)
         counts["unreviewed"] += int((catalogue.item_of < 0).sum())
         summary = {"bayes_llcm": __version__, "model_version": session.version.number, "labels": counts}
-        summary |= {"audit": {"step": review.step, **asdict(review.goal)}, "excluded": session.flags.get("exclude", [])}
+        summary |= {"audit": {"step": review.step, **asdict(review.goal)}, "excluded": session.excluded}
+        name, digest = place_of(session.options, session.folder), review.audits.survey
+        summary["survey"] = {"name": name or digest[:8], "digest": digest, "changes": session.store.changes()}
         summary["annotators"] = Counter(answer.annotator or "" for answer in session.answers.values())
         if review.step != "audit":
             review.note_shown(None)
@@ -65,7 +74,9 @@ def export(review: Review, form: str, machine_labels: str | None = None) -> Expo
     machine_labels = (machine_labels or ("accepted" if is_done else "none")) if form == "coralnet" else "none"
     is_certified = is_done and (form, machine_labels) != ("coralnet", "none")
     summary |= {"finished": is_done, "certified": is_certified, "warnings": warnings}
-    output = Output(session.reader, form, machine_labels, session.options.url_prefix, session.base.predictive)
+    output = Output(
+        session.reader, form, machine_labels, session.options.url_prefix, session.base.predictive, AUDIT_COLUMNS
+    )
     (exports := session.folder / "exports").mkdir(exist_ok=True)
     scratch = Path(tempfile.mkdtemp(".partial", ".", exports))
     try:
@@ -75,9 +86,9 @@ def export(review: Review, form: str, machine_labels: str | None = None) -> Expo
             replace(output, format="csv", machine_labels="none").write(files / _NAMES["csv"], [rows])
         if is_certified:
             write_json(files / "certificate.json", found.certificate)
-            write_bytes(files / "methods.txt", f"{found.methods}\n".encode())
-        if shares:
-            write_cover(files / "cover.csv", shares)
+            write_bytes(files / "methods.txt", f"{paragraph}\n".encode())
+        if len(shares):
+            write_table(files / "cover.csv", shares)
         if corrections:
             write_csv(files / "corrections.csv", ("item", "old_label", "new_label"), corrections)
         write_json(files / "summary.json", summary)
@@ -117,6 +128,10 @@ def _rows(review: Review) -> Rows:
     version, items = session.version, session.items[: session.surveyed]
     for name, values in predicted_columns(version.predictive, items, None).items():
         rows[name][by_machine] = values[item_of[by_machine]]
+    if session.merge:  # An audit of finer classes keeps the labels that it tested.
+        rows["label"][by_machine] = version.predicted[item_of[by_machine]]
+    rows |= {name: np.where(item_of >= 0, values[item_of], "") for name, values in audit_columns(review).items()}
+    rows["audit_role"][pd.Index(item_of).duplicated() & (item_of >= 0)] = "repeat"
     rows["decision"][by_machine] = np.where(review.accepted[item_of[by_machine]], "accept", "review")
     rows["source"][by_person | unsure], rows["problem"][unsure] = "human", _UNSURE
     rows["decision"][by_person], rows["label"][by_person] = "accept", labels[by_person]

@@ -163,7 +163,7 @@ class Review:
 
     def start_audit(self) -> None:
         if self.stored is None:
-            self.session.store.add_audit(self.audits.planned(self.goal)[0])
+            self.audits.start(self.goal)
             self.use(self.session.version)
 
     def resume(self, number: int) -> None:
@@ -207,8 +207,9 @@ class Review:
         session = self.session
         self.all_audits: list[StoredAudit] = self.audits.so_far()
         wanted = (session.version.number, self.goal)
-        self.stored = next((each for each in self.own_audits if (each.version, goal_in(each)) == wanted), None)
-        self.audit: Audit | None = None if self.stored is None else self.audits.resumed(self.stored)
+        stored = next((each for each in reversed(self.own_audits) if (each.version, goal_in(each)) == wanted), None)
+        self.audit: Audit | None = None if stored is None else self.audits.resumed(stored)
+        self.stored = None if self.audit is None else stored
         tested_at = self.next_confidence if self.stored is None else self.stored.confidence
         self.teaching = Teaching(session, self.goal, self.audits.survey, tested_at)
         self._answered_blind = np.zeros(len(session.items), dtype=bool)
@@ -217,6 +218,7 @@ class Review:
     def _changed(self, items: list[int]) -> None:
         if self.stored is not None and self.audit is not None:
             self.audits.replay(self.stored, self.audit, items)
+        self.session.store.note("changed", {self.audits.survey: self.session.store.changes()})  # Exports are now old.
         self._update(items)
 
     def _update(self, items: list[int]) -> None:

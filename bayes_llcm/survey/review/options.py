@@ -56,7 +56,7 @@ def remembered_flags(store: Store, folder: Path, options: ReviewOptions) -> dict
     saved = {place: json.loads(text) for place, text in store.notes("flags").items()}
     if options.forget_flags or not saved:
         return {}
-    flags = saved.get(_place(options, folder), {"exclude": list(saved.values())[-1].get("exclude", [])})
+    flags = saved.get(place_of(options, folder), {"exclude": list(saved.values())[-1].get("exclude", [])})
     if options.flags.keys() & {"points", "grid"}:  # Either takes the other's place.
         flags = {name: value for name, value in flags.items() if name not in ("points", "grid")}
     return flags | {name: path_from(folder, flags[name]) for name in _PATHS if isinstance(flags.get(name), str)}
@@ -64,10 +64,10 @@ def remembered_flags(store: Store, folder: Path, options: ReviewOptions) -> dict
 
 def remember_flags(store: Store, folder: Path, options: ReviewOptions, flags: Mapping[str, Any]) -> None:
     paths = {name: relative_path(flags[name], folder) for name in _PATHS if _is_path(flags.get(name))}
-    store.note("flags", {_place(options, folder): json.dumps({**flags, **paths}, default=lambda each: each.item())})
+    store.note("flags", {place_of(options, folder): json.dumps({**flags, **paths}, default=lambda each: each.item())})
 
 
-def _place(options: ReviewOptions, folder: Path) -> str:
+def place_of(options: ReviewOptions, folder: Path) -> str:
     """Where the data is, as seen from the review's folder. It is empty for data in memory."""
     paths = options.data if isinstance(options.data, list | tuple) else [options.data]
     return "\n".join(relative_path(path, folder) for path in paths) if all(map(_is_path, paths)) else ""

@@ -7,15 +7,20 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from bayes_llcm.pages.embedding import figure_url
+from bayes_llcm.survey.cover.estimating import RESULT_COLUMNS
+from bayes_llcm.survey.cover.figures import MOST_BARS, plot_cover
 from bayes_llcm.survey.export.outputs import formats_for
+from bayes_llcm.survey.export.predictions import AUDIT_COLUMNS
 from bayes_llcm.survey.review import exporting, guide
 from bayes_llcm.survey.review.browsing import Gallery
-from bayes_llcm.survey.review.cover import cover
+from bayes_llcm.survey.review.cover import cover_table, points_of
 from bayes_llcm.survey.review.flow import Review
 from bayes_llcm.survey.review.queues import EXAMPLES
 from bayes_llcm.survey.review.refitting import Refitter
-from bayes_llcm.survey.review.statement import verdict
+from bayes_llcm.survey.review.statement import methods, verdict
 
 _AHEAD = 4
 _SUGGESTED, _NUMBERED = 5, 9
@@ -31,7 +36,6 @@ class Page:
         first: dict[tuple[int, bool], int] = {}
         shown = zip(items.photo_of, np.isnan(items.places[:, 0]), strict=True)
         self._photo_of = [first.setdefault(each, item) for item, each in enumerate(shown)]
-        self._cover: tuple[int, list[dict[str, Any]]] = (-1, [])
 
     def state(self, queue: str, skipped: Sequence[int], first: int | None) -> dict[str, Any]:
         review, session, refitter = self._review, self._session, self._refitter
@@ -97,31 +101,41 @@ class Page:
     def photo(self, item: int) -> dict[str, Any]:
         return {"name": self._session.items.images[item], "items": self._labelled(self._gallery.points_beside(item))}
 
-    def results(self, label: str | None) -> dict[str, Any]:
-        """With the cover by group of one class: `label`, or else the commonest."""
-        review, found, rows = self._review, verdict(self._review), self.cover()
-        whole = [row for row in rows if row["group"] == ""]
-        classes = [row["class"] for row in whole]
-        label = label if label in classes else next(iter(classes), None)
+    def results(self, by: str | None) -> dict[str, Any]:
+        """With the cover for each value of the column `by`."""
+        review, found, (columns, table) = self._review, verdict(self._review), self.cover(by)
+        by, table = table.columns[0], table.set_axis(["group", *table.columns[1:]], axis=1)
+        names = table["group"].unique()
+        shown = table[table["group"].isin(names[:MOST_BARS])]
+        rows = shown.astype(object).where(shown.notna(), None).to_dict("records")
         return {
             "stamp": review.stamp,
             "title": "Not certified yet" if found.certificate is None else "Certified",
             "audit": found.words,
             "finished": found.certificate is not None,
-            "methods": found.methods,
+            "methods": methods(review),
             "aim": f"The aim: {review.goal} are wrong.",
             "labels": exporting.tally(review),
             "formats": self._formats,
-            "cover": whole,
-            "excluded": self._session.flags.get("exclude", []),
-            "label": label,
-            "groups": [row for row in rows if row["group"] != "" and row["class"] == label],
+            "cover": [row for row in rows if row["group"] == ""],
+            "groups": [row for row in rows if row["group"] != ""],
+            "unshown": max(len(names) - MOST_BARS, 0),
+            "bars": figure_url(plot_cover(shown.replace({"group": {"": "The whole survey"}}))) if rows else None,
+            "excluded": self._session.excluded,
+            "columns": columns,
+            "by": by,
         }
 
-    def cover(self) -> list[dict[str, Any]]:
-        if self._cover[0] != self._review.stamp:
-            self._cover = self._review.stamp, cover(self._review)
-        return self._cover[1]
+    def cover(self, by: str | None) -> tuple[list[str], pd.DataFrame]:
+        """The columns that divide the survey, and the cover by one of them: `by`, or else the first."""
+        points = points_of(self._review)
+        own = points.drop(columns=["photo", "label", "source", "group", *AUDIT_COLUMNS])
+        own = own.drop(columns=list(RESULT_COLUMNS), errors="ignore")
+        # A column that varies within a photo is about its points, as a machine's suggestion is.
+        of_photos = (own.groupby(points["photo"]).nunique() <= 1).all()
+        columns = ["group"] * (points["group"].nunique() > 1)
+        columns += [name for name in own if of_photos[name] and 1 < own[name].nunique() < MOST_BARS]
+        return columns, cover_table(self._review, points, by if by in columns else next(iter(columns), "group"))
 
     @cached_property
     def _gallery(self) -> Gallery:

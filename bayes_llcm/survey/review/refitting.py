@@ -55,6 +55,7 @@ class Refitter:
             labels, elsewhere = session.human_labels(), _answered_elsewhere(session)
         predictive = _refitted(session.base.predictive, latest, _training_items(session, labels, elsewhere))
         with session.lock:
+            session.keep_merge()
             number = session.store.new_version(session.base_id, count)
         predictive.save(session.version_folder(number))
         version = session.version_of(number, predictive)

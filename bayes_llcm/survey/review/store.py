@@ -27,6 +27,7 @@ class Answer:
     annotator: str | None
     suggested: str | None  # If the answer was a fair test of the model: its label, and 1 minus its confidence.
     doubt: float | None
+    as_given: str | None = None  # In a session: the label before any later merge.
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,10 @@ class Store:
     def history(self, key: str) -> list[Answer]:
         return [Answer(*rest) for _, *rest in self._run(f"{_CURRENT} AND key = ? ORDER BY id", key)]
 
+    def changes(self) -> int:
+        """It grows with every answer and every undo."""
+        return self._run("SELECT count(*) + count(undone) FROM answers")[0][0]
+
     def answer(self, key: str) -> Answer | None:
         return next(reversed(self.history(key)), None)
 
@@ -144,6 +149,10 @@ class Store:
 
     def items(self, space: str) -> list[AnsweredItem]:
         return [AnsweredItem(*row) for row in self._run("SELECT * FROM items WHERE space = ? ORDER BY rowid", space)]
+
+    def names(self) -> list[str]:
+        """Of the items that have been answered."""
+        return [name for (name,) in self._run("SELECT name FROM items")]
 
     def versions(self, base: str) -> dict[int, int]:
         """The refits of this model, newest first, each with the number of answers that there were by then."""
@@ -183,7 +192,10 @@ class Store:
         self._run("INSERT INTO audits VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *astuple(audit)[1:])
 
     def notes(self, topic: str) -> dict[str, Any]:
-        """By key, oldest first. The topics are "flags", "lesson", "left", "unticked" and "shown"."""
+        """By key, oldest first. The topics are "flags", "lesson", "left", "unticked", "shown" and "changed".
+
+        "merge" has the merge of the model's classes under which each audit was started, and the answers given.
+        """
         return dict(self._run("SELECT key, value FROM notes WHERE topic = ? ORDER BY rowid", topic))
 
     def note(self, topic: str, values: Mapping[str, Any]) -> None:

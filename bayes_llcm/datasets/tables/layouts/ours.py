@@ -9,6 +9,7 @@ from bayes_llcm.datasets.tables.layouts.plain import PLAIN
 OUR_COLUMNS = {
     *("item", "label", "confidence", "critical k", "decision", "runner up", "runner up confidence", "spread"),
     *("mutual information", "problem", "source", "novelty", "targeted", "new label id"),
+    *("audit id", "audit role", "model label"),
     *("image", "group", "row", "column", "width", "height", "shape"),
 }
 

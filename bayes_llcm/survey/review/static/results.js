@@ -1,21 +1,12 @@
 // The Results view: the audit or the certificate, cover, and the export.
-import { chart } from "./chart.js";
-import { byId, element, fill, number } from "./dom.js";
+import { byId, element, fill, number, percent } from "./dom.js";
 import { call } from "./server.js";
 import { afterwards, onState, say, state, tab } from "./state.js";
 
 const FORMATS = { csv: "CSV", coralnet: "CoralNet", "label-studio": "Label Studio" };
 const KINDS = [["human", "answered", "by people"], ["machine", "accepted", "accepted from the model"], ["unsure", "unsure", "can’t tell"], ["unreviewed", "waiting", "not answered or accepted yet"]];
-let label = null; // The class whose cover is shown by group.
+let by = null; // The column that divides the survey into groups.
 let stamp = null; // Of the state that the figures are for.
-
-function draw(id, svg) {
-  const link = byId(`${id}-download`);
-  URL.revokeObjectURL(link.href);
-  byId(id).replaceChildren(...(svg ? [svg] : []));
-  if (svg) link.href = URL.createObjectURL(new Blob([new XMLSerializer().serializeToString(svg)], { type: "image/svg+xml" }));
-  else link.removeAttribute("href");
-}
 
 function showVerdict(found) {
   byId("verdict-title").textContent = found.title;
@@ -30,28 +21,43 @@ function showVerdict(found) {
     element("li", { className: `source ${source}` }, `${number(found.labels[kind])} ${words}`)));
 }
 
-function showCover({ cover, groups, excluded, finished }) {
-  byId("cover-panels").hidden = !cover.length;
+function coverTable(rows, classes, notes) {
+  const cell = ({ share, low, high, note }) => element("td", { title: note }, share === null ? "–" : percent(share, 1),
+    element("sup", {}, note ? `${notes.indexOf(note) + 1}` : ""),
+    element("small", {}, low === null ? "" : `${(100 * low).toFixed(1)} to ${(100 * high).toFixed(1)}`));
+  const lines = [element("tr", {}, ...["", "Photos", ...classes].map((name) => element("th", { scope: "col" }, name)))];
+  for (let at = 0; at < rows.length; at += classes.length) {
+    const name = element("th", { scope: "row" }, rows[at].group || "The whole survey");
+    lines.push(element("tr", {}, name, element("td", {}, number(rows[at].photos)), ...rows.slice(at, at + classes.length).map(cell)));
+  }
+  return element("table", {}, ...lines);
+}
+
+function showCover({ cover, groups, columns, unshown, bars, excluded, finished }) {
+  byId("cover-panel").hidden = !cover.length;
   byId("no-cover").hidden = state.step !== "audit";
-  const classes = cover.map((row) => row.class), mark = finished ? "" : " (unfinished)";
-  byId("cover-note").textContent = cover.some((row) => row.share !== null)
-    ? "Each class’s share of these items. The audit corrects the count for the model’s mistakes."
-    : "Counts of your labels and the model’s suggestions. The audit will correct them for the model’s mistakes.";
+  if (!cover.length) return;
+  const rows = [...cover, ...groups], notes = [...new Set(rows.map((row) => row.note).filter(Boolean))];
+  byId("cover-title").textContent = finished ? "Cover" : "Cover (unfinished)";
+  byId("cover-note").textContent = state.step === "teach"
+    ? "Counts of your labels and the model’s suggestions. The audit will correct them for the model’s mistakes."
+    : "Each class’s share of the seabed. Its 90% interval counts the variation between photos or transects, and the model’s mistakes as the audit found them.";
   if (excluded.length) byId("cover-note").append(` Left out of the shares and their total: ${excluded.join(", ")}.`);
-  draw("cover", chart(`Cover in the whole survey${mark}`, cover.map((row) => ({ ...row, name: row.class })), groups.length ? label : null));
-  fill(byId("group-class"), classes, () => classes.map((name) => element("option", { value: name }, name)));
-  Object.assign(byId("group-class"), { value: label, hidden: !groups.length });
-  byId("groups-note").textContent = groups.length
-    ? "Choose a class here, or click its row in the other chart."
-    : "This survey is not divided into sites or dives. To divide it, keep each one’s photos in a folder of its own, or give your table a site column."
-      + (state.points ? ' For each photo’s cover, run review again with --group-pattern ".+".' : "");
-  draw("groups", groups.length ? chart(`Cover of ${label} by group${mark}`, groups.map((row) => ({ ...row, name: row.group }))) : null);
+  fill(byId("by"), columns, () => columns.map((name) => element("option", { value: name }, `By ${name === "group" ? "site or dive" : name}`)));
+  Object.assign(byId("by"), { value: by, hidden: columns.length < 2 });
+  byId("bars").src = byId("bars-download").href = bars;
+  byId("cover-download").href = `cover.csv?${new URLSearchParams({ by })}`;
+  byId("cover").replaceChildren(coverTable(rows, cover.map((row) => row.class), notes));
+  byId("cover-notes").replaceChildren(...notes.map((note) => element("li", {}, note)));
+  byId("groups-note").textContent = (unshown ? `The CSV has ${number(unshown)} more groups. ` : "") + (groups.length
+    ? "For several columns together, functional groups or differences, export and run bayes-llcm cover on this review’s folder."
+    : "This survey is not divided into sites or dives. To divide it, keep each one’s photos in a folder of its own, or give your table a site column.");
 }
 
 async function load() {
-  const found = await call("results", { label });
+  const found = await call("results", { by });
   if (found.stamp !== stamp) byId("exported").replaceChildren(); // Those files are of an earlier state.
-  [label, stamp] = [found.label, found.stamp];
+  [by, stamp] = [found.by, found.stamp];
   showVerdict(found);
   showCover(found);
   fill(byId("format"), found.formats, () => found.formats.map((value) => element("option", { value }, FORMATS[value] ?? value)));
@@ -60,14 +66,11 @@ async function load() {
 
 const offerChoice = () => (byId("with-accepted").hidden = byId("format").value !== "coralnet" || state.step !== "done");
 
-function chooseClass(name) {
-  label = name ?? label;
-  afterwards(load);
-}
-
 byId("format").onchange = offerChoice;
-byId("group-class").onchange = (event) => chooseClass(event.target.value);
-byId("cover").onclick = (event) => chooseClass(event.target.closest("[data-name]")?.dataset.name);
+byId("by").onchange = (event) => {
+  by = event.target.value;
+  afterwards(load);
+};
 byId("copy").onclick = () => navigator.clipboard.writeText(byId("methods").textContent)
   .then(() => say("Copied the paragraph."), () => say("Not copied. Select the paragraph, and copy it yourself.", true));
 

@@ -1,0 +1,1 @@
+"""The model check: how well a fitted model knows each class."""

@@ -1,0 +1,1 @@
+"""From labels to the cover of the seabed, by site and year."""
