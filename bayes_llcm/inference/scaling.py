@@ -16,7 +16,7 @@ from bayes_llcm.errors import InputError
 _ITEMS_AT_ONCE = 4096
 _ITEMS_COMPARED = 512
 _GAIN_NEEDED, _SHARE_NEEDED = 2.0, 0.1  # In log evidence: a gain beyond chance, and one large enough to matter.
-_UNLIKE = 30  # The ratio of two columns' deviations.
+_UNLIKE = 200  # The ratio of two columns' deviations. DINOv2's features reach about 30.
 _SIGNAL_TO_NOISE = [2.0**power for power in range(-8, 6)]
 
 
