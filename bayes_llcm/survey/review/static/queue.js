@@ -13,7 +13,7 @@ import { Viewer } from "./viewer.js";
 const TITLES = { review: "To do", unfamiliar: "Unfamiliar", doubts: "Doubted labels", answered: "Answered" };
 const NUMBERED = 9;
 const viewer = new Viewer(byId("picture"));
-let item = null, step = null;
+let item = null, step = null, shown = []; // `shown` are the item's classes, as numbered on the screen.
 
 const open = (queue) => afterwards(async () => {
   if (queue !== tab.queue) Object.assign(tab, { queue, skipped: [] });
@@ -90,7 +90,7 @@ onState(async (quietly) => {
   showCard(!item);
   enableButtons();
   if (stays) return;
-  const shown = item ? choices() : [];
+  shown = item ? choices() : [];
   byId("name").textContent = item?.name ?? "";
   byId("prompt").textContent = item ? prompt() : "";
   byId("cost").hidden = !item?.asked;
@@ -101,8 +101,8 @@ onState(async (quietly) => {
 });
 
 const key = (name, run, settings) => command(name, run, { view: "answer", when: () => item, ...settings });
-const pick = (at) => () => answer(item.options[at].label);
-for (let at = 0; at < NUMBERED; at++) key(String(at + 1), pick(at), { when: () => item?.options[at] });
+const pick = (at) => () => answer(shown[at].label);
+for (let at = 0; at < NUMBERED; at++) key(String(at + 1), pick(at), { when: () => shown[at] });
 key("enter", pick(0), { when: () => item && (!item.blind || item.answer) });
 key("/", () => search(answer), { when: () => true, instant: true });
 byId("actions").onclick = (event) => event.detail > 1 && event.target.closest("[data-key=c]") && event.stopPropagation();
