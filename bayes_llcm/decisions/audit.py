@@ -183,8 +183,9 @@ class Audit:
             rows: Any rows of the stack.
         """
         rows = as_rows(rows, len(self._rank), "rows")
+        if self._blind.given[rows].any():
+            self._cuts.clear()
         self._blind.given[rows] = self._reviewed.given[rows] = False
-        self._cuts.clear()
 
     def certificate(self) -> Certificate:
         """What the answers so far certify. It is valid at any time, and accepts the most once the audit is `done`.
@@ -216,7 +217,7 @@ class Audit:
             sampled_sure=int(sure[sampled].sum()),
             sampled_wrong=int(sure[self._wrong(sampled)].sum()),
             checked=checked,
-            unsure=int((self._in_survey & answered & pd.isna(labels)).sum()),
+            unsure=int(pd.isna(labels[self._in_survey & answered]).sum()),
             seed=self._seed,
         )
 

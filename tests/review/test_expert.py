@@ -1,6 +1,7 @@
 """`review_survey`, and when it stops teaching."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import expit, logit
 
@@ -80,8 +81,33 @@ def test_a_review_that_its_expert_broke_off_goes_on_where_it_was(model, tmp_path
 
 @pytest.mark.parametrize(
     ("expert", "message"),
-    [(lambda items: [0], "expert's answer"), (lambda items: ["0"] * len(items), "Use that kind"), ([0], "function")],
+    [
+        (lambda items: [0], "expert's answer"),
+        (lambda items: ["0"] * len(items), "Use that kind"),
+        ([0], "function"),
+        (lambda items: None, "return a list"),
+        (lambda items: dict.fromkeys(items.index, 0), "return a list"),
+        (lambda items: items.sort_index(inplace=True) or [0] * len(items), "rows in place"),
+        (lambda items: pd.Series([0] * len(items)), "index of its data frame"),
+        (lambda items: items["item"].map({}), r"NaN for item \d+"),
+    ],
 )
 def test_an_experts_mistake_is_named(model, expert, message):
     with pytest.raises(bl.InputError, match=message):
         bl.review_survey(model, clouds(100, 1)[0], expert)
+
+
+def test_a_series_is_matched_by_its_index_whatever_its_order(model):
+    x, y = clouds(150, 1)
+    truth = pd.Series(y)
+    certificate = bl.review_survey(model, x, lambda items: truth[truth.index.isin(items.index)], 0.1, seed=0)
+    assert (certificate.labels == y)[~certificate.accepted].all()
+
+
+@pytest.mark.parametrize(("fitted", "answered"), [(bool, bool), (bool, int), (int, bool)])
+def test_true_and_1_are_one_class_and_come_back_as_the_model_has_it(fitted, answered):
+    x, y = clouds(160, 1, apart=6)
+    model = bl.fit_survey((x[:60], (y[:60] == 0).astype(fitted)), bl.SingleHead(prior_scale=4)).predictive
+    truth = y[60:] == 0
+    labels = bl.review_survey(model, x[60:], lambda items: truth[items.index].astype(answered), 0.2, seed=0).labels
+    assert (set(map(type, labels)), labels.tolist()) == ({fitted}, truth.tolist())

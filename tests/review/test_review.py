@@ -277,3 +277,20 @@ def test_the_groups_of_an_npz_reach_the_cover_and_the_export(review, survey, tmp
     for group in ("", "north"):
         shares = [float(row["share"]) for row in exported("cover.csv") if row["group"] == group]
         assert sum(shares) == pytest.approx(1, abs=1e-4)
+
+
+def test_an_answer_is_one_write_and_one_that_fails_late_leaves_nothing_behind(review, monkeypatch):
+    opened, statements = review(), []
+    opened.session.store._database.set_trace_callback(statements.append)
+    first, second = opened.plan.waiting()[:2]
+    opened.answer([first], "sand")
+    assert statements.count("COMMIT") == 1
+
+    def fail(_):
+        raise OSError("The disk is full.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(opened.session.store, "note_shown", fail)
+        opened.answer([second], "sand", status=400)
+    assert opened.call("state")["items"][0]["id"] == second
+    assert (list(opened.session.answers), len(opened.session.store.histories())) == ([first], 1)

@@ -32,9 +32,10 @@ class Actions:
         if label is None and field("unsure", bool | None) is not True:
             raise InputError("Give a label, or unsure.")
         allow_new, is_blind = (bool(field(name, bool | None)) for name in ("new", "blind"))
-        labels = dict.fromkeys(seen, label)
-        batch = self._review.answer(labels, seen, allow_new=allow_new, is_blind=is_blind, tests_model=len(seen) == 1)
-        return {"batch": batch, "seen": self._seen(list(seen))} | self._state(place)
+        review, labels = self._review, dict.fromkeys(seen, label)
+        with review.session.store.writing():  # One wait for the disk, for the answer and for what is shown next.
+            batch = review.answer(labels, seen, allow_new=allow_new, is_blind=is_blind, tests_model=len(seen) == 1)
+            return {"batch": batch, "seen": self._seen(list(seen))} | self._state(place)
 
     def undo(self) -> Reply:
         place = self._place()
@@ -108,10 +109,7 @@ class Actions:
 
 
 def field(name: str, kind: Any) -> Any:
-    try:
-        body = flask.request.get_json()
-    except RecursionError:  # It is nested too deep.
-        body = None
+    body = flask.request.get_json()
     if not isinstance(body, dict) or not isinstance(value := body.get(name), kind):
         raise InputError(f"The request's {name} is missing or of the wrong kind. Reload the page.")
     return value

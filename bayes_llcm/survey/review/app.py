@@ -5,7 +5,6 @@ import logging
 import secrets
 import socket
 import tempfile
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -78,20 +77,13 @@ def create_app(review: Review, token: str) -> flask.Flask:
     def static(name: str = "index.html") -> flask.Response:
         return flask.send_from_directory(_STATIC, name, mimetype=_TYPES.get(Path(name).suffix))
 
-    @lru_cache(1024)
-    def thumbnail(item: int) -> bytes:
-        photo = session.photo(item)
-        assert photo is not None
-        return pictures.thumbnail(photo, items.places[item].tolist(), side)
-
     @routes.get("/<any(photo, thumbnail):view>/<int:item>")
     def image(view: str, item: int) -> flask.Response:
         if item >= len(items) or (photo := session.photo(item)) is None:
             flask.abort(404)
-        x = items.places[item, 0]
-        return flask.Response(
-            pictures.whole(photo, x == x) if view == "photo" else thumbnail(item), mimetype="image/jpeg"
-        )
+        place = items.places[item].tolist()
+        content = pictures.whole(photo, place) if view == "photo" else pictures.thumbnail(photo, place, side)
+        return flask.Response(content, mimetype="image/jpeg")
 
     @routes.get("/cover.csv")
     def cover_file() -> flask.Response:

@@ -1,6 +1,6 @@
 """The gallery: every label, by where it came from, by class and by name."""
 
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,28 +11,14 @@ SOURCES = ("answered", "unsure", "accepted", "waiting", "given", "fitted")
 PAGE = 60
 
 
-@dataclass(frozen=True)
-class Shelf:
-    """A page of the gallery, with how many items each other choice of source or class would show."""
-
-    items: list[tuple[int, str, str | None]]  # Each with its source and its label.
-    page: int
-    start: int
-    total: int
-    sources: list[tuple[str, int]]
-    labels: list[tuple[str, int]]
-    of_any_label: int  # With those that could not be told, which have none.
-    withheld: bool  # Whether the model's labels are left out.
-
-
 class Gallery:
     def __init__(self, review: Review) -> None:
         self._review, items = review, review.session.items
         groups = np.asarray(items.groups)
         self._texts = [f"{name} {group}".casefold() for name, group in zip(items.names, groups, strict=True)]
 
-    def shelf(self, source: str | None, label: str | None, search: str, page: int) -> Shelf:
-        """Answers come newest first, and the model's labels least sure first. Withheld items are not even counted."""
+    def shelf(self, source: str | None, label: str | None, search: str, page: int) -> dict[str, Any]:
+        """One page, and the size of each filter. Answers come newest first, and the model's labels least sure first."""
         session, (sources, labels), hidden = self._review.session, self._labels(), self._review.withheld
         shown = ~hidden
         for word in search.casefold().split():
@@ -48,14 +34,16 @@ class Gallery:
         page = max(min(page, (len(found) - 1) // PAGE), 0)
         by_source = np.bincount(sources[of_label], minlength=len(SOURCES)).tolist()
         by_label = dict.fromkeys([label] if label else [], 0) | pd.Series(labels[of_source]).value_counts().to_dict()
-        return Shelf(
-            [(item, SOURCES[sources[item]], labels[item]) for item in found[page * PAGE :][:PAGE].tolist()],
-            *(page, page * PAGE, len(found)),
-            sources=[(name, count) for name, count in zip(SOURCES, by_source, strict=True) if count or name == source],
-            labels=sorted(by_label.items(), key=lambda each: each[0].casefold()),
-            of_any_label=int(of_source.sum()),
-            withheld=bool(hidden.any()),
-        )
+        return {
+            "items": [(item, SOURCES[sources[item]], labels[item]) for item in found[page * PAGE :][:PAGE].tolist()],
+            "page": page,
+            "start": page * PAGE,
+            "total": len(found),
+            "sources": [each for each in zip(SOURCES, by_source, strict=True) if each[1] or each[0] == source],
+            "labels": sorted(by_label.items(), key=lambda each: each[0].casefold()),
+            "of_any_label": int(of_source.sum()),  # With those that could not be told, which have none.
+            "withheld": bool(hidden.any()),
+        }
 
     def points_beside(self, item: int) -> list[tuple[int, str, str | None]]:
         """All those of its photo, as in a shelf. A withheld one has the source "hidden"."""

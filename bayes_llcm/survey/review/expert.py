@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -27,6 +27,7 @@ from bayes_llcm.survey.review.refitting import Refitter
 
 Expert = Callable[[pd.DataFrame], Any]
 _MOST_AT_ONCE = 100
+_NO_LISTS = (str, Set, Mapping, pd.DataFrame)
 _SHOWN = ("item", "image", "group", "row", "column", "width", "height")
 
 
@@ -64,7 +65,7 @@ def review_survey(
         expert: Gets a data frame of at most 100 items, and returns a label for each, or None for "can't tell".
             The frame's index is the items' positions in `data`. It has the columns `item`, which is the name, `group`,
             `step` ("teach", "audit" or "finish"), and for pictures `image`, `row` and `column`. It never has the
-            model's labels.
+            model's labels. A list must be in the frame's order. A Series is matched to the frame by its index.
         max_error: The most labels that may differ from the expert's, as a share. By default 0.05.
         out: A folder for the answers and a CSV export. If it holds a review, that one goes on, and the command can
             open it too. Without it nothing is kept.
@@ -139,21 +140,38 @@ def _answered_by(expert: Expert, review: Review) -> Certificate:
         elif not (items := review.upcoming("review", count)):
             review.start_audit()
         else:
-            answers = expert(table.iloc[row_of[items]].assign(step=review.step))
-            answers = as_answers(answers, session.base.predictive.classes, "The expert's answer")
-            check_length("The expert's answer", len(answers), len(items))
+            asked = table.iloc[row_of[items]].assign(step=review.step)
+            answers = as_answers(_asked_of(expert, asked), session.base.predictive.classes, "the expert's answer")
             labels = {item: None if label is None else str(label) for item, label in zip(items, answers, strict=True)}
             seen = {item: session.answers[item].id for item in items if item in session.answers}
             review.answer(labels, seen, allow_new=True, is_blind=True, tests_model=True)
     return certificate
 
 
+def _asked_of(expert: Expert, asked: pd.DataFrame) -> Any:
+    """An answer for each row. Taking them in the wrong order would certify labels that the expert never gave."""
+    answers = expert(shown := asked.copy())
+    if not shown.index.equals(asked.index) or not hasattr(answers, "__len__") or isinstance(answers, _NO_LISTS):
+        raise InputError("expert must leave its data frame's rows in place, and return a list with a label for each.")
+    check_length("The expert's answer", len(answers), len(asked))
+    if isinstance(answers, pd.Series):
+        if set(answers.index) != set(asked.index):
+            raise InputError("The expert's Series must have the index of its data frame. Or return a list, in order.")
+        answers = answers.loc[asked.index]
+    for name, label in zip(asked["item"], answers, strict=False):
+        if label is pd.NA or (isinstance(label, float) and np.isnan(label)):
+            raise InputError(f'The expert gave NaN for item {name}. For "can\'t tell", return None in a list.')
+    return answers
+
+
 def _by_row(certificate: Certificate, review: Review) -> Certificate:
     """A review's labels are text. Here they become the model's own kind again, such as whole numbers."""
     session, item_of = review.session, review.session.catalogue.item_of
-    are_numbers = isinstance(session.base.predictive.classes[0], int)
+    own = {str(label): label for label in session.base.predictive.classes}
+    if not isinstance(session.base.predictive.classes[0], str):
+        own |= {name: int(name) for name in session.classes() if name.removeprefix("-").isdecimal()}
     accepted = review.accepted[item_of] & (item_of >= 0)
     labels = np.where(accepted, session.version.predicted[item_of], session.human_labels()[item_of])
     labels[item_of < 0] = None
-    labels[:] = [int(label) if are_numbers and label and label.lstrip("-").isdecimal() else label for label in labels]
+    labels[:] = [own.get(label, label) for label in labels]
     return replace(certificate, accepted=accepted, labels=labels)

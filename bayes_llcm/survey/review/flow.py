@@ -83,11 +83,6 @@ class Review:
             each for each in self.all_audits if (each.survey, each.base) == (self.audits.survey, self.session.base_id)
         ]
 
-    @property
-    def next_confidence(self) -> float:
-        """That at which another audit would be tested."""
-        return confidence_of(len(self.all_audits) + 1, self.goal.confidence)
-
     def members(self, queue: str) -> np.ndarray:
         """A queue's items in order, answered or not. The audit's sample is not among them."""
         if queue == "doubts":
@@ -210,8 +205,10 @@ class Review:
         stored = next((each for each in reversed(self.own_audits) if (each.version, goal_in(each)) == wanted), None)
         self.audit: Audit | None = None if stored is None else self.audits.resumed(stored)
         self.stored = None if self.audit is None else stored
-        tested_at = self.next_confidence if self.stored is None else self.stored.confidence
-        self.teaching = Teaching(session, self.goal, self.audits.survey, tested_at)
+        next_at = confidence_of(len(self.all_audits) + 1, self.goal.confidence)
+        self.teaching = Teaching(
+            session, self.goal, self.audits.survey, self.stored.confidence if self.stored else next_at
+        )
         self._answered_blind = np.zeros(len(session.items), dtype=bool)
         self._update(list(session.answers))
 

@@ -30,6 +30,7 @@ class Page:
     def __init__(self, review: Review, refitter: Refitter) -> None:
         self._review, self._session, self._refitter, items = review, review.session, refitter, review.session.items
         counts = Counter(items.labels)
+        self._has_points = review.session.reader.has_points
         # The same for every audit item, so that they hint at nothing.
         self._common = sorted(self._session.base.classes, key=lambda label: -counts[label])[:_NUMBERED]
         # One address a photo, so that the browser fetches it once for all its points.
@@ -60,7 +61,7 @@ class Page:
             "classes": [{"name": label, "examples": found} for label, found in self._examples().items()],
             "version": session.version.number,
             "notices": notices,
-            "points": session.reader.has_points,
+            "points": self._has_points,
             "refitting": refitter.running,
         }
 
@@ -96,7 +97,7 @@ class Page:
 
     def browse(self, source: str | None, label: str | None, search: str, page: int) -> dict[str, Any]:
         shelf = self._gallery.shelf(source, label, search, page)
-        return vars(shelf) | {"items": self._labelled(shelf.items)}
+        return shelf | {"items": self._labelled(shelf["items"])}
 
     def photo(self, item: int) -> dict[str, Any]:
         return {"name": self._session.items.images[item], "items": self._labelled(self._gallery.points_beside(item))}
@@ -150,8 +151,7 @@ class Page:
         if any(source in ("accepted", "waiting") for _, source, _ in found):
             self._review.note_shown(None)
         return [
-            self._picture(item)
-            | {"source": source, "label": label, "blind": source != "hidden" and bool(self._review.blind[item])}
+            self._picture(item) | {"source": source, "label": label, "blind": bool(self._review.blind[item])}
             for item, source, label in found
         ]
 

@@ -13,9 +13,9 @@ _THUMBNAIL = 224
 _LONGEST_SIDE = 4096
 
 
-def whole(photo: ImageFile, has_place: bool) -> bytes:
+def whole(photo: ImageFile, place: list[float]) -> bytes:
     """A place is in the stored pixels, so its photo is neither turned nor shrunk."""
-    if has_place:
+    if not math.isnan(place[0]):
         return _jpeg(photo.stored_pixels(photo.read()))
     image = photo.decode()
     image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))

@@ -86,7 +86,7 @@ class Store:
         with self._naming_faults():
             self._database = sqlite3.connect(path, 10, isolation_level=None, check_same_thread=False)
             self._run("PRAGMA synchronous = FULL")
-        with self._writing():
+        with self.writing():
             if not self._run("SELECT 1 FROM sqlite_master"):
                 self._run(f"PRAGMA application_id = {_APPLICATION}")
             if self._run("PRAGMA application_id") != [(_APPLICATION,)]:
@@ -123,7 +123,7 @@ class Store:
 
     def add(self, entries: Sequence[Entry], version: int, annotator: str) -> int:
         """Saves all or none, and returns their batch."""
-        with self._writing():
+        with self.writing():
             batch = self._run("SELECT coalesce(max(batch), 0) + 1 FROM answers")[0][0]
             for entry in entries:
                 if ((current := self.answer(entry.item.key)) and current.id) != entry.seen:
@@ -140,10 +140,10 @@ class Store:
 
     def undo(self, batch: int) -> list[str]:
         """Returns the keys, whose earlier answers stand again."""
-        with self._writing():
+        with self.writing():
             rows = self._run(f"{_CURRENT} AND batch = ?", batch)
             if not rows or any(self.answer(key) != Answer(*rest) for key, *rest in rows):
-                raise Conflict("That answer has since been changed in another tab.")
+                raise Conflict("That answer has already been undone or changed, perhaps in another tab.")
             self._run("UPDATE answers SET undone = CURRENT_TIMESTAMP WHERE batch = ?", batch)
         return [key for key, *_ in rows]
 
@@ -159,7 +159,7 @@ class Store:
         return dict(self._run("SELECT number, answers FROM versions WHERE base = ? ORDER BY 1 DESC", base))
 
     def new_version(self, base: str, answers: int) -> int:
-        with self._writing():
+        with self.writing():
             number = self._run("SELECT coalesce(max(number), 1) + 1 FROM versions")[0][0]
             self._run("INSERT INTO versions VALUES (?, ?, ?)", number, base, answers)
         return number
@@ -199,13 +199,13 @@ class Store:
         return dict(self._run("SELECT key, value FROM notes WHERE topic = ? ORDER BY rowid", topic))
 
     def note(self, topic: str, values: Mapping[str, Any]) -> None:
-        with self._writing():
+        with self.writing():
             for key, value in values.items():
                 self._run("INSERT OR REPLACE INTO notes VALUES (?, ?, ?)", topic, key, value)
 
     def note_shown(self, keys: Iterable[str]) -> None:
         """Notes the id of the newest answer, for each key that has not been shown before."""
-        with self._writing():
+        with self.writing():
             for key in keys:
                 self._run("INSERT OR IGNORE INTO notes SELECT 'shown', ?, coalesce(max(id), 0) FROM answers", key)
 
@@ -214,10 +214,16 @@ class Store:
             return self._database.execute(statement, list(map(_storable, values))).fetchall()
 
     @contextmanager
-    def _writing(self) -> Iterator[None]:
+    def writing(self) -> Iterator[None]:
+        """All that is written within it reaches the disk together, or not at all."""
+        if self._database.in_transaction:
+            yield
+            return
         self._run("BEGIN IMMEDIATE")
+        seen, self._seen = self._seen, None  # After a failure, what is held in memory must be read again.
         with self._naming_faults(), self._database:
             yield
+        self._seen = seen
 
     @contextmanager
     def _naming_faults(self) -> Iterator[None]:
