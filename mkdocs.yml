@@ -87,6 +87,7 @@ nav:
           - results/llcm-paper.md
           - results/logit-averaging-paper.md
       - Methods:
+          - results/joint.md
           - results/posterior.md
           - results/fidelity.md
           - results/committee.md
