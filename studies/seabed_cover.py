@@ -77,12 +77,12 @@ def outcomes(
     low, high = (each[:, :-1] for each in shares.interval())
     _, least, most = (each[:, :-1] for each in shares.difference(np.arange(SITES), np.arange(SITES) ^ 1))
     found = [(low <= truth) & (truth <= high), (least > 0) | (most < 0), high - low]
-    found += [shares.is_rough[:, :-1], shares.is_unlike[:, :-1], np.abs(shares.value[:, :-1] - truth)]
+    found += [shares.is_rough[:, :-1], shares.is_unlike[:, :-1]]
     return np.array(found, dtype=float)[:, : 1 if case == "Audited, biased" else SITES]
 
 
 def summary(found: np.ndarray, truth: np.ndarray) -> Result:
-    holds, differs, width, rough, unlike, error = found
+    holds, differs, width, rough, unlike = found
     common, rare = truth >= RARE, truth < RARE
     by_class = holds.mean(0)
     return {
@@ -91,11 +91,10 @@ def summary(found: np.ndarray, truth: np.ndarray) -> Result:
         "most": by_class[common].max(),
         "rare": by_class[rare].min() if rare.any() else None,
         "rare_noted": rough[:, rare].mean() if rare.any() else None,
-        "unnoted": holds[rough == 0].mean() if not rough.all() else None,
-        "differs": differs.mean(0).max(),
+        "differs": differs[:, common].mean(),
+        "differs_most": differs.mean(0).max(),
         "width": width[:, common].mean(),
         "unlike": unlike.max(1).mean(),
-        "error": error[:, common].mean(),
     }
 
 
@@ -142,12 +141,14 @@ def numbers(record: Result) -> Result:
         "least": min(row["least"] for row in rows),
         "most": max(row["most"] for row in rows),
         "differs": max(row["differs"] for row in rows),
+        "differs_most": max(row["differs_most"] for row in rows),
     }
 
 
 def tables(record: Result) -> dict[str, str]:
     columns = {"common": "Holds: common", "least": "Least", "most": "Most", "rare": "Holds: rare"}
-    columns |= {"rare_noted": "Rare, with a note", "differs": "False differences", "width": "Width"}
+    columns |= {"rare_noted": "Rare, with a note", "differs": "False differences"}
+    columns |= {"differs_most": "Their most", "width": "Width"}
     rows = [[*names, *(number(row[key], ".1%") for key in columns)] for *names, row in rows_of(record)]
     return {"Settings": surveys.described(record), "Cover": table(["Labels", "Photos", *columns.values()], rows)}
 

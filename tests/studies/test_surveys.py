@@ -1,4 +1,4 @@
-"""The studies of the audit and of cover. test_studies.py runs both with no flags."""
+"""The studies of the audit and of cover. test_studies.py runs each with no flags."""
 
 import numpy as np
 import pytest
