@@ -16,7 +16,7 @@ import update_tutorials
 from playwright.sync_api import Error, expect, sync_playwright
 from werkzeug.serving import make_server
 
-from bayes_llcm import Audit, fit_survey, load
+from bayes_llcm import Audit, fit_survey
 from bayes_llcm.survey.review import refitting
 from bayes_llcm.survey.review.store import Store
 from bayes_llcm.survey.review.version import Version
@@ -534,7 +534,11 @@ def test_the_tutorial_followed_through_the_page_is_a_typical_run_and_its_certifi
     truth, shown = ran["truth"], ran["certificate"]
     monkeypatch.setattr("secrets.randbits", lambda _: shown.seed)  # The page draws its own seed.
     opened = review(model=tmp_path / "model", data=tmp_path / "survey", seeded=False)
-    page, labels = click(tab(opened), "Start the audit"), [truth[name] for name in opened.session.items.names]
+    labels = [truth.get(name) for name in opened.session.items.names]
+    while items := opened.settle()["items"]:
+        opened.answer([items[0]["id"]], labels[items[0]["id"]])
+    taught = set(opened.session.items.names[opened.session.answered])
+    page = click(tab(opened), "Start the audit")
     page.locator("#confirm-yes").click()
     for waiting, button in ((lambda: opened.plan.asked, "Answer the rest"), (opened.plan.waiting, "See the results")):
         press(page)
@@ -547,10 +551,11 @@ def test_the_tutorial_followed_through_the_page_is_a_typical_run_and_its_certifi
     rows = exported()
     assert [row["label"] for row in rows] == shown.labels.tolist()
 
-    stack = load(tmp_path / "model")([tmp_path / "survey" / row["item"] for row in rows])
+    stack = opened.session.version.predictive([tmp_path / "survey" / row["item"] for row in rows])
+    known = [at for at, row in enumerate(rows) if row["item"] in taught]
     expert, others = np.array([truth[row["item"]] for row in rows]), []
     for seed in range(100):
-        audit = Audit(stack, seed=seed, confidence=0.92)
+        audit = Audit(stack, seed=seed, known=(known, expert[known]), confidence=0.92)
         audit.record(audit.sample, expert[audit.sample])
         others.append((audit.certificate().labels != expert)[audit.certificate().accepted].sum())
     low, high = np.quantile(others, [0.1, 0.9])
