@@ -102,8 +102,8 @@ class Review:
             return self.asked[:count].tolist()
         if queue == "review" and self.step == "teach" and self.teaching.is_finished:
             return []
-        waiting, later = self.waiting(queue), np.array(skipped, dtype=np.int64)
-        return [*waiting[~np.isin(waiting, later)][:count].tolist(), *later[np.isin(later, waiting)].tolist()][:count]
+        waiting, later = self.waiting(queue)[: count + len(skipped)], np.array(skipped, dtype=np.int64)
+        return [*waiting[~np.isin(waiting, later)].tolist(), *later[np.isin(later, waiting)].tolist()][:count]
 
     def has_similar(self, item: int) -> bool:
         return bool(self.session.unlabelled[item] and not self.accepted[item]) and self.step != "audit"

@@ -73,9 +73,9 @@ def _promise(review: Review, certificate: Certificate) -> Iterator[str]:
     if among == "machine" and certificate.checked:
         yield f"The percentage also counts {certificate.checked:,} accepted labels that you checked afterwards."
     elif among == "survey" and (given := int(session.given[: session.surveyed].sum())):
-        yield f"The total includes {counted(given, 'label')} that came with the data, taken as right."
+        yield f"The survey includes {counted(given, 'label')} that came with the data, which count as right."
     if without := bound_without_unsure(certificate):
-        yield f"The total includes items that you could not identify. {without}"
+        yield f"That percentage counts the items that you could not identify as part of the survey. {without}"
 
 
 def _methods(review: Review, certificate: Certificate, stored: StoredAudit) -> Iterator[str]:

@@ -48,6 +48,7 @@ class Teaching:
             np.array([first.suggested != last.label for first, last in tested], dtype=float),
         )
 
+        self._all_wrong = self._doubt.sum()  # So that an answer need not add up the whole survey again.
         doubt, self._done_then = np.sort(self._doubt[session.unlabelled]), self.done
         size = planned_size(len(doubt), session.surveyed, goal.max_error, goal.among, tested_at)
         self.sample_size = min(size if goal.audit is None else goal.audit, len(doubt))
@@ -64,7 +65,7 @@ class Teaching:
     @property
     def wrong_left(self) -> float:
         """About how many of the unanswered items the model labels wrongly."""
-        return float(self._doubt[self._session.unlabelled].sum())
+        return float(self._all_wrong - self._doubt[~self._session.unlabelled].sum())
 
     @property
     def target(self) -> float:
