@@ -27,7 +27,12 @@ _MOST_ROWS = 60
     multiple=True,
     help="The replicates.  [default: transect, if there is such a column and it is not in --by; else photo]",
 )
-@click.option("--exclude", metavar="CLASS", multiple=True, help="Leave it out of percent cover. Repeat it for several.")
+@click.option(
+    "--exclude",
+    metavar="CLASS",
+    multiple=True,
+    help="Leave it out of percent cover. Repeat it for several.  [default: those that the reviews excluded]",
+)
 @click.option("--out", type=PATH, help="A folder for the tables and figures.")
 @options.labels
 @options.table_contents
@@ -36,7 +41,7 @@ def cover(labels: tuple[Path, ...], **flags: Any) -> None:
 
     LABELS are reviews' folders, or tables of labels. The photos are not needed.
     """
-    reading = take_reading(flags)
+    reading, flags["exclude"] = take_reading(flags), flags["exclude"] or None
     show_lines(list(_lines(bl.survey_cover(labels, **flags, **reading), flags["versus"], flags["out"])))
 
 
@@ -44,6 +49,8 @@ def _lines(table: "pd.DataFrame", versus: str | None, out: Path | None) -> Itera
     value, form = ("share", "{:.1%}") if versus is None else ("difference", "{:+.1%}")
     what = "Cover" if versus is None else f"Cover minus that of {versus}"
     yield f"{what}, with 90% intervals. Each {table.attrs['unit']} is a replicate."
+    if excluded := table.attrs["excluded"]:
+        yield f"Left out of the shares and their total: {', '.join(excluded)}."
     marks = {note: f"[{number}]" for number, note in enumerate(filter(None, table["note"].unique()), 1)}
     groups = table.index // table["class"].nunique()
     by_name = table.iloc[sorted(table.index, key=lambda row: (groups[row], table["class"][row]))[:_MOST_ROWS]]

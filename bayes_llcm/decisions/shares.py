@@ -106,7 +106,8 @@ def shares_of(labels: Labels, groups: np.ndarray, counted: np.ndarray, units: np
         below, above, error = np.hypot(half, value - low), np.hypot(half, high - value), np.hypot(error, between)
     unaudited = np.bincount(groups, unchecked).astype(int)
     below[unaudited > 0] = above[unaudited > 0] = error[unaudited > 0] = np.nan
-    is_rough = _sums(raw, group_of, shape[0]) ** 2 < _FEW_UNITS * _sums(raw**2, group_of, shape[0]).clip(1)
+    few = np.minimum(_FEW_UNITS, 0.6 * sizes)[:, None]  # Among three units, most of any class lies in two.
+    is_rough = count**2 < few * _sums(raw**2, group_of, shape[0]).clip(1)
     return Shares(
         count.astype(int), value, centre, below, above, error, is_rough, sizes.astype(int), unaudited, is_unlike
     )

@@ -319,7 +319,7 @@ def test_the_page_the_export_and_survey_cover_agree_and_follow_the_final_labels(
     methods, results = files(opened)["methods.txt"], opened.call("results")
     assert all(words in methods for words in ("3 classes: coral", "leave out the label rock", "Cover was corrected"))
 
-    by_site, whole = bl.survey_cover(folder, "group", exclude="rock"), bl.survey_cover(folder, exclude="rock")
+    by_site, whole = bl.survey_cover(folder, "group"), bl.survey_cover(folder)
     for name in ("share", "low", "high", "count"):
         expected = pytest.approx([*whole[name], *by_site[name]], abs=1e-6)
         assert [row[name] for row in results["cover"] + results["groups"]] == expected
@@ -327,7 +327,7 @@ def test_the_page_the_export_and_survey_cover_agree_and_follow_the_final_labels(
     assert (by_site.share != by_site.raw_share).any()
     labels = [row["label"] for row in exported()]
     assert whole["count"].tolist() == [labels.count(name) for name in whole["class"]]
-    sites, both = bl.survey_cover(folder, "group"), bl.survey_cover(folder).set_index("class")
+    sites, both = bl.survey_cover(folder, "group", exclude=[]), bl.survey_cover(folder, exclude=[]).set_index("class")
     assert sites.groupby("class").share.mean().to_dict() == pytest.approx(both.share.to_dict(), abs=1e-3)
 
     # Another survey in the same folder has an audit of its own.
@@ -335,7 +335,7 @@ def test_the_page_the_export_and_survey_cover_agree_and_follow_the_final_labels(
     certify(later := review(data=tmp_path / "later.npz"))
     files(later)
     with pytest.warns(bl.ResultWarning, match="several surveys"):
-        each = bl.survey_cover(folder, "survey").set_index(["survey", "class"])
+        each = bl.survey_cover(folder, "survey", exclude=[]).set_index(["survey", "class"])
     assert each.loc["../sites.npz"].low.to_dict() == pytest.approx(both.low.to_dict())
 
 

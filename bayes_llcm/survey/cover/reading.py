@@ -1,6 +1,7 @@
 """Label tables, data frames and reviews as one frame, with a row for each point that counts toward cover.
 
 Its columns are `photo` (a number), `label` ("" for "can't tell"), `source`, the `AUDIT_COLUMNS`, and the table's own.
+Its `attrs` has the classes that the reviews `excluded`.
 """
 
 import re
@@ -35,11 +36,13 @@ def column_name(name: object) -> str:
 
 def read_points(sources: Sequence[Any], by: Sequence[str], pattern: str | None, reading: ReadOptions) -> pd.DataFrame:
     """Each source's photos and audits are its own, even if their names recur in another."""
-    frames, photos = [], 0
+    frames, photos, excluded = [], 0, set()
     with tempfile.TemporaryDirectory() as scratch:
         (no_photos := Path(scratch, "photos")).mkdir()  # Cover needs none, so none is sought.
         for name, path in _tables(sources, Path(scratch)):
             frame = _our_rows(path, reading)
+            if frame is not None and path.name == "labels.csv" and path.with_name("summary.json").is_file():
+                excluded.update(_summary(path.with_name("summary.json")).get("excluded", ()))
             frame = _other_rows(path, by, {**reading, "images": no_photos}) if frame is None else frame
             frames.append(frame.assign(photo=frame["photo"] + photos, survey=frame.get("survey", name)))
             photos += int(frame["photo"].to_numpy().max(initial=0)) + 1
@@ -47,7 +50,9 @@ def read_points(sources: Sequence[Any], by: Sequence[str], pattern: str | None, 
     points = points.astype({name: object for name in points if name != "photo"}).fillna("")
     if not len(points):
         raise InputError("No point counts toward cover. It needs labelled images, or points placed at random.")
-    return with_years(points if pattern is None else _with_parts_of_names(points, pattern))
+    points = with_years(points if pattern is None else _with_parts_of_names(points, pattern))
+    points.attrs["excluded"] = sorted(excluded & {*points["label"].unique(), *points["model_label"].unique()})
+    return points
 
 
 def with_years(points: pd.DataFrame) -> pd.DataFrame:
@@ -84,7 +89,7 @@ def _exports(folder: Path) -> list[tuple[str, Path]]:
         raise InputError(f"{folder} is not a review's folder. Pass one, or a table of labels.")
     newest: dict[str, tuple[dict[str, Any], Path]] = {}
     for path in sorted(folder.glob("exports/[!.]*/summary.json"), key=lambda path: _by_number(path.parent.name)):
-        if (survey := _survey_in(path)) and (labels := path.with_name("labels.csv")).is_file():
+        if (survey := _summary(path).get("survey")) and (labels := path.with_name("labels.csv")).is_file():
             # A later export takes the place of one of the same items, or of the same data with more or fewer.
             newest = {name: each for name, each in newest.items() if each[0]["digest"] != survey["digest"]}
             newest[survey["name"]] = survey, labels
@@ -100,11 +105,11 @@ def _exports(folder: Path) -> list[tuple[str, Path]]:
     return [(name if len(newest) > 1 else str(folder), path) for name, (_, path) in newest.items()]
 
 
-def _survey_in(summary: Path) -> dict[str, Any] | None:
+def _summary(path: Path) -> dict[str, Any]:
     try:
-        return parse_json(summary.read_bytes()).get("survey")
-    except (ValueError, AttributeError) as error:
-        raise InputError(f"{summary} is damaged. Delete that export. {_EXPORT}") from error
+        return dict(parse_json(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path} is damaged. Delete that export. {_EXPORT}") from error
 
 
 def _by_number(name: str) -> list[str]:

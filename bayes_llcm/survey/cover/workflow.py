@@ -30,7 +30,7 @@ def survey_cover(
     unit: str | Sequence[str] = (),
     merge: Merge = None,
     level: int | None = None,
-    exclude: Any = (),
+    exclude: Any = None,
     out: str | os.PathLike[str] | None = None,
     group_pattern: str | None = None,
     columns: Mapping[str, str] | None = None,
@@ -52,7 +52,8 @@ def survey_cover(
             in `by`, and otherwise "photo".
         merge: A mapping from label to class, a CSV with the header label,class, or CoralNet's labelset.csv.
         level: The depth at which hierarchical labels are cut.
-        exclude: Labels or merged classes that count toward no share, nor toward the total.
+        exclude: Labels or merged classes that count toward no share, nor toward the total. By default, those that
+            the reviews excluded.
         out: A folder for the tables and figures.
         group_pattern: A regular expression that finds the `group` in an image's name. Its named parts, such as
             `(?P<site>...)`, become columns too.
@@ -92,7 +93,8 @@ def survey_cover(
     reading = ReadOptions(columns=columns, drop_labels=drop_labels, fractions=fractions, encoding=encoding)
     points = read_points(sources, [*by, *unit], group_pattern, reading)
     _check_columns(points, by, unit)
-    exclude = _merge(points, merge, level, list(map(str, _listed(exclude))), encoding)
+    exclude = points.attrs["excluded"] if exclude is None else list(map(str, _listed(exclude)))
+    _merge(points, merge, level, exclude, encoding)
     cover = Cover(points, by, unit, exclude)
     if not len(table := cover.table()):
         raise InputError("--exclude leaves no class to count. Exclude fewer.")
@@ -100,7 +102,7 @@ def survey_cover(
     tables = [_as_given(each, sources, by).rename(columns=dict(zip(by, titles, strict=True))) for each in tables]
     if out is not None:
         _write(Path(out), tables, titles[by.index("year")] if "year" in by else None)
-    tables[-1].attrs["unit"] = cover.unit[-1]
+    tables[-1].attrs = {"unit": cover.unit[-1], "excluded": exclude}
     return tables[-1]
 
 
@@ -129,8 +131,8 @@ def _check_columns(points: pd.DataFrame, by: list[str], unit: list[str]) -> None
             warn(f"The {name} {alike.iloc[0]!r} is also written in another letter case, which counts as another.")
 
 
-def _merge(points: pd.DataFrame, merge: Merge, level: int | None, exclude: list[str], encoding: str | None) -> set[str]:
-    """Replaces the labels by their classes, and returns the excluded ones. An excluded label joins no other."""
+def _merge(points: pd.DataFrame, merge: Merge, level: int | None, exclude: list[str], encoding: str | None) -> None:
+    """Replaces the labels by their classes. An excluded label joins no other."""
     labels = sorted({*points["label"].unique(), *points["model_label"].unique()} - {""})
     own, names = class_names(labels), class_names(labels, merge, level, encoding)
     if unknown := [name for name in exclude if name not in {*own.values(), *names.values()}]:
@@ -138,7 +140,6 @@ def _merge(points: pd.DataFrame, merge: Merge, level: int | None, exclude: list[
     names |= {label: name for label, name in own.items() if name in exclude}
     for column in ("label", "model_label"):
         points[column] = points[column].map(names | {"": ""})
-    return set(exclude)
 
 
 def _as_given(table: pd.DataFrame, sources: list[Any], by: list[str]) -> pd.DataFrame:
