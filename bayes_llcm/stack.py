@@ -1,7 +1,7 @@
 """`MemberStack`: every member's prediction for every item. Scoring knows nothing else."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -257,7 +257,7 @@ class MemberStack:
         Returns:
             Their standard deviation (ddof 1), over (items, classes).
         """
-        return mean_and_std(self)[1].to(self._values.dtype)
+        return _of_chunks(self, lambda chunk: std_over_members(chunk.probs)).to(self._values.dtype)
 
     def to_frame(self) -> "pd.DataFrame":
         """Every score that needs no labels.
@@ -321,24 +321,30 @@ def chunks_of(stack: MemberStack) -> Iterator[MemberStack]:
         yield replace(stack, _values=stack._values[:, start : start + step].double())
 
 
-def mean_probs(stack: MemberStack) -> torch.Tensor:
-    return torch.cat([chunk.probs.mean(0) for chunk in chunks_of(stack)])
-
-
-def mean_and_std(stack: MemberStack) -> tuple[torch.Tensor, torch.Tensor]:
-    """Of the untempered members' probabilities, from one softmax."""
-    means, stds = [], []
+def by_chunks(stack: MemberStack, work: Callable[[MemberStack], Iterable[Any]]) -> list[Any]:
+    """The arrays that `work` gives for each chunk, joined. Kept as parts, they would pin the chunks' freed memory."""
+    whole, start = list[np.ndarray](), 0
     for chunk in chunks_of(stack):
-        probs = chunk.probs
-        means.append(probs.mean(0))
-        stds.append(std_over_members(probs))
-    return torch.cat(means), torch.cat(stds)
+        parts = list(map(np.asarray, work(chunk)))
+        whole = whole or [np.empty((len(stack), *part.shape[1:]), part.dtype) for part in parts]
+        for target, part in zip(whole, parts, strict=True):
+            target[start : start + len(chunk)] = part
+        start += len(chunk)
+    return whole
+
+
+def _of_chunks(stack: MemberStack, work: Callable[[MemberStack], torch.Tensor]) -> torch.Tensor:
+    return torch.from_numpy(by_chunks(stack, lambda chunk: [work(chunk)])[0])
+
+
+def mean_probs(stack: MemberStack) -> torch.Tensor:
+    return _of_chunks(stack, lambda chunk: chunk.probs.mean(0))
 
 
 def log_average(stack: MemberStack, mean: torch.Tensor | None = None) -> torch.Tensor:
     """The log of the prediction before temperature. `mean` is `mean_probs(stack)`, if that is at hand."""
     if stack.average == "logits":
-        return torch.cat([chunk.logits.mean(0).log_softmax(-1) for chunk in chunks_of(stack)])
+        return _of_chunks(stack, lambda chunk: chunk.logits.mean(0).log_softmax(-1))
     # Stored logits keep their order far below the floor, and a high temperature can bring that out.
     floor = FLOOR if stack._kind == "probs" else torch.finfo(torch.float64).tiny
     return (mean_probs(stack) if mean is None else mean).clamp_min(floor).log()
@@ -353,14 +359,15 @@ def prediction_of(stack: MemberStack, mean: torch.Tensor | None = None) -> torch
 
 def uncertainty_of(stack: MemberStack) -> Uncertainty:
     """The prediction and every score that needs no labels, from one softmax of the members."""
-    parts = []
-    for chunk in chunks_of(stack):
+
+    def of_chunk(chunk: MemberStack) -> Iterable[np.ndarray]:
         probs = chunk.probs
         mean = probs.mean(0)
         untempered = prediction_of(chunk.using(temperature=1.0), mean)
         prediction = untempered if stack.temperature == 1 else prediction_of(chunk, mean)
-        parts.append(Uncertainty.of_members(probs, mean, untempered, prediction))
-    return Uncertainty.joined(parts)
+        return vars(Uncertainty.of_members(probs, mean, untempered, prediction)).values()
+
+    return Uncertainty(*by_chunks(stack, of_chunk))
 
 
 def in_class_order(stack: MemberStack, classes: tuple[Label, ...]) -> MemberStack:

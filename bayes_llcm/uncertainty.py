@@ -1,7 +1,6 @@
 """The scores of each item that need no labels. Each formula stands here once."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -68,10 +67,6 @@ class Uncertainty:
             top_gap=top_gap,
             top_spread=top_spread,
         )
-
-    @classmethod
-    def joined(cls, parts: Sequence["Uncertainty"]) -> "Uncertainty":
-        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
 
     @property
     def margin(self) -> np.ndarray:

@@ -14,7 +14,7 @@ COMMAND = [sys.executable, "-m", "bayes_llcm"]
 
 
 def report(page: Page, folder: Path) -> None:
-    subprocess.run([*COMMAND, "compare", "--out", "digits"], cwd=folder, check=True)
+    subprocess.run([*COMMAND, "compare", "--shift", "blur", "--out", "digits"], cwd=folder, check=True)
     page.set_viewport_size({"width": 1100, "height": 942})
     page.goto((folder / "digits/report.html").as_uri())
     page.screenshot(path=FIGURES / "report.png")

@@ -1,4 +1,4 @@
-"""When a posterior is worth having: BMA, the LLCM and one head, on the same features, splits and calibration."""
+"""One item at a time: BMA, the LLCM and one head, on the same features, splits and calibration."""
 
 import math
 import warnings

@@ -47,10 +47,13 @@ def inspection(found: Inspection) -> list[str]:
 def comparison(found: Comparison, out: Path, for_fit: list[str]) -> list[str]:
     table, best = found.table(), found.recommended
     width = max(16, *(len(title_of(name)) + 1 for name in found.methods))
-    lines = [f"{'':{width}}accuracy     NLL    AURC  joint NLL  shares held  (test images, after temperature)"]
-    for name, row in table.iterrows():
-        numbers = "{accuracy:8.3f}{nll:8.3f}{aurc:8.3f}{joint_nll:11.3f}{shares_held:13.0%}".format(**row)
-        lines.append(f"{title_of(str(name)):{width}}{numbers}")
+    lines = []
+    for on in (name for name in found.sets if name == "test" or name.endswith(" 3")):  # The report has each severity.
+        images = "test images, after temperature" if on == "test" else f"under {on}"
+        lines.append(f"{'':{width}}accuracy     NLL    AURC  joint NLL  shares held  ({images})")
+        for name, row in found.table(on=on).iterrows():
+            numbers = "{accuracy:8.3f}{nll:8.3f}{aurc:8.3f}{joint_nll:11.3f}{shares_held:13.0%}".format(**row)
+            lines.append(f"{title_of(str(name)):{width}}{numbers}")
     kept, accuracy = table["kept"][best], table["kept_accuracy"][best]
     labels = f"{kept:.1%} of the test images, {accuracy:.1%} of them rightly" if kept else "no test image"
     paragraphs = [

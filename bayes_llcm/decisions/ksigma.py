@@ -12,7 +12,7 @@ import numpy as np
 
 from bayes_llcm import uncertainty
 from bayes_llcm.errors import InputError
-from bayes_llcm.stack import MemberStack, check_stack, chunks_of
+from bayes_llcm.stack import MemberStack, by_chunks, check_stack
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -70,9 +70,7 @@ class TopTwo:
 
     @classmethod
     def of(cls, stack: MemberStack) -> "TopTwo":
-        members = (chunk.probs for chunk in chunks_of(stack))
-        parts = [uncertainty.top_two(probs, probs.mean(0)) for probs in members]
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+        return cls(*by_chunks(stack, lambda chunk: uncertainty.top_two(probs := chunk.probs, probs.mean(0))))
 
     @property
     def critical_k(self) -> np.ndarray:

@@ -118,10 +118,12 @@ def _for_shares(scores: Mapping[str, MethodScores]) -> str:
 
     def outcome(name: str) -> str:
         held, width = scores[name].test.joint[["shares_held", "shares_width"]].mean()
-        return f"hold the true share for {held:.0%} of the classes, and are {100 * width:.1f} points wide"
+        shifted = [each.joint["shares_held"].mean() for on, each in scores[name].on.items() if on != "test"]
+        under_shift = f" ({sum(shifted) / len(shifted):.0%} under shift)" if shifted else ""
+        return f"are {100 * width:.1f} points wide, and hold the true share for {held:.0%} of the classes{under_shift}"
 
     beside = f" A single head's {outcome(BASELINE)}." if BASELINE in scores and method != BASELINE else ""
-    return f"Use {title_of(method)}. On the test split, its 90% intervals {outcome(method)}.{beside}"
+    return f"Use {title_of(method)}. Its 90% intervals {outcome(method)}.{beside}"
 
 
 def _listed(names: list[str] | tuple[str, ...]) -> str:
