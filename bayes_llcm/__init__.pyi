@@ -1,7 +1,7 @@
 from ._version import __version__ as __version__
 from .arviz.export import to_arviz as to_arviz
 from .backbones.base import Backbone as Backbone
-from .backbones.extraction import extract_features as extract_features
+from .backbones.features import extract_features as extract_features
 from .backbones.loading import load_backbone as load_backbone
 from .backbones.splitting import split_classifier as split_classifier
 from .backbones.tassi import tassi_network as tassi_network

@@ -77,7 +77,8 @@ def test_an_llcm_on_arrays_loads_little_of_the_package_and_neither_pandas_nor_pi
     program = """
 import sys, numpy as np, bayes_llcm as bl
 x, y = np.random.randn(30, 4), np.arange(30) % 3
-bl.evaluate(bl.PosteriorPredictive(bl.LLCM(members=5, epochs=1).fit(x, y))(x), y)
+stack = bl.PosteriorPredictive(bl.LLCM(members=5, epochs=1).fit(x, y))(x)
+bl.evaluate(stack, y), bl.k_sigma(stack)
 ours = [module.__file__ for name, module in sys.modules.items() if name.startswith("bayes_llcm")]
 print(sum(len(open(file, "rb").readlines()) for file in ours), *{"pandas", "PIL"} & sys.modules.keys())
 """

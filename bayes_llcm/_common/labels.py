@@ -25,10 +25,10 @@ def as_labels(values: Any, name: str = "y") -> np.ndarray:
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     if array.ndim != 1:
-        raise InputError(f"{name} must hold one label an item, but has shape {array.shape}. {_fix_for_shape(array)}")
+        raise InputError(f"{name} must hold one label an item, but has shape {array.shape}. {fix_for_shape(array)}")
     if array.dtype.kind in "iub":
         return array.astype(bool if array.dtype == bool else np.int64)
-    labels = [_as_label(value, row, name) for row, value in enumerate(array.tolist())]
+    labels = [as_label(value, row, name) for row, value in enumerate(array.tolist())]
     is_text = [isinstance(label, str) for label in labels]
     if any(is_text) and not all(is_text):
         row = is_text.index(not is_text[0])
@@ -36,7 +36,7 @@ def as_labels(values: Any, name: str = "y") -> np.ndarray:
     return np.array(labels, dtype=object if any(is_text) else None if labels else np.int64)
 
 
-def _fix_for_shape(array: np.ndarray) -> str:
+def fix_for_shape(array: np.ndarray) -> str:
     if array.ndim != 2:
         return "Pass a list or an array."
     with suppress(TypeError, ValueError):
@@ -46,7 +46,7 @@ def _fix_for_shape(array: np.ndarray) -> str:
     return _MULTI_LABEL
 
 
-def _as_label(value: Any, row: int, name: str) -> Label:
+def as_label(value: Any, row: int, name: str) -> Label:
     if isinstance(value, torch.Tensor | np.ndarray | np.generic) and value.reshape(-1).shape == (1,):
         value = value.item()
     if isinstance(value, str | bool):
@@ -113,31 +113,3 @@ def rare_classes(labels: np.ndarray, images: np.ndarray) -> tuple[Any, ...]:
     pairs = np.unique(images * len(classes) + to_columns(labels, tuple(classes)))
     examples = np.bincount(pairs % len(classes), minlength=len(classes))
     return tuple(label for label, count in zip(classes, examples, strict=True) if count < FEWEST_EXAMPLES)
-
-
-def as_answers(values: Any, classes: tuple[Label, ...], name: str) -> list[Label | None]:
-    """An expert's labels, which may name new classes, or be None for "can't tell"."""
-    given = np.atleast_1d(np.asarray(values.cpu() if isinstance(values, torch.Tensor) else values, dtype=object))
-    if given.ndim != 1:
-        raise InputError(f"{name} must hold one label an item, but has shape {given.shape}. {_fix_for_shape(given)}")
-    answers = [None if value is None else _as_label(value, row, name) for row, value in enumerate(given.tolist())]
-    check_no_empty_text(answers, name, 'Leave that item out, or pass None for "can\'t tell".')
-    spellings, own = set(map(str, classes)), {label: label for label in classes}
-    for label in set(answers) - {None, *classes}:
-        # Taken as new classes, column numbers or numbers read as text would all count as the model's errors.
-        if str(label) in spellings or (isinstance(label, int) and isinstance(classes[0], str)):
-            raise InputError(f"{name} holds {label!r}, but the classes are like {classes[0]!r}. Use that kind.")
-    return [label if label is None else own.get(label, label) for label in answers]  # True and 1 are one class.
-
-
-def as_rows(values: Any, items: int, name: str) -> np.ndarray:
-    """Distinct positions among `items`, from positions or a mask."""
-    rows = np.atleast_1d(np.asarray(values.cpu() if isinstance(values, torch.Tensor) else values))
-    if rows.dtype == bool and rows.shape == (items,):
-        return np.flatnonzero(rows)
-    if not rows.size:
-        return np.zeros(0, dtype=np.int64)
-    is_whole = rows.ndim == 1 and rows.dtype.kind in "iu"
-    if not is_whole or rows.min() < 0 or rows.max() >= items or len(np.unique(rows)) < len(rows):
-        raise InputError(f"{name} must hold positions from 0 to {items - 1}, each at most once, or be a mask of them.")
-    return rows.astype(np.int64)

@@ -9,7 +9,6 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 import torch
 from torch import nn
-from torch.nn import functional as F
 from torch.nn.parameter import is_lazy
 
 from bayes_llcm._common.runtime import DIGESTING, able_to_hold, device_of, digest, is_device_fault, module_digest
@@ -149,22 +148,6 @@ class Backbone(nn.Module):
         return output if isinstance(output, torch.Tensor) else getattr(output, "logits", output)
 
 
-def logits_of(classifier: Backbone, inputs: Rows | ModelInputs) -> torch.Tensor:
-    """(items, classes), from a backbone that is a whole classifier."""
-    output = classifier._output(as_model_inputs(inputs))
-    if any(size != 1 for size in output.shape[2:]):
-        raise OutputError(
-            f"{classifier.name} gives shape {tuple(output.shape)}, as for segmentation or for each token, but a "
-            "classifier's logits are (items, classes). Pool them, or make each pixel or token an item."
-        )
-    return with_two_classes(output.reshape(output.shape[0], -1).float())
-
-
-def with_two_classes(logits: torch.Tensor) -> torch.Tensor:
-    """One logit z, on the last axis, becomes (0, z), whose softmax gives the second class sigmoid(z)."""
-    return F.pad(logits, (1, 0)) if logits.shape[-1] == 1 else logits
-
-
 def _keywords_of(module: nn.Module) -> tuple[tuple[str, ...], bool]:
     """The names of its `forward`'s arguments, and whether it takes others too."""
     module = uncompiled(module)
@@ -248,7 +231,3 @@ def weight_digests(backbone: Backbone) -> list[str]:
     tensors = filter(torch.is_tensor, backbone.module.state_dict().values())
     dense = (each for each in tensors if each.layout == torch.strided and not each.is_meta and not is_lazy(each))
     return sorted(digest(each) for each in dense if each.is_floating_point())
-
-
-def weights_digest(backbone: Backbone) -> str:
-    return digest(*weight_digests(backbone))

@@ -9,13 +9,7 @@ import torch
 from torch import nn
 
 from bayes_llcm._common.progress import progress_bar
-from bayes_llcm._common.runtime import (
-    Device,
-    choose_device,
-    standard_torch,
-)
 from bayes_llcm.backbones.base import Backbone, as_backbone
-from bayes_llcm.errors import InputError, check_count
 from bayes_llcm.inputs.source import Source
 from bayes_llcm.inputs.tensors import Rows, as_tensor, check_finite, map_tensors
 
@@ -30,42 +24,6 @@ class FeatureBatch:
     features: torch.Tensor  # (items, features), on the CPU
     labels: np.ndarray | None
     unreadable: dict[int, "UnreadableImage"]  # By position in the batch. These have no row.
-
-
-@standard_torch()
-def extract_features(
-    backbone: nn.Module | None,
-    x: Any,
-    *,
-    batch_size: int | None = None,
-    device: Device = None,
-    progress: bool = False,
-) -> torch.Tensor:
-    """One pass of a frozen backbone, whose features can go to any number of methods that have `backbone=None`.
-
-    Args:
-        backbone: Maps a batch to features. With None, each item is only flattened.
-        x: The items, in any form that `fit` takes.
-        batch_size: Items a batch; by default one that suits the backbone and the device.
-        device: "cpu", "cuda", "mps" or "auto". With None it runs where the backbone is.
-        progress: Show a progress bar on standard error.
-
-    Returns:
-        (items, features), in float32 on the CPU.
-
-    Examples:
-        >>> import bayes_llcm as bl
-        >>> import torch
-        >>> bl.extract_features(torch.nn.AdaptiveAvgPool2d(1), torch.rand(5, 3, 8, 8)).shape
-        torch.Size([5, 3])
-    """
-    if batch_size is not None:
-        check_count("batch_size", batch_size)
-    source = Source(x)
-    source.require_order("the features")
-    wrapped = as_backbone(backbone)
-    batches = feature_batches(wrapped, source, batch_size, choose_device(device, wrapped), progress)
-    return torch.cat([batch.features.float() for batch in batches])
 
 
 def default_batch_size(backbone: Backbone, device: torch.device) -> int:
@@ -105,20 +63,6 @@ def feature_batches(
             yield batch
             done += len(batch.features)
             bar.update(len(batch.features))
-
-
-def within_memory(network: Forward, inputs: Rows, device: torch.device) -> torch.Tensor:
-    """A copy of the result on the CPU, since a network may reuse its memory. A batch that does not fit is halved."""
-    try:
-        return network(to_device(inputs, device)).to("cpu", copy=True)
-    except RuntimeError as error:
-        if "out of memory" not in str(error):
-            raise
-        if len(inputs) == 1:
-            raise InputError(f"One item does not fit in the memory of {device}. Use the device cpu.") from error
-    # Outside the handler, whose traceback still holds the failed batch.
-    middle = len(inputs) // 2
-    return torch.cat([within_memory(network, half, device) for half in (inputs[:middle], inputs[middle:])])
 
 
 def to_device(inputs: Rows, device: torch.device) -> Any:

@@ -15,9 +15,10 @@ from bayes_llcm.backbones.layers import layers_of
 from bayes_llcm.backbones.preprocessing import Preprocessing
 from bayes_llcm.errors import InputError
 from bayes_llcm.inputs.images import ImageFile, Picture, to_rgb
+from bayes_llcm.inputs.joining import join_rows
 from bayes_llcm.inputs.patches import OpenFiles, Patch, PatchImage
 from bayes_llcm.inputs.source import Batch
-from bayes_llcm.inputs.tensors import DictRows, Inputs, Rows, join_rows
+from bayes_llcm.inputs.tensors import DictRows, Inputs, Rows
 
 
 def preprocess_batch(backbone: Backbone, inputs: Inputs) -> Rows:

@@ -14,7 +14,7 @@ from bayes_llcm._common.half_precision import half_precision
 from bayes_llcm._common.runtime import digest, evaluating, module_digest, standard_steps
 from bayes_llcm.backbones.base import Backbone, on_device
 from bayes_llcm.backbones.cache import FeatureCache
-from bayes_llcm.backbones.extraction import FeatureBatch, Forward, to_device, within_memory
+from bayes_llcm.backbones.extraction import FeatureBatch, Forward, to_device
 from bayes_llcm.backbones.inputs import (
     decoding_threads,
     patch_side,
@@ -179,3 +179,17 @@ class _Extractor:
         with evaluating(self._network), half_precision(self._device, fast):
             features = torch.cat([within_memory(self._network, part, self._device) for part in parts])
         return features.half().float() if in_half_precision(self._backbone) else features
+
+
+def within_memory(network: Forward, inputs: Rows, device: torch.device) -> torch.Tensor:
+    """A copy of the result on the CPU, since a network may reuse its memory. A batch that does not fit is halved."""
+    try:
+        return network(to_device(inputs, device)).to("cpu", copy=True)
+    except RuntimeError as error:
+        if "out of memory" not in str(error):
+            raise
+        if len(inputs) == 1:
+            raise InputError(f"One item does not fit in the memory of {device}. Use the device cpu.") from error
+    # Outside the handler, whose traceback still holds the failed batch.
+    middle = len(inputs) // 2
+    return torch.cat([within_memory(network, half, device) for half in (inputs[:middle], inputs[middle:])])

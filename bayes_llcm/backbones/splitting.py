@@ -10,9 +10,10 @@ from torch import nn
 from torch.nn.utils.parametrize import type_before_parametrizations
 
 from bayes_llcm._common.runtime import device_of, evaluating, seeded, standard_torch
-from bayes_llcm.backbones.base import Backbone, OutputError, Preprocess, logits_of, with_two_classes
+from bayes_llcm.backbones.base import Backbone, OutputError, Preprocess
 from bayes_llcm.backbones.copies import private_copy
 from bayes_llcm.backbones.extraction import to_device
+from bayes_llcm.backbones.logits import logits_of, with_two_classes
 from bayes_llcm.backbones.preprocessing import default_for
 from bayes_llcm.errors import InputError, warn
 from bayes_llcm.inputs.source import Source

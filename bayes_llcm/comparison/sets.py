@@ -21,8 +21,8 @@ from bayes_llcm.datasets.reader import Reader
 from bayes_llcm.datasets.splits import SPLITS
 from bayes_llcm.errors import InputError, check_choice, warn
 from bayes_llcm.inputs.fingerprints import fingerprints
+from bayes_llcm.inputs.joining import join_rows
 from bayes_llcm.inputs.source import Source
-from bayes_llcm.inputs.tensors import join_rows
 
 UNSEEN = "unseen classes"  # The unfamiliar set that `unseen=` makes.
 

@@ -12,9 +12,10 @@ from PIL import Image
 from bayes_llcm._common.labels import as_labels, check_length
 from bayes_llcm.datasets.items import Items, Provenance, make_items, texts
 from bayes_llcm.inputs.images import ImageFile, Picture
+from bayes_llcm.inputs.joining import join_rows
 from bayes_llcm.inputs.patches import WHOLE, Patch
 from bayes_llcm.inputs.source import Source
-from bayes_llcm.inputs.tensors import join_rows, map_tensors
+from bayes_llcm.inputs.tensors import map_tensors
 
 
 def from_memory(x: Any, y: Any = None, groups: Any = None, *, labelled: bool) -> Items:

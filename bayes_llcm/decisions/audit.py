@@ -6,7 +6,8 @@ from typing import Any, get_args
 import numpy as np
 import pandas as pd
 
-from bayes_llcm._common.labels import Label, as_answers, as_labels, as_rows, check_length
+from bayes_llcm._common.labels import Label, as_labels, check_length
+from bayes_llcm.decisions.answers import as_answers, as_rows
 from bayes_llcm.decisions.audit_certificate import Certificate
 from bayes_llcm.decisions.audit_design import Among, Design, errors_within, planned_size, shuffled
 from bayes_llcm.decisions.cover import checked_exclude, cover_frame, numbered

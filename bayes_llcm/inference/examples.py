@@ -10,13 +10,11 @@ from torch import nn
 
 from bayes_llcm._common.arrays import as_weights
 from bayes_llcm._common.labels import Label, as_classes, as_labels, group_numbers, rare_classes, to_columns
-from bayes_llcm._common.runtime import digest
 from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.extraction import feature_batches
 from bayes_llcm.errors import InputError, warn
 from bayes_llcm.inputs.folds import held_out_folds
 from bayes_llcm.inputs.source import Source
-from bayes_llcm.inputs.tensors import digest_parts
 
 _ENOUGH_HELD_OUT = 1500
 
@@ -187,11 +185,6 @@ class Examples:
 
         for batch in preprocessed_ahead(backbone, source.batches(batch_size, shuffle=shuffle, share=share)):
             yield batch.inputs, self.columns(batch.labels, f"the labels of {source.name}")
-
-    def digest(self, backbone: Backbone) -> str:
-        sources = filter(None, (self.train, self.validation))
-        batches = (pair for source in sources for pair in self.tensors(source, backbone, 256))
-        return digest(*(digest(*digest_parts(inputs), targets) for inputs, targets in batches))
 
 
 def _validation_source(validation: Any) -> Source:

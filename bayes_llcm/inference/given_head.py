@@ -9,8 +9,9 @@ from torch import nn
 from torch.nn.parameter import is_lazy
 
 from bayes_llcm._common.labels import Label, as_classes, as_labels
-from bayes_llcm.backbones.base import Backbone, with_two_classes
+from bayes_llcm.backbones.base import Backbone
 from bayes_llcm.backbones.huggingface import class_names
+from bayes_llcm.backbones.logits import with_two_classes
 from bayes_llcm.backbones.splitting import plain_head
 from bayes_llcm.errors import InputError
 from bayes_llcm.inference.examples import Examples, FeatureData

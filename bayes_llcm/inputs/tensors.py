@@ -1,6 +1,6 @@
 """Items as numbers: a tensor with a row for each item, or a dict of such tensors."""
 
-from collections.abc import Callable, Iterator, KeysView, Mapping, Sequence
+from collections.abc import Callable, Iterator, KeysView, Mapping
 from typing import Any, overload
 
 import numpy as np
@@ -132,28 +132,6 @@ def shapes_of(batch: Rows | ModelInputs) -> str:
     if isinstance(batch, torch.Tensor):
         return f"shape {tuple(batch.shape)} and type {batch.dtype}"
     return ", ".join(f"{key!r} with {shapes_of(values)}" for key, values in batch.items())
-
-
-def join_rows(batches: Sequence[Any], name: str) -> Any:
-    """Batches of either form, one after another."""
-    first = batches[0]
-    for batch in batches:
-        if _item_shapes(batch) != _item_shapes(first):
-            raise InputError(
-                f"The items of {name} differ in shape: {_item_shapes(first)} and {_item_shapes(batch)}. "
-                "Give all one shape, as by padding text to one length."
-            )
-    if len(batches) == 1:
-        return first
-    if isinstance(first, torch.Tensor):
-        return torch.cat(list(batches))
-    return DictRows({key: torch.cat([batch.tensors[key] for batch in batches]) for key in first.tensors})
-
-
-def _item_shapes(batch: Rows) -> Any:
-    if isinstance(batch, torch.Tensor):
-        return tuple(batch.shape[1:])
-    return {key: _item_shapes(values) for key, values in batch.tensors.items()}
 
 
 def check_finite(batch: Rows, name: str, first_row: int = 0) -> None:

@@ -16,11 +16,11 @@ from bayes_llcm.backbones.base import (
     in_type_of,
     on_device,
     raise_input_fault,
-    with_two_classes,
 )
 from bayes_llcm.backbones.copies import private_copy
 from bayes_llcm.backbones.extraction import Forward, to_device
 from bayes_llcm.backbones.huggingface import class_names
+from bayes_llcm.backbones.logits import with_two_classes
 from bayes_llcm.backbones.preprocessing import UnknownPreprocessing, default_for
 from bayes_llcm.errors import InputError, check_positive, first_line
 from bayes_llcm.inputs.tensors import ModelInputs, as_model_inputs, as_tensor, count_items, map_tensors

@@ -6,7 +6,8 @@ from typing import Self
 import torch
 from torch import nn
 
-from bayes_llcm.backbones.base import Backbone, logits_of
+from bayes_llcm.backbones.base import Backbone
+from bayes_llcm.backbones.logits import logits_of
 from bayes_llcm.errors import InputError
 from bayes_llcm.inputs.tensors import ModelInputs, cloned, without_labels
 from bayes_llcm.members.heads import Heads

@@ -11,7 +11,7 @@ from pyro import poutine
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 
-from bayes_llcm.backbones.base import with_two_classes
+from bayes_llcm.backbones.logits import with_two_classes
 from bayes_llcm.errors import InputError
 
 _LABELS = (dist.Categorical, dist.OneHotCategorical, dist.Bernoulli)

@@ -9,7 +9,7 @@ from torch import nn
 
 from bayes_llcm._common.runtime import digest, seeded
 from bayes_llcm._common.torch_internals import uncompiled_name
-from bayes_llcm.backbones.base import Backbone, as_backbone, copy_of, hashed_once, weight_digests, weights_digest
+from bayes_llcm.backbones.base import Backbone, as_backbone, copy_of, hashed_once, weight_digests
 from bayes_llcm.backbones.huggingface import HuggingFaceBackbone
 from bayes_llcm.backbones.layers import Layers, PretrainedBackbone, layers_of
 from bayes_llcm.backbones.loading import Features, load_unchecked
@@ -168,3 +168,7 @@ def _with_tuples(settings: dict[str, Any]) -> dict[str, Any]:
 
 def _layers_digest(backbone: Backbone) -> str:
     return digest(*(type(layer).__name__ for layer in backbone.module.modules() if not list(layer.children())))
+
+
+def weights_digest(backbone: Backbone) -> str:
+    return digest(*weight_digests(backbone))

@@ -12,9 +12,9 @@ from torch import nn
 from torch.nn import functional as F
 
 import bayes_llcm as bl
-from bayes_llcm.backbones.base import weights_digest
 from bayes_llcm.backbones.inputs import preprocess_batch
 from bayes_llcm.backbones.layers import pooled_blocks
+from bayes_llcm.storage.backbones import weights_digest
 
 _BATCH = 16
 _QUERIES = 4

@@ -77,7 +77,7 @@ class MethodScores:
     temperatures: list[float]
     ranking: Ranking
     validation: Resampled  # The AURC of that ranking on the validation items.
-    validation_joint: pd.Series
+    validation_joint: pd.Series  # With "noise", the standard error of the NLL.
     thresholds: list[float | None]
     raw: SetScores  # On the test items, before temperature.
     on: dict[str, SetScores]  # The test split, and the shifted sets.
@@ -164,7 +164,7 @@ def score_method(trials: Sequence[Trial], truth: Mapping[str, Truth], rare: Sequ
         [each.temperature for each in choices],
         ranking,
         resample(ranked, {"aurc": _DECISION["ranking_aurc"]}, truth["validation"][1])["aurc"],
-        pd.DataFrame([each.joint for each in choices], columns=JOINT).mean(),
+        pd.DataFrame([each.joint for each in choices], columns=[*JOINT, "noise"]).mean(),
         [each.thresholds[ranking] for each in choices],
         SetScores(raw, truth["test"][1]),
         {name: score_set(name) for name in ("test", *trials[0].shifted)},
@@ -192,7 +192,9 @@ def _choose(stack: MemberStack, labels: np.ndarray, rare: Sequence[Label]) -> _C
         allowed = decide(stack, ranking, 0.0, rare)
         scores, right = allowed.score[allowed.accepted], items.right[allowed.accepted]
         thresholds[ranking] = Selection.by_score(scores, right).threshold_at(TARGET_ACCURACY) if len(right) else None
-    return _Choices(stack.temperature, items, aurcs, thresholds, _joint(stack, labels))
+    return _Choices(
+        stack.temperature, items, aurcs, thresholds, (*_joint(stack, labels), items.nll.std() / len(labels) ** 0.5)
+    )
 
 
 def by_seed(scores: Mapping[str, MethodScores], on: str) -> pd.DataFrame:

@@ -115,6 +115,10 @@ def _for_shares(scores: Mapping[str, MethodScores]) -> str:
     if not held:
         return "No method's 90% intervals held for most classes in validation. Correct the shares by a labelled sample."
     method = min(held, key=lambda name: (bool(scores[name].fit_warnings()), scores[name].validation_joint["joint_nll"]))
+    best = scores[method].validation_joint
+    is_usable = RECOMMENDED in held and not scores[RECOMMENDED].fit_warnings()
+    if is_usable and scores[RECOMMENDED].validation_joint["joint_nll"] <= best["joint_nll"] + best["noise"]:
+        method = RECOMMENDED
 
     def outcome(name: str) -> str:
         held, width = scores[name].test.joint[["shares_held", "shares_width"]].mean()

@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from bayes_llcm._common.labels import Label, as_labels, check_length, to_columns
 from bayes_llcm._common.runtime import digest
 from bayes_llcm.backbones.base import Backbone
-from bayes_llcm.backbones.extraction import extract_features
+from bayes_llcm.backbones.features import extract_features
 from bayes_llcm.errors import InputError
 from bayes_llcm.inference.pyro.specification import LastLayerModel, is_code
 from bayes_llcm.inputs.fingerprints import fingerprints

@@ -236,7 +236,9 @@ def _identity(
     with seeded(seed, device):
         inputs = to_device(next(examples.tensors(examples.train, network.backbone, 16))[0], device)
         augmented = _augmented(inputs, schedule)
-        data = examples.digest(network.backbone)
+        sources = filter(None, (examples.train, examples.validation))
+        batches = (pair for source in sources for pair in examples.tensors(source, network.backbone, 256))
+        data = digest(*(digest(*digest_parts(each), targets) for each, targets in batches))
     weights = None if loss.class_weights is None else loss.class_weights.tolist()
     trained = [weight.requires_grad for weight in network.parameters()]
     settings = (schedule.epochs, schedule.batch_size, schedule.optimizer, schedule.decay, schedule.half_precision)

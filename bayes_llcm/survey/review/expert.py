@@ -11,10 +11,11 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
-from bayes_llcm._common.labels import Label, as_answers, check_length
+from bayes_llcm._common.labels import Label, check_length
 from bayes_llcm._common.runtime import Device, standard_torch
 from bayes_llcm.datasets.points import Area
 from bayes_llcm.datasets.reader import ReadOptions
+from bayes_llcm.decisions.answers import as_answers
 from bayes_llcm.decisions.audit_certificate import Certificate
 from bayes_llcm.decisions.audit_design import Among
 from bayes_llcm.errors import InputError
