@@ -114,7 +114,7 @@ class AnchoredLLCM(PriorMethod):
             return last
         refits, self.fitted_steps = 0 if last is None else last.refits + 1, 0
         # New noise for each refit: the old noise is what put the members where they are.
-        with seeded(child_seed(self.seed, refits), data.device), torch.no_grad():
+        with seeded(child_seed(self.seed, refits)), torch.no_grad():
             if last is not None and (continued := self._continued(last, data, weights)) is not None:
                 committee, converged = continued, True
             else:

@@ -243,3 +243,12 @@ def test_two_processes_tune_as_one_does(cli, torchrun, reef, tmp_path, monkeypat
         (weights,) = map(safetensors.torch.load_file, (cache / name / "tuning").iterdir())
         steps.append(torch.cat([(weights[key] - start[key]).flatten() for key in sorted(weights)]))
     assert torch.cosine_similarity(*steps, dim=0) > 0.5  # Each process draws its own views.
+
+
+def test_compare_refuses_a_methods_own_backbone_if_it_saw_the_test_items(pictures, small_cnn, always_better):
+    x, network = pictures[0], small_cnn()
+    splits = {name: (x[start::3], torch.arange(16) % 2) for start, name in enumerate(("train", "validation", "test"))}
+    tuned = bl.tune_backbone(network, *splits["test"], blocks=1)
+    methods = {"frozen": bl.SingleHead(network, prior_scale=1), "tuned": bl.SingleHead(tuned, prior_scale=1)}
+    with pytest.raises(bl.InputError, match=r"learnt from \d+ of the 16 test items"):
+        bl.compare(splits, methods)

@@ -169,7 +169,8 @@ def _steady(before: torch.Tensor, now: torch.Tensor, spread_out: bool) -> bool:
 
 
 def _noise_like(values: torch.Tensor) -> torch.Tensor:
-    return centred_noise(values.shape, values.device)
+    """Drawn on the CPU, so that a seed gives the same members on every device, up to rounding."""
+    return centred_noise(values.shape).to(values.device)
 
 
 def _copied(values: torch.Tensor, members: int) -> torch.Tensor:

@@ -53,7 +53,7 @@ def draw_offsets(regression: Regression, probs: torch.Tensor, members: int, prog
 
 def with_prior_shift(weights: torch.Tensor, prior_scale: float) -> torch.Tensor:
     """Draws the mean over classes anew. It changes no probability, so its posterior is its prior."""
-    shift = torch.randn_like(weights[:, :1]) * (prior_scale / math.sqrt(weights.shape[1]))
+    shift = torch.randn(weights[:, :1].shape).to(weights) * (prior_scale / math.sqrt(weights.shape[1]))
     return _without_shift(weights).add_(shift)
 
 
@@ -105,10 +105,10 @@ def _hessian_times(regression: Regression, probs: torch.Tensor, offsets: torch.T
 def _noise(regression: Regression, probs: torch.Tensor, members: int) -> torch.Tensor:
     """Draws from Normal(0, H): a term from the prior, and one from each item."""
     shape = (members, regression.classes, regression.items.features.shape[1])
-    noise = torch.randn(shape, device=probs.device) / regression.prior_scale
+    noise = torch.randn(shape).to(probs.device) / regression.prior_scale
     for rows in regression.slices(members):
         features, p = regression.items.features[rows], probs[:, rows]
-        drawn = torch.randn(members, *p.shape, device=p.device).mul_((p * regression.importance[rows]).sqrt())
+        drawn = torch.randn(members, *p.shape).to(p.device).mul_((p * regression.importance[rows]).sqrt())
         noise += linear(drawn.addcmul_(p, drawn.sum(1, keepdim=True), value=-1), features.T)
     return noise
 

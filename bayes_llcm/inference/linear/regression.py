@@ -83,9 +83,9 @@ class Basis:
         return Heads(weights[..., :-1] / self.scaling.length, weights[..., -1], self.scaling.centre)
 
 
-def centred_noise(shape: Sequence[int], device: torch.device | None = None) -> torch.Tensor:
+def centred_noise(shape: Sequence[int]) -> torch.Tensor:
     """Normal(0, 1) for each member, and 0 in the mean over members, so that little chance enters their mean logits."""
-    noise = torch.randn(tuple(shape), device=device)
+    noise = torch.randn(tuple(shape))
     return noise.sub_(noise.mean(0)).mul_(math.sqrt(len(noise) / (len(noise) - 1)))
 
 
