@@ -25,7 +25,7 @@ from bayes_llcm.inputs.images import UNREADABLE
 from bayes_llcm.inputs.source import Batch, as_tensor
 
 NOT_FINITE = "Its features hold NaN or infinity"
-_SHARE_SAVED, _SECONDS_TO_JUDGE = 0.5, 10
+_SHARE_SAVED, _SECONDS_TO_JUDGE = 0.3, 10  # That share was measured on a CPU with bfloat16.
 _FASTER = (
     "With --fast, an option of fit and compare, this would take about {:.0f} minutes less. A few labels would change."
 )
