@@ -130,6 +130,10 @@ def _check_for_tags(names: list[str], source: str) -> None:
             f"The labels of {source} are records, such as {nested[0][:60]!r}. Give each a row of its own, or if they "
             "are from Label Studio, pass the export that it calls JSON."
         )
+    said = (
+        "Cells of {} seem to hold several labels, such as {!r}, and each combination would be a class. "
+        "An item has one class: keep one in each cell, or give each combination its class with --merge."
+    )
     for separator in ("[;|,\n]", " "):
         tags = {name: [tag.strip(" []'\"") for tag in re.split(separator, name)] for name in names}
         firsts, every = {each[0] for each in tags.values()}, {tag for each in tags.values() for tag in each}
@@ -137,13 +141,12 @@ def _check_for_tags(names: list[str], source: str) -> None:
         # "Coral" beside "Hard Coral" is usual, so words count as tags only if there are fewer of them than classes.
         if not lists or (separator == " " and len(names) <= len(every)):
             continue
-        said = (
-            f"Cells of {source} seem to hold several labels, such as {lists[0]!r}, and each combination would be a "
-            "class. An item has one class: keep one in each cell, or give each combination its class with --merge."
-        )
         if any(map(_LIST.match, lists)) or (len(lists) > 1 and (separator != " " or len(names) >= 2 * len(every))):
-            raise InputError(said)
-        warn(said)
+            raise InputError(said.format(source, lists[0]))
+        warn(said.format(source, lists[0]))
+    # Only a warning, since "kelp;sand" beside "kelp" may also be a path in a hierarchy.
+    if longer := [name for name in names if (parts := re.split("[;|\n]", name))[1:] and parts[0].strip() in names]:
+        warn(said.format(source, longer[0]))
 
 
 def class_ids(items: Items) -> dict[str, str]:
@@ -181,6 +184,11 @@ def as_merge(merge: Merge, encoding: str | None, strict: bool = True) -> Mapping
     if not isinstance(merge, str | os.PathLike | Mapping | None):
         raise InputError(f"merge must be a mapping from label to class, or a file's path, not {type(merge).__name__}.")
     found = _read_merge(Path(merge), encoding) if isinstance(merge, str | os.PathLike) else merge or {}
+    for label, name in found.items():
+        if not pd.api.types.is_scalar(name) or pd.isna(name) or name == "":
+            raise InputError(
+                f"merge must give each label one class, as in {{'Porites': 'coral'}}, but {label!r} has {name!r}."
+            )
     return found if strict else _Labelset(found)
 
 

@@ -164,6 +164,10 @@ def test_several_tags_in_a_cell_are_refused(inspect, labels):
         inspect("image,label", *(f'{row}.jpg,"{label}"' for row, label in enumerate(labels)))
 
 
+def test_tags_that_all_follow_one_class_get_a_warning(inspect):
+    assert "several labels" in str(inspect("image,label", "a,kelp;sand", "b,kelp;crab", "c,kelp").warnings)
+
+
 def test_names_with_commas_or_spaces_are_classes_and_a_merge_settles_tags(inspect):
     names = ["Coral, hard", "Coral, soft", "Coral", "Hard Coral", "Acropora", "Acropora palmata", "Sand / mud"]
     found = inspect("image,label", *(f'{row}.jpg,"{name}"' for row, name in enumerate(names)))

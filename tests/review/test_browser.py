@@ -328,7 +328,9 @@ def test_browse_finds_enlarges_and_corrects_in_bulk(review, tab, crowded):
     click(press(page, "ArrowRight"), "Change the label").keyboard.type("00 bed\n")
     assert (text(press(page), "#enlarged-title"), text(page, "#enlarged-name")) == ("00 bed", names[3])
     assert text(page, "#relabel").endswith("Label 3 selected")  # What has just been corrected is left alone.
-    press(click(page, "Close"), "u", "u")
+    click(page, "Change the label").locator("#search").get_by_text("Can’t tell").click()
+    assert text(press(page), "#status") == f"Saved “Can’t tell” for {names[3]}."
+    press(click(page, "Close"), "u", "u", "u")
     assert (text(page, "#found"), opened.session.answers) == ("Nothing matches", {})
 
 
@@ -509,6 +511,9 @@ def test_a_whole_photo_shows_its_points_by_label_and_a_click_corrects_one(review
     assert "kelp 1" in text(page, "#photo-legend")
     (item,) = [item for item, answer in opened.session.answers.items() if answer.label == "kelp"]
     assert opened.session.items.names[item] == f"{text(page, '#photo-title')}@4,15"
+    page.locator("#photo-points [title=kelp]").click()
+    press(page, "Tab", "Enter")
+    assert ("Can’t tell 1" in text(page, "#photo-legend"), opened.session.answers[item].label) == (True, None)
 
 
 def test_the_page_offers_coralnet_the_accepted_labels_and_names_what_cover_leaves_out(review, tab, marked_up):

@@ -111,3 +111,13 @@ def test_true_and_1_are_one_class_and_come_back_as_the_model_has_it(fitted, answ
     truth = y[60:] == 0
     labels = bl.review_survey(model, x[60:], lambda items: truth[items.index].astype(answered), 0.2, seed=0).labels
     assert (set(map(type, labels)), labels.tolist()) == ({fitted}, truth.tolist())
+
+
+def test_a_slip_in_spelling_is_no_new_class_and_a_new_class_gets_a_warning():
+    (x, y), names = clouds(200, 1), np.array(["Sea star", "type 1.1", "Sand"])
+    model = bl.fit_survey((x[:60], names[y[:60]]), bl.SingleHead(prior_scale=4)).predictive
+    typed = np.array(["sea-star.", "type 11", " SAND"])[y[60:]]
+    with pytest.warns(bl.ResultWarning) as said:
+        found = bl.review_survey(model, x[60:], lambda items: typed[items.index], 0.1, seed=0)
+    assert set(found.labels[~found.accepted]) == {"Sea star", "type 11", "Sand"}
+    assert [str(each.message).split("'")[2] for each in said if "a new class" in str(each.message)] == ["type 11"]

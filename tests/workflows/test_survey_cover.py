@@ -64,6 +64,50 @@ def test_transects_are_numbered_within_their_sites(points):
     assert set(bl.survey_cover(points, "year", unit="line")["replicates"]) == {6}
 
 
+@pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
+def test_sites_and_transects_go_by_other_names_and_a_unit_may_hold_whole_sites(points):
+    table = bl.survey_cover(points.rename(columns={"site": "Reef", "line": "Transect ID"}), "year")
+    pd.testing.assert_frame_equal(table, bl.survey_cover(points, "year", unit="line"))
+    islands = points.assign(island=points.site, site=points.site + points.line.astype(str))
+    assert set(bl.survey_cover(islands, unit="island")["replicates"]) == {2}
+
+
+@pytest.mark.parametrize("gap", [None, "NA"])
+def test_a_gap_among_the_transects_is_not_passed_over_in_silence(points, gap):
+    with pytest.warns(bl.ResultWarning, match="no transect, so photos are the replicates"):
+        bl.survey_cover(points.assign(transect=points.line.astype(object).where(points.index > 5, gap)))
+
+
+@pytest.mark.filterwarnings("ignore::bayes_llcm.ResultWarning")
+def test_years_dates_and_sites_as_people_save_them_give_the_clean_result(points):
+    def change(labels, by, versus):
+        return bl.survey_cover(labels, by, versus=versus)[["difference", "low", "high"]].to_numpy()
+
+    clean, is_first = change(points, ["site", "year"], 2020), (points.image == "0-0.jpg")
+    dated = points.assign(date=pd.to_datetime(points.year, format="%Y"))
+    assert change(dated, ["site", "date"], "2020-01-01") == pytest.approx(clean)
+    assert change(points, "site", "NORTH") == pytest.approx(change(points, "site", "north"))
+    for labels in (
+        points.astype({"year": float}),
+        [points[is_first].astype({"year": float}), points[~is_first]],
+        points.assign(site=points.site.mask(is_first, points.site.str.title())),
+        points.set_index(["site", "year"]),
+    ):
+        assert change(labels, pd.Index(["site", "year"]), 2020) == pytest.approx(clean)
+
+
+def test_a_table_of_counts_is_not_taken_for_points(points):
+    counts = points.value_counts().reset_index()
+    with pytest.raises(bl.InputError, match=r"^data frame 1 seems to have a row for each photo and class.*'count'"):
+        bl.survey_cover(counts)
+    assert bl.survey_cover(points.assign(count=20))["points"][0] == len(points)
+
+
+def test_dates_with_short_years_are_named(points):
+    with pytest.raises(bl.InputError, match="'5/4/20' have no year of four digits"):
+        bl.survey_cover(points.drop(columns="year").assign(date="5/4/20"), "year")
+
+
 def test_whole_images_get_wilsons_interval():
     labels = pd.DataFrame({"image": range(2000), "label": [7] * 300 + [8] * 1700})
     found, exact = bl.survey_cover(labels).set_index("class").loc[7], stats.binomtest(300, 2000)
@@ -152,6 +196,9 @@ def test_the_figures_show_the_tables_numbers(points):
         ({"by": "site", "versus": "east"}, "site has north, south"),
         ({"versus": "north"}, "--by"),
         ({"exclude": ["off"]}, "'off' is no class"),
+        ({"by": "source"}, "none of the labels' columns"),
+        ({"merge": {"Porit": np.nan}}, "'Porit' has nan"),
+        ({"merge": {"coral": ["Porit", "Acrop"]}}, "give each label one class"),
         ({"group_pattern": "dive"}, "finds nothing"),
     ],
 )
@@ -213,6 +260,8 @@ def test_predict_merges_a_finer_model_without_its_threshold(fitted, tmp_path):
     assert rows.label.tolist() == stack.to_frame()["label"].tolist()
     assert rows.confidence.to_numpy() == pytest.approx(stack.mean().amax(1).numpy(), abs=1e-4)
     assert rows.confidence[rows.decision == "accept"].min() >= 0.9
+    with pytest.raises(bl.InputError, match="use --exclude"):
+        bl.survey_cover(rows, drop_labels="Soft")
     with pytest.raises(bl.InputError, match="changes none"), pytest.warns(bl.ResultWarning, match="'Kelp'"):
         bl.predict_survey(model.predictive, x, merge={"Kelp": "Algae"})
 

@@ -31,13 +31,14 @@ MAYBE_GROUP = re.compile(
     r"\b(dive|site|deployment|transect|station|stn|video|tow|reef|cruise|campaign|expedition|mission|plot|quadrat"
     r"|sequence|seq|clip|drop|event|survey)s? ?(id|name|no|number|label|code|key|url)?$|^aux ?\d$"
 )
-_SITES = _headers("site", "station", "location", "reef", *_MORE_SITES)
+SITES = _headers("site", "station", "location", "reef", *_MORE_SITES)
+TRANSECTS = _headers("transect")
 _CRUISES = _headers("cruise", "campaign", "expedition", "survey")
 # From a column to those that it may be numbered within. A site or transect is the same place on every cruise.
 _WITHIN = dict.fromkeys(
-    _headers("dive", "deployment", "video", "source video", "tow", "haul", "trawl"), _SITES + _CRUISES
+    _headers("dive", "deployment", "video", "source video", "tow", "haul", "trawl"), SITES + _CRUISES
 )
-_WITHIN |= dict.fromkeys(_headers("transect", "quadrat", "plot"), _SITES)
+_WITHIN |= dict.fromkeys(_headers("transect", "quadrat", "plot"), SITES)
 
 
 def group_columns(header: list[str]) -> list[str]:

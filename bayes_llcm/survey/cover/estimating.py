@@ -7,18 +7,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayes_llcm.datasets.blanks import is_blank
 from bayes_llcm.datasets.items import texts
 from bayes_llcm.decisions.shares import Labels, shares_of
 from bayes_llcm.errors import InputError, some
+from bayes_llcm.survey.cover.columns import SITE_COLUMNS, TRANSECT_COLUMNS, first_filled
 
 RESULT_COLUMNS = (
     *("class", "share", "difference", "low", "high", "photos", "points", "replicates"),
     *("se", "count", "raw_share", "audited", "note"),
 )
 ROUGH = "The interval is rough: the class is absent, or most of it is in one or two {unit}s."
-UNLIKE = "The audit found other mistakes here than elsewhere. The interval allows for that, and the share does not."
+UNLIKE = "The model made different mistakes here than elsewhere, so the share may be biased. Use the interval."
 ALONE = "No interval: there is only one {unit}."
-UNAUDITED = "No interval: some labels are a machine's, and no audit has checked them."
+UNAUDITED = "No interval: some labels are from a model, and no audit has checked them."
 
 
 class Cover:
@@ -38,9 +40,7 @@ class Cover:
         final, audit = codes[: len(points)], np.where(proposed != "", pd.factorize(points["audit_id"])[0], -1)
         labels = Labels(final, (points["source"] == "human").to_numpy(), codes[len(points) :], audit, sampled)
         counted = np.array([name != "" and name not in exclude for name in names])
-        # Transects are often numbered within their sites.
-        within = ["site"] * ("site" in points and "site" not in self.unit)
-        self._shares = shares_of(labels, groups, counted, _numbered(points, [*within, *self.unit])[0])
+        self._shares = shares_of(labels, groups, counted, _replicates(points, self.unit))
 
         totals = self._shares.count.sum(0)
         self._columns = sorted(np.flatnonzero(counted), key=lambda column: (-totals[column], names[column]))
@@ -59,11 +59,15 @@ class Cover:
         return self._tidy(self._keys, columns | {"note": self._notes()})
 
     def differences(self, versus: str) -> pd.DataFrame:
-        """Each group minus the one that is like it but for having the value `versus`."""
+        """Each group minus the group that has the value `versus` in one column, and the same values in the others."""
+        versus = next((each for each in self._keys.to_numpy().flat if each.casefold() == versus.casefold()), versus)
         keys, holders = self._keys, [name for name in self.by if versus in set(self._keys[name])]
         if len(holders) != 1:
-            known = "; ".join(f"{name} has {some(list(keys[name].unique()), 5)}" for name in self.by) or "it is empty"
-            raise InputError(f"--versus {versus!r} must be a value in one column of --by, and only one: {known}.")
+            known = "; ".join(
+                f"{name} has {some([each for each in keys[name].unique() if each], 5)}" for name in self.by
+            )
+            known = known or "there is no --by"
+            raise InputError(f"--versus {versus!r} must be a value in exactly one column of --by: {known}.")
         is_base, likes = (keys[holders[0]] == versus).to_numpy(), _numbered(keys.drop(columns=holders))[0]
         base_of = np.full(likes.max() + 1, -1)
         base_of[likes[is_base]] = np.flatnonzero(is_base)
@@ -93,8 +97,19 @@ class Cover:
 
 
 def default_unit(points: pd.DataFrame, by: Sequence[str]) -> list[str]:
-    has_transects = "transect" in points and (points["transect"] != "").all()
-    return ["transect" if has_transects and not {"transect", "image"} & set(by) else "photo"]
+    transect = first_filled(points, TRANSECT_COLUMNS)
+    if transect is None or {transect, "image"} & set(by) or any(map(is_blank, points[transect].unique())):
+        return ["photo"]
+    return [transect]
+
+
+def _replicates(points: pd.DataFrame, unit: list[str]) -> np.ndarray:
+    """Transects are often numbered within their sites. A unit that holds whole sites, such as an island, is not."""
+    site = first_filled(points, SITE_COLUMNS)
+    if site is None or site in unit:
+        return _numbered(points, unit)[0]
+    nested, keys = _numbered(points, [site, *unit])
+    return _numbered(points, unit)[0] if keys[site].is_unique and unit[-1] not in TRANSECT_COLUMNS else nested
 
 
 def _numbered(frame: pd.DataFrame, columns: list[str] | None = None) -> tuple[np.ndarray, pd.DataFrame]:

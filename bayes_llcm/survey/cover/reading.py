@@ -4,10 +4,11 @@ Its columns are `photo` (a number), `label` ("" for "can't tell"), `source`, the
 Its `attrs` has the classes that the reviews `excluded`.
 """
 
+import os
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,32 +21,36 @@ from bayes_llcm.datasets.reader import Reader, ReadOptions
 from bayes_llcm.datasets.tables.cells import as_truth
 from bayes_llcm.datasets.tables.layouts.ours import OURS, is_machine
 from bayes_llcm.datasets.tables.layouts.plain import PLAIN
-from bayes_llcm.datasets.tables.sheets import as_header, read_sheets
+from bayes_llcm.datasets.tables.sheets import read_sheets
 from bayes_llcm.datasets.votes import vote
-from bayes_llcm.errors import InputError, some, warn
+from bayes_llcm.errors import InputError, ResultWarning, recorded_warnings, some, warn
+from bayes_llcm.survey.cover.columns import SITE_COLUMNS, TRANSECT_COLUMNS, column_name, with_years
 from bayes_llcm.survey.export.predictions import AUDIT_COLUMNS, id_columns
 from bayes_llcm.survey.review.store import Store
 
 _EXPORT = "Press Export in its Results, or run bayes-llcm review MODEL DATA --export csv."
-_UNITS = ("site", "transect", "date", "year")
-
-
-def column_name(name: object) -> str:
-    return as_header(str(name)).replace(" ", "_")
+_UNITS = (*SITE_COLUMNS, *TRANSECT_COLUMNS, "date", "year")
+_AMOUNT = re.compile(r"^n$|%|(^|_)(count|points|hits|cover|percent|percentage|pct|proportion|abundance|frequency)(_|$)")
 
 
 def read_points(sources: Sequence[Any], by: Sequence[str], pattern: str | None, reading: ReadOptions) -> pd.DataFrame:
     """Each source's photos and audits are its own, even if their names recur in another."""
-    frames, photos, excluded = [], 0, set()
-    with tempfile.TemporaryDirectory() as scratch:
-        (no_photos := Path(scratch, "photos")).mkdir()  # Cover needs none, so none is sought.
-        for name, path in _tables(sources, Path(scratch)):
+    frames, photos, excluded, are_ours = [], 0, set(), True
+    with _scratch() as scratch:
+        (no_photos := scratch / "photos").mkdir()  # Cover needs none, so none is sought.
+        for name, path in _tables(sources, scratch):
             frame = _our_rows(path, reading)
             if frame is not None and path.name == "labels.csv" and path.with_name("summary.json").is_file():
                 excluded.update(_summary(path.with_name("summary.json")).get("excluded", ()))
+            are_ours &= frame is not None
             frame = _other_rows(path, by, {**reading, "images": no_photos}) if frame is None else frame
             frames.append(frame.assign(photo=frame["photo"] + photos, survey=frame.get("survey", name)))
             photos += int(frame["photo"].to_numpy().max(initial=0)) + 1
+    if are_ours and any(reading.get(name) for name in ("columns", "drop_labels", "fractions")):
+        raise InputError(
+            "--drop-label, --fractions and the flags that name columns are not for reviews or predictions. "
+            "To leave out a class, use --exclude."
+        )
     points = pd.concat(frames, ignore_index=True)
     points = points.astype({name: object for name in points if name != "photo"}).fillna("")
     if not len(points):
@@ -55,12 +60,18 @@ def read_points(sources: Sequence[Any], by: Sequence[str], pattern: str | None, 
     return points
 
 
-def with_years(points: pd.DataFrame) -> pd.DataFrame:
-    """A point that has no year of its own takes that of its date."""
-    if "date" not in points:
-        return points
-    years = points["date"].astype(str).str.extract(r"(?:^|\D)((?:19|20)\d\d)(?:\d{4})?(?!\d)")[0].fillna("")
-    return points.assign(year=points["year"].where(points["year"] != "", years) if "year" in points else years)
+@contextmanager
+def _scratch() -> Iterator[Path]:
+    """A folder for data frames, which are read as files. Its path would mean nothing in a message, so it is cut."""
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            with recorded_warnings(ResultWarning) as messages:
+                yield Path(folder)
+        except InputError as error:
+            error.args = (str(error).replace(folder + os.sep, ""),)
+            raise
+    for message in messages:
+        warn(message.replace(folder + os.sep, ""))
 
 
 def _tables(sources: Sequence[Any], scratch: Path) -> Iterator[tuple[str, Path]]:
@@ -68,6 +79,7 @@ def _tables(sources: Sequence[Any], scratch: Path) -> Iterator[tuple[str, Path]]
     seen = set()
     for number, source in enumerate(sources, 1):
         if isinstance(source, pd.DataFrame):  # As a file, it is read by the same rules as any other table.
+            source = source.reset_index([name for name in source.index.names if name not in (None, *source)])
             cells = source.astype(object).where(source.notna(), "").itertuples(index=False)
             write_csv(path := scratch / f"data frame {number}", list(map(str, source.columns)), cells)
             yield str(number), path
@@ -147,6 +159,8 @@ def _other_rows(path: Path, by: Sequence[str], reading: ReadOptions) -> pd.DataF
     photo = where.groupby(list(where), sort=False).ngroup().to_numpy()
     # In a plain table with no coordinates, each row is a point.
     has_places = (rows.shapes != "image").any() or not rows.provenance.layouts[0].startswith(PLAIN.name)
+    if not has_places:
+        _check_is_no_summary(path, own, photo, rows.labels)
     item_of = numbers(photo * len(rows) + rows.item_of) if has_places else np.arange(len(rows))
     items, photo = vote(rows, item_of), photo[np.unique(item_of, return_index=True)[1]]
     if len(items) < len(rows):
@@ -161,6 +175,16 @@ def _other_rows(path: Path, by: Sequence[str], reading: ReadOptions) -> pd.DataF
     columns = id_columns(items) | {"image": items.images, "group": items.groups, "photo": photo}
     columns |= {"label": items.given_labels, "source": np.where(by_person, "human", "machine")}
     return pd.DataFrame(columns | dict.fromkeys(AUDIT_COLUMNS, ""))[~(is_blank | is_aimed | is_waiting)]
+
+
+def _check_is_no_summary(path: Path, own: dict[str, np.ndarray], photo: np.ndarray, labels: np.ndarray) -> None:
+    """With a row for each photo and class, counting rows would measure how often a class is present."""
+    amounts = [name for name, values in own.items() if _AMOUNT.search(name) and set(values) != {"1"}]
+    if amounts and photo.max() + 1 < len(photo) and not pd.MultiIndex.from_arrays([photo, labels]).duplicated().any():
+        raise InputError(
+            f"{path} seems to have a row for each photo and class, with the amount in {amounts[0]!r}. Cover needs a "
+            "row for each point: pass the points' labels, or repeat each row as many times as it has points."
+        )
 
 
 def _warn_of(mask: Any, what: str, names: Any) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bayes_llcm._common.edits import keeping_edits
@@ -14,9 +15,17 @@ from bayes_llcm.datasets.classes import Merge, class_names
 from bayes_llcm.datasets.reader import ReadOptions
 from bayes_llcm.errors import InputError, some, warn
 from bayes_llcm.pages.embedding import as_svg
+from bayes_llcm.survey.cover.columns import (
+    SITE_COLUMNS,
+    TRANSECT_COLUMNS,
+    column_name,
+    first_filled,
+    in_one_spelling,
+    plain,
+)
 from bayes_llcm.survey.cover.estimating import RESULT_COLUMNS, Cover
 from bayes_llcm.survey.cover.figures import MOST_BARS, plot_cover
-from bayes_llcm.survey.cover.reading import column_name, read_points
+from bayes_llcm.survey.cover.reading import read_points
 from bayes_llcm.survey.export.predictions import AUDIT_COLUMNS, PREDICTED
 
 _FILES = ("cover.csv", "differences.csv", "cover.svg", "cover-by-year.svg")
@@ -93,12 +102,21 @@ def survey_cover(
     reading = ReadOptions(columns=columns, drop_labels=drop_labels, fractions=fractions, encoding=encoding)
     points = read_points(sources, [*by, *unit], group_pattern, reading)
     _check_columns(points, by, unit)
+    for name in points.columns.intersection([*by, *unit, *SITE_COLUMNS, *TRANSECT_COLUMNS]):
+        if name not in ("photo", "image", "item"):
+            points[name] = in_one_spelling(points[name])
     exclude = points.attrs["excluded"] if exclude is None else list(map(str, _listed(exclude)))
     _merge(points, merge, level, exclude, encoding)
     cover = Cover(points, by, unit, exclude)
+    transect = None if unit else first_filled(points, TRANSECT_COLUMNS)
+    if transect and {transect, "image"}.isdisjoint([*by, *cover.unit]):
+        warn(
+            f"Some points have no {transect}, so photos are the replicates, and the intervals may be too narrow. "
+            "Fill that column."
+        )
     if not len(table := cover.table()):
         raise InputError("--exclude leaves no class to count. Exclude fewer.")
-    tables = [table, *([] if versus is None else [cover.differences(str(versus))])]
+    tables = [table, *([] if versus is None else [cover.differences(plain(versus))])]
     tables = [_as_given(each, sources, by).rename(columns=dict(zip(by, titles, strict=True))) for each in tables]
     if out is not None:
         _write(Path(out), tables, titles[by.index("year")] if "year" in by else None)
@@ -112,23 +130,27 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
 
 
 def _listed(given: Any) -> list[Any]:
-    return [] if given is None else list(given) if isinstance(given, list | tuple | set) else [given]
+    is_several = isinstance(
+        given, list | tuple | set | np.ndarray | pd.Series | pd.Index | pd.api.extensions.ExtensionArray
+    )
+    return [] if given is None else list(given) if is_several else [given]
 
 
 def _check_columns(points: pd.DataFrame, by: list[str], unit: list[str]) -> None:
-    hidden = {*AUDIT_COLUMNS, *PREDICTED, *RESULT_COLUMNS, "photo"}
+    hidden = {*AUDIT_COLUMNS, *PREDICTED, *RESULT_COLUMNS, "photo", "source"}
     known = [name for name in points if name not in hidden and (points[name] != "").any()]
     for flag, name in [*(("--by", name) for name in by), *(("--unit", name) for name in unit)]:
+        if name == "year" and name not in known and "date" in known:
+            raise InputError(f"Dates such as {points['date'].max()!r} have no year of four digits. Add a year column.")
         if name not in known and (flag, name) != ("--unit", "photo"):
             raise InputError(
                 f"{flag} {name!r} is none of the labels' columns: {some(known, 20)}. "
                 "If it is in the photos' names, find it with --group-pattern."
             )
         if blank := int((points[name] == "").sum()):
-            warn(f"{blank:,} points have no {name}, and count as having the same one. Fill that column.")
-        spellings = pd.Series(points[name].unique()).astype(str)
-        if len(alike := spellings[spellings.str.casefold().duplicated()]):
-            warn(f"The {name} {alike.iloc[0]!r} is also written in another letter case, which counts as another.")
+            warn(
+                f"{blank:,} points have no {name}, so they are counted together, apart from the rest. Fill that column."
+            )
 
 
 def _merge(points: pd.DataFrame, merge: Merge, level: int | None, exclude: list[str], encoding: str | None) -> None:
@@ -146,7 +168,12 @@ def _as_given(table: pd.DataFrame, sources: list[Any], by: list[str]) -> pd.Data
     """Everything is read as text. A data frame's values get their own type back, and a file's years become numbers."""
     frames = [each.rename(columns=column_name) for each in sources if isinstance(each, pd.DataFrame)]
     for name, source in [*zip(by, by, strict=True), ("class", "label")]:
-        own = {str(value): value for frame in frames if source in frame for value in frame[source].drop_duplicates()}
+        own = {
+            plain(value) if name in by else str(value): value
+            for frame in frames
+            if source in frame
+            for value in frame[source].drop_duplicates()
+        }
         if own.keys() >= set(table[name]):
             table[name] = table[name].map(own)
         elif name == "year" and all(re.fullmatch("[0-9]{4}", value) for value in table[name].unique()):

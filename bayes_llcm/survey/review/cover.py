@@ -5,8 +5,8 @@ import pandas as pd
 
 from bayes_llcm.datasets.items import count_toward_cover, texts
 from bayes_llcm.decisions.audit import sampling_of
+from bayes_llcm.survey.cover.columns import with_years
 from bayes_llcm.survey.cover.estimating import Cover
-from bayes_llcm.survey.cover.reading import with_years
 from bayes_llcm.survey.export.predictions import id_columns
 from bayes_llcm.survey.review.flow import Review
 

@@ -1,6 +1,7 @@
 """`review_survey`: the whole review, with a function in the expert's place."""
 
 import os
+import re
 import tempfile
 from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import ExitStack
@@ -18,7 +19,7 @@ from bayes_llcm.datasets.reader import ReadOptions
 from bayes_llcm.decisions.answers import as_answers
 from bayes_llcm.decisions.audit_certificate import Certificate
 from bayes_llcm.decisions.audit_design import Among
-from bayes_llcm.errors import InputError
+from bayes_llcm.errors import InputError, some, warn
 from bayes_llcm.predictive import PosteriorPredictive
 from bayes_llcm.survey.export.predictions import input_columns
 from bayes_llcm.survey.review.exporting import export
@@ -67,6 +68,8 @@ def review_survey(
             The frame's index is the items' positions in `data`. It has the columns `item`, which is the name, `group`,
             `step` ("teach", "audit" or "finish"), and for pictures `image`, `row` and `column`. It never has the
             model's labels. A list must be in the frame's order. A Series is matched to the frame by its index.
+            A name that differs from a class only in case, spaces or punctuation is that class. Any other name is a
+            new class, with a warning.
         max_error: The most labels that may differ from the expert's, as a share. By default 0.05.
         out: A folder for the answers and a CSV export. If it holds a review, that one goes on, and the command can
             open it too. Without it nothing is kept.
@@ -143,7 +146,7 @@ def _answered_by(expert: Expert, review: Review) -> Certificate:
         else:
             asked = table.iloc[row_of[items]].assign(step=review.step)
             answers = as_answers(_asked_of(expert, asked), session.base.predictive.classes, "the expert's answer")
-            labels = {item: None if label is None else str(label) for item, label in zip(items, answers, strict=True)}
+            labels = dict(zip(items, _as_classes(answers, [*session.classes(), *session.merge]), strict=True))
             seen = {item: session.answers[item].id for item in items if item in session.answers}
             review.answer(labels, seen, allow_new=True, is_blind=True, tests_model=True)
     return certificate
@@ -163,6 +166,23 @@ def _asked_of(expert: Expert, asked: pd.DataFrame) -> Any:
         if label is pd.NA or (isinstance(label, float) and np.isnan(label)):
             raise InputError(f'The expert gave NaN for item {name}. For "can\'t tell", return None in a list.')
     return answers
+
+
+def _as_classes(answers: list[Label | None], known: list[str]) -> list[str | None]:
+    """No person sees these answers, so a slip in spelling must not become a class unnoticed."""
+    names: dict[str, str] = {}
+    for name in dict.fromkeys(str(label) for label in answers if label is not None):
+        alike = {name} if name in known else {each for each in known if _letters(each) == _letters(name)}
+        if len(alike) != 1:
+            warn(f"The expert's answer {name!r} is taken as a new class. The others are {some(known, 10)}.")
+            known = [*known, name]
+        names[name] = alike.pop() if len(alike) == 1 else name
+    return [None if label is None else names[str(label)] for label in answers]
+
+
+def _letters(name: str) -> str:
+    """Without case, spaces or punctuation. Within a number it counts: 1.1 is not 11, and -1 is not 1."""
+    return re.sub(r"(?<=[^\W\d_])[\W_]+|[\W_]+(?![\W_]*\d)", "", name.strip().casefold()) or name
 
 
 def _by_row(certificate: Certificate, review: Review) -> Certificate:

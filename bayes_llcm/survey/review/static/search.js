@@ -7,7 +7,7 @@ const dialog = byId("search"), query = byId("query"), note = byId("search-note")
 const plain = (text) => text.normalize("NFD").replace(/[\p{M}\p{Pd}\s_./]/gu, "").toLowerCase();
 let at = -1, buttons = [], choose = null;
 
-// `chosen` gets the label, and whether it is a new class.
+// `chosen` gets the label, or null for “can’t tell”, and whether it is a new class.
 export function search(chosen) {
   choose = chosen;
   query.value = "";
@@ -15,15 +15,16 @@ export function search(chosen) {
   dialog.showModal();
 }
 
+function pick(...choice) {
+  // The item that this label would go to is not on the screen yet.
+  if (busy) return void (note.textContent = "Not saved: the last answer was still being saved. Check the item, and choose again.");
+  dialog.close();
+  choose(...choice);
+}
+
 function row(text, examples, ...choice) {
-  const onclick = () => {
-    // The item that this label would go to is not on the screen yet.
-    if (busy) return void (note.textContent = "Not saved: the last answer was still being saved. Check the item, and choose again.");
-    dialog.close();
-    choose(...choice);
-  };
   const label = element("span", { className: "text" }, text);
-  return element("button", { className: "option", tabIndex: -1, onclick }, label, ...examples.map((id) => thumbnail(id)));
+  return element("button", { className: "option", tabIndex: -1, onclick: () => pick(...choice) }, label, ...examples.map((id) => thumbnail(id)));
 }
 
 function mark() {
@@ -47,6 +48,7 @@ function list() {
   mark();
 }
 
+byId("search-unsure").onclick = () => pick(null, false);
 query.oninput = list;
 query.onkeydown = (event) => {
   const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
