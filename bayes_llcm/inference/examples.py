@@ -143,6 +143,7 @@ class Examples:
                 )
             validation = Labelled(held_out, self.columns(labels, "the validation labels"))
             # An item that `x` holds too, as rounded measurements often are, is no leak of the backbone's.
+            assert self.train.fingerprints is not None
             if seen := self.validation.among(np.setdiff1d(backbone.trained_on, self.train.fingerprints)).sum():
                 raise InputError(
                     f"{seen:,} of the validation items trained the backbone, so they cannot choose settings. "

@@ -220,7 +220,8 @@ def _joined(passes: list[FeatureData]) -> FeatureData:
         return Labelled(*(torch.cat(each) for each in columns if each[0] is not None))
 
     validation = None if first.validation is None else joined([each.validation for each in passes])
-    train, tuned = joined([each.train for each in passes]), np.tile(first.tuned, len(passes))  # type: ignore[type-var]
+    train = joined([each.train for each in passes])
+    tuned = None if first.tuned is None else np.tile(first.tuned, len(passes))
     return FeatureData(train, validation, np.tile(groups, len(passes)), first.classes, tuned)
 
 

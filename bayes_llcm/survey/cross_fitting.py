@@ -139,7 +139,7 @@ def _crossed(
     """The folds' items in turn go to `places`, batch by batch, since the stack may take most of the memory."""
     classes, done = list(fitted.classes), 0
     logits = torch.empty(fitted.members, len(places), len(classes))
-    unborrowed = {average: torch.empty(logits.shape[1:]) for average in AVERAGES}
+    unborrowed: dict[Any, torch.Tensor] = {average: torch.empty(logits.shape[1:]) for average in AVERAGES}
     for number, held in enumerate(folds, 1):
         on_step(f"Cross-validating: fold {number} of {len(folds)}")
         with recorded_warnings(silence=CollapseWarning):  # The fit to all the items has given that warning.
