@@ -59,6 +59,7 @@ from bayes_llcm.datasets.preparing import (
     needs_backbone,
     say_classes,
     settings_of,
+    trained_by,
     trains_backbone,
     tuned_to,
     usable_items,
@@ -213,6 +214,9 @@ def compare(
             warn_of_blind_spots(listed, shared)
         start, embedder = time.perf_counter(), Embedder(shared, place, max_failures, progress, keys=True)
         items = usable_items(listed, embedder if sharing else embedder.only_reading(), SPLITS[1:])
+        for own in (each.backbone for each in planned):
+            if isinstance(own, Backbone) and own is not shared and len(own.trained_on):
+                trained_by(own, items)
         if tune or (sharing and shared.origin.pretrained is False):
             # Once and under one head, so that no method has the advantage of a backbone made for it.
             items, embedder = tuned_to(items, items.splits == "validation", embedder, seed=seed)

@@ -97,8 +97,12 @@ def usable_items(listed: Items, embedder: Embedder, needed: tuple[str, ...]) -> 
     """With their features. Unreadable images are left out, which may empty a class."""
     items = drop_untrainable(embedder.embed_all(listed).usable(), needed)
     say_left_out(items, embedder.progress, already=listed)
-    if not len(known := embedder.backbone.trained_on):
-        return items
+    return replace(items, tuned=trained_by(embedder.backbone, items)) if len(embedder.backbone.trained_on) else items
+
+
+def trained_by(backbone: Backbone, items: Items) -> np.ndarray:
+    """A mask of the training items that the backbone was trained on. It refuses one that has seen held-out items."""
+    known = backbone.trained_on
     own = np.concatenate([fingerprints(each.inputs) for each in Source(replace(items, features=None)).batches(256)])
     trains = items.splits == "train"
     # An item that the training split holds too, as rounded measurements often are, is no leak of the backbone's.
@@ -107,7 +111,7 @@ def usable_items(listed: Items, embedder: Embedder, needed: tuple[str, ...]) -> 
             f"The backbone was trained on {seen:,} of the validation or test items, which would flatter it. "
             'Pass the untuned one with tune=True, or tune it on data.part("train") alone.'
         )
-    return replace(items, tuned=trains & np.isin(own, known))
+    return trains & np.isin(own, known)
 
 
 def tuned_to(items: Items, judges: np.ndarray, embedder: Embedder, **tuning: Any) -> tuple[Items, Embedder]:

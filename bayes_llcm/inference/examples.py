@@ -125,7 +125,7 @@ class Examples:
         if backbone.origin.pretrained is False:
             warn(
                 f"The backbone {backbone.name} is untrained and frozen, so its features are random. "
-                "Train it with LLCM(backbone, train_backbone=True) and use that fit's trained_backbone."
+                "Train it first, with tune_backbone."
             )
         features, labels = _features_and_labels(backbone, self.train, device, progress)
         self._settle(labels)
@@ -142,13 +142,7 @@ class Examples:
                     "Make both in the same way."
                 )
             validation = Labelled(held_out, self.columns(labels, "the validation labels"))
-            # An item that `x` holds too, as rounded measurements often are, is no leak of the backbone's.
-            assert self.train.fingerprints is not None
-            if seen := self.validation.among(np.setdiff1d(backbone.trained_on, self.train.fingerprints)).sum():
-                raise InputError(
-                    f"{seen:,} of the validation items trained the backbone, so they cannot choose settings. "
-                    "Pass items that it has not seen."
-                )
+        self._refuse_seen_validation(backbone)
         self.embedded, groups = Labelled(features, self.targets), self._groups
         tuned = self.train.among(backbone.trained_on)
         if self._weights is not None:
@@ -158,7 +152,13 @@ class Examples:
         place = None if device.type == "mps" else device  # The regression sums in float64, which MPS lacks.
         return FeatureData(self.embedded, validation, groups, len(self.classes), tuned, place)
 
-    def prepare_epochs(self) -> None:
+    def _refuse_seen_validation(self, backbone: Backbone) -> None:
+        if self.validation is not None and len(backbone.trained_on):
+            from bayes_llcm.inference.leaks import refuse_seen_validation
+
+            refuse_seen_validation(backbone, self.train, self.validation)
+
+    def prepare_epochs(self, backbone: Backbone) -> None:
         """For training a network, which reads the items many times and needs the classes first."""
         if self._weights is not None:
             raise InputError(
@@ -172,6 +172,7 @@ class Examples:
                 )
         if self.train.labels is None:
             self._settle(_joined([batch.labels for batch in self.train.batches(256)]))
+        self._refuse_seen_validation(backbone)
 
     def tensors(
         self,

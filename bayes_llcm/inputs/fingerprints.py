@@ -9,12 +9,12 @@ from bayes_llcm.inputs.tensors import Inputs, tensors_of
 
 
 def fingerprints(inputs: Inputs) -> np.ndarray:
-    """Equal for the same numbers in any type or shape, and for the same part of the same file under any name."""
+    """Equal for the same numbers in any type or shape, and for one place in a file, under any name or patch size."""
     if isinstance(inputs, list):
         files = {each.path: each for each in inputs if hasattr(each, "path")}  # Many patches may share a file.
         contents = {path: _hash(file.read()) for path, file in files.items()}
         hashes = [
-            _hash(contents[each.path], repr(getattr(each, "boxes", each.crop)).encode())
+            _hash(contents[each.path], repr(getattr(each, "place", each.crop)).encode())
             if hasattr(each, "path")
             else _hash(each.tobytes())
             for each in inputs

@@ -106,7 +106,7 @@ class Source:
         return None if origin is None else origin.image_numbers()
 
     def among(self, known: np.ndarray) -> np.ndarray:
-        """After a whole pass, a mask of the items with `known` fingerprints. Features say themselves which tuned."""
+        """After a whole pass, a mask of the items with `known` fingerprints. Embedded items bring theirs."""
         assert self.fingerprints is not None
         return self._known.tuned if self._known and self.is_embedded else np.isin(self.fingerprints, known)
 

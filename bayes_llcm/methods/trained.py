@@ -85,7 +85,7 @@ class TrainedMethod(Schedule, Method):
         """A private copy of the backbone under untrained heads."""
         from bayes_llcm.inference.sgd.network_training import Classifier
 
-        examples.prepare_epochs()
+        examples.prepare_epochs(backbone)
         return Classifier.around(backbone, examples, device, members, init, self.logit_norm)
 
     def _train_network(self, network: "Classifier", examples: Examples, seed: int) -> int:

@@ -259,7 +259,7 @@ def _split(listed: Items, needed: tuple[str, ...], seed: int, progress: bool) ->
 
 
 def _judges(items: Items) -> np.ndarray:
-    """The items that judge a tuning: the validation split, or what training has of a given one if that is a tenth."""
+    """The validation split judges a tuning. One that was merged into training does so if it is a tenth of that."""
     trains, units = items.splits == "train", units_of(items)
     given = trains & ~np.isin(units, units[items.given_splits != "validation"])
     return (

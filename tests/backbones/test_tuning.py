@@ -17,6 +17,7 @@ from bayes_llcm.backbones import tokens
 from bayes_llcm.backbones.blocks import find_blocks
 from bayes_llcm.inference import examples
 from bayes_llcm.inference.sgd import checkpoint, tuning
+from bayes_llcm.inputs.fingerprints import fingerprints
 from bayes_llcm.inputs.patches import WHOLE, patch_at
 from bayes_llcm.survey import cross_fitting
 from bayes_llcm.survey.model import SurveyModel
@@ -245,10 +246,25 @@ def test_two_processes_tune_as_one_does(cli, torchrun, reef, tmp_path, monkeypat
     assert torch.cosine_similarity(*steps, dim=0) > 0.5  # Each process draws its own views.
 
 
-def test_compare_refuses_a_methods_own_backbone_if_it_saw_the_test_items(pictures, small_cnn, always_better):
-    x, network = pictures[0], small_cnn()
-    splits = {name: (x[start::3], torch.arange(16) % 2) for start, name in enumerate(("train", "validation", "test"))}
-    tuned = bl.tune_backbone(network, *splits["test"], blocks=1)
-    methods = {"frozen": bl.SingleHead(network, prior_scale=1), "tuned": bl.SingleHead(tuned, prior_scale=1)}
-    with pytest.raises(bl.InputError, match=r"learnt from \d+ of the 16 test items"):
-        bl.compare(splits, methods)
+def test_items_that_tuned_are_known_at_any_patch_size_and_for_any_method(always_better, tmp_path):
+    (tmp_path / "a.png").write_bytes(b"any")
+    patches = [
+        patch_at(bl.ImageFile(tmp_path / "a.png"), (x, 9, 0, 0), (size,)) for x, size in [(9, 8), (9, 11), (7, 8)]
+    ]
+    first, resized, moved = fingerprints(patches)
+    assert first == resized != moved
+    x, y, network = torch.randn(90, 4), torch.arange(90) % 2, nn.Sequential(nn.Sequential(nn.Linear(4, 4)))
+    tuned = bl.tune_backbone(network, x[:20], y[:20], epochs=1)
+    assert changed(network, tuned.module)  # One step is enough to change it.
+    splits = {"train": (x[30:60], y[30:60]), "validation": (x[60:], y[60:]), "test": (x[:30], y[:30])}
+    with pytest.raises(bl.InputError, match="trained on 16 of the validation or test"):
+        bl.compare(splits, {"frozen": bl.SingleHead(network), "tuned": bl.SingleHead(tuned)})
+    with pytest.raises(bl.InputError, match="validation items trained the backbone"):
+        bl.LLCM(tuned, train_backbone=True).fit(*splits["train"], validation=splits["test"])
+
+    class Augmented(list):
+        def __getitem__(self, row):
+            return x[row] + torch.randn(4), y[row]
+
+    with pytest.raises(bl.InputError, match="random augmentation"):
+        bl.tune_backbone(network, torch.utils.data.Subset(Augmented(range(90)), range(90)))

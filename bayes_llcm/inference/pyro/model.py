@@ -164,7 +164,9 @@ class PyroModel:
             return features
         if not source.repeatable:
             return extract_features(self.backbone, x, device=self._device)
-        key = digest(*(fingerprints(batch.inputs).tobytes() for batch in source.batches(1024)))
+        key = digest(
+            *(fingerprints(batch.inputs).tobytes() for batch in source.batches(1024)), repr(source.patch_sizes)
+        )
         if self._last is None or self._last[0] != key:
             self._last = key, extract_features(self.backbone, x, device=self._device)
         return self._last[1]

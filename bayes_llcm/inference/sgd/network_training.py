@@ -158,7 +158,10 @@ def train_network(
                 )
                 for inputs, targets in batches:
                     done = (epoch + seen / items) / epochs
-                    share = min(cosine(done) if schedule.decay else 1, done / warm_up if warm_up else 1)
+                    share = min(
+                        cosine(done) if schedule.decay else 1,
+                        (done + len(targets) * processes / items / epochs) / warm_up if warm_up else 1,
+                    )
                     for group, rate in zip(optimizer.param_groups, rates, strict=True):
                         group["lr"] = rate * share
                     inputs = to_device(inputs, device)

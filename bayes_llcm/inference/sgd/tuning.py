@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,7 @@ from bayes_llcm.inference.linear.subspace import exact_head, leading_mode
 from bayes_llcm.inference.sgd.network_training import DEFAULT_EPOCHS, Classifier, train_network
 from bayes_llcm.inference.sgd.schedule import Schedule
 from bayes_llcm.inference.weighting import Loss
+from bayes_llcm.inputs.fingerprints import fingerprints
 from bayes_llcm.inputs.folds import held_out_folds
 from bayes_llcm.inputs.source import Source
 from bayes_llcm.members.heads import Heads
@@ -75,8 +77,8 @@ def tune_backbone(
         backbone: Maps a batch to features. It is left as it is.
         x: The items: a tensor, an array, a list of images or a data set.
         y: A label for each item, unless `x` holds them.
-        blocks: How many of the last blocks to train. With as many as there are, every weight trains. So it does with
-            None, under which a network of your own is taken to be untrained, as "two-block-cnn" always is.
+        blocks: How many of the last blocks to train. Pass None for an untrained network of your own: all its
+            weights then train, from a new head. "two-block-cnn" is known to be untrained.
         epochs: By default 3, or 10 for an untrained network.
         learning_rate: Adam's highest, for the backbone. By default 1e-4, or 1e-3 for an untrained network.
         augment: Also train on each image in a mirror, and if it is square, turned by 90°. That is the default, unless
@@ -109,7 +111,15 @@ def tune_backbone(
         raise InputError("There is no backbone with weights to tune. Pass a network, and the inputs that it takes.")
     examples, place = Examples(x, y, None, groups, validation), choose_device(device, frozen)
     examples.train.subset(np.arange(0))  # A loader is refused before the feature pass.
+    if not np.array_equal(*(fingerprints(next(examples.train.batches(8)).inputs) for _ in range(2))):
+        raise InputError(
+            "x gives other values each time that it is read, so the items that tuned could not be known again. "
+            "Pass it without its random augmentation."
+        )
     origin, names = frozen.origin, find_blocks(frozen.module)
+    layers = sum(bool(list(layer.parameters(recurse=False))) for layer in frozen.modules())
+    if not names and blocks is not None and blocks < layers:
+        warn(f"{frozen.name} has no blocks that we recognise, so all its layers train. Group them in nn.Sequential.")
     cut = 0 if blocks is None or origin.pretrained is False else max(len(names) - blocks, 0)
     is_new = origin.pretrained is False or (blocks is None and origin.pretrained is None and not origin.trained)
     with recorded_warnings(silence=ResultWarning):  # Of features that are about to be replaced.
@@ -190,8 +200,11 @@ def _resumed(backbone: Backbone, identity: str, train: Callable[[Path], None]) -
     folder = cache_folder() / "tuning" / identity[:32]
     result = folder.with_suffix(".safetensors")
     everywhere = gathered if share_of_command()[1] > 1 else lambda value: [value]
-    if all(everywhere(result.is_file())):
-        backbone.load_state_dict(safetensors.torch.load(result.read_bytes()), strict=False)
+    kept = None
+    with suppress(OSError, safetensors.SafetensorError):  # The file only saves time.
+        kept = safetensors.torch.load(result.read_bytes())
+    if all(everywhere(kept is not None)) and kept is not None:
+        backbone.load_state_dict(kept, strict=False)
         return
     train(folder)
     if backbone.cache:
@@ -207,6 +220,9 @@ class _WithoutNoise(Classifier):
 
     def train(self, mode: bool = True) -> Any:
         super().train(mode).backbone.eval()
+        for layer in self.backbone.modules():
+            if isinstance(layer, nn.RNNBase):  # cuDNN gives it no gradients in evaluation mode.
+                layer.train(mode)
         return self
 
 
