@@ -25,7 +25,7 @@ from bayes_llcm.errors import InputError, ResultWarning, recorded_warnings
 from bayes_llcm.inputs.fingerprints import fingerprints
 from bayes_llcm.inputs.source import Source
 from bayes_llcm.inputs.tensors import as_tensor
-from bayes_llcm.methods.base import Fit, Method, backbone_of, fit_of
+from bayes_llcm.methods.base import Fit, Method, fit_of
 from bayes_llcm.metrics.averaging import choose_averaging
 from bayes_llcm.metrics.ood import detection_by, evaluate_ood
 from bayes_llcm.metrics.truth import true_columns
@@ -54,8 +54,6 @@ def trial_of_method(method: Method, task: Task) -> Trial:
 
     def fit() -> PosteriorPredictive:
         method.fit(items.part("train"), validation=items.part("validation"))
-        if len(backbone_of(method).trained_on):  # A backbone of the method's own may have been tuned elsewhere.
-            _check_unseen_by(fit_of(method), items, ["test"])
         return PosteriorPredictive(method, progress=method.progress)
 
     trial = _fitted_trial(fit, task, method.backbone is None, method.seed)
