@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, Literal, get_args
 
-import numpy as np
 import pandas as pd
-import torch
 from common import harness, plots, study
 from common.records import Result
 from common.seeds import over_seeds
@@ -49,18 +47,6 @@ BUDGETS = {
     "laptop": Settings(),
     "smoke": Settings("two-block-cnn", members=3, prior_scale=4, epochs=5, steps=10, resamples=20),
 }
-
-
-@dataclass(frozen=True)
-class Part:
-    """The features and labels of one split."""
-
-    x: torch.Tensor
-    y: np.ndarray
-    groups: np.ndarray | None
-
-    def only(self, chosen: np.ndarray) -> "Part":
-        return Part(self.x[chosen], self.y[chosen], None)
 
 
 def methods(run: study.Run[Settings]) -> dict[str, Any]:

@@ -22,6 +22,8 @@ def test_a_patch_is_cut_from_the_stored_pixels_and_mirrored_at_the_edge(tmp_path
 
 
 def test_each_photo_is_decoded_once_and_two_sizes_join_their_features(reef, tiny_hub_model, monkeypatch, cache):
+    # One thread, since another that stalls for three photos decodes its own again.
+    monkeypatch.setattr("bayes_llcm.backbones.pipeline.decoding_threads", lambda: 1)
     decoded, decode = [], bl.ImageFile.stored_pixels
     monkeypatch.setattr(
         bl.ImageFile, "stored_pixels", lambda file, content: decoded.append(file) or decode(file, content)

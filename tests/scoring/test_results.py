@@ -29,7 +29,7 @@ def test_results_have_short_reprs_and_frames():
     found = results(bl.MemberStack.from_logits(torch.randn(3, 900, 60)), torch.randint(60, (900,)))
     assert max(len(repr(result)) for result in found) < 1000
     shapes = [result.to_frame().shape for result in found]
-    assert shapes == [(900, 11), (1, 18), (1, 4), (900, 4), (900, 6), (18, 3), (60, 2)]
+    assert shapes == [(900, 11), (1, 19), (1, 4), (900, 4), (900, 6), (19, 3), (60, 2)]
     assert found[5].to_frame().loc["nll", "value"] == pytest.approx(found[1].to_frame().loc[0, "nll"])
 
 

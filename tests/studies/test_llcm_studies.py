@@ -116,6 +116,9 @@ def test_the_corruptions_by_hand(tmp_path):
     assert 100 < pixels("blur", edge)[100, 100, 0] < 170
 
 
-def test_few_labels_keep_every_class():
-    part = bma_fair.Part(np.arange(23), np.repeat(["common", "rare"], [21, 2]), None)
-    assert bma_fair.thinned(part, 0.1, np.random.default_rng(0)).y.tolist() == ["common"] * 3 + ["rare"]
+def test_few_labels_keep_every_class_and_every_test_item(tmp_path):
+    labels, splits = np.tile(np.repeat(["common", "rare"], [21, 2]), 2), np.repeat(["train", "test"], 23)
+    np.savez(tmp_path / "f.npz", features=np.eye(46), labels=labels, splits=splits)
+    few = bma_fair.thinned(bl.load_dataset(tmp_path / "f.npz"), 0.1, 0)
+    assert few.part("train").labels.tolist() == ["common"] * 3 + ["rare"]
+    assert len(few.part("test").labels) == 23

@@ -326,7 +326,7 @@ def test_unseen_classes_are_left_out_of_every_fit_and_their_auroc_is_scikit_lear
     expected = metrics.roc_auc_score(test.labels == "3", predictive(test).to_frame()["mutual_information"])
     assert comparison.table()["unseen_auroc_mutual_information"].item() == pytest.approx(expected)
     assert f"{expected:.3f}" in (tmp_path / "o/report.html").read_text()
-    assert "doubts an unfamiliar item" in run.stdout
+    assert "doubts an unfamiliar item" in " ".join(run.stdout.split())
     assert len(bl.compare(tmp_path / "f.npz", ["single-head"], unseen=2).classes) == 2
     assert bl.compare(tmp_path / "f.npz", ["single-head"], unseen=[2]).classes == ("0", "1", "3")
     assert "'9', which has no test item" in compare(tmp_path / "f.npz", "--unseen", 9).stderr
