@@ -1,5 +1,6 @@
 """Tables beside their photos, records, and cells that hold more than they seem to. The rows are invented."""
 
+import gzip
 import json
 import math
 import shutil
@@ -262,6 +263,12 @@ def test_parquet_is_read_with_its_index_and_lists(photos, tmp_path):
     for path, cause in ((tmp_path / "t.parquet", "images themselves"), (written(tmp_path / "x.parquet", "x"), "valid")):
         with pytest.raises(bl.InputError, match=cause):
             load(path)
+
+
+def test_a_format_that_is_not_read_is_not_blamed_on_its_encoding_alone(tmp_path):
+    (tmp_path / "t.csv.gz").write_bytes(gzip.compress(b"image,label\na.jpg,kelp\n", mtime=0))
+    with pytest.raises(bl.InputError, match=r"t\.csv\.gz.*CSV"):
+        load(tmp_path / "t.csv.gz")
 
 
 def test_parquet_is_refused_for_bytes_and_not_for_a_columns_name(tmp_path):

@@ -44,5 +44,6 @@ def open_text(name: str, opener: Callable[[], IO[bytes]], encoding: str | None) 
             yield text
         except UnicodeError:
             raise InputError(
-                f"{name} is not all text in {text.encoding}. Save it as UTF-8, or {NAME_ENCODING}."
+                f"{name} is not all text in {text.encoding}. Save it as UTF-8, or {NAME_ENCODING}. "
+                "If it is in a format that is not read, such as xls, Feather or gzip, save it as CSV."
             ) from None
