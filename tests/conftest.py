@@ -1,3 +1,4 @@
+import gc
 import gzip
 import os
 import subprocess
@@ -23,6 +24,8 @@ settings.load_profile("seeded")
 # The tests' tensors are small, and threads that compete with another job slow torch many times over.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+# The libraries hold millions of objects, which each full collection would go through.
+gc.set_threshold(100_000)
 
 # A test is slow if it is marked so, lies in one of these files, or uses one of these fixtures.
 SLOW_FILES = {"test_as_module.py", "test_certifying.py", "test_compare.py", "test_imports.py", "test_processes.py"}

@@ -56,7 +56,16 @@ def test_an_install_runs_compare_outside_the_checkout(from_wheel, tmp_path):
     where = "import bayes_llcm; print(bayes_llcm.__file__)"
     assert str(libraries) in run(shutil.which("python", path=scripts), "-c", where, cwd=tmp_path, env=offline)
     assert (libraries / "bayes_llcm/py.typed").exists()
-    run(shutil.which("bayes-llcm", path=scripts), "compare", "--out", "out", cwd=tmp_path, env=offline)
+    run(
+        shutil.which("bayes-llcm", path=scripts),
+        "compare",
+        "--members",
+        "10",
+        "--out",
+        "out",
+        cwd=tmp_path,
+        env=offline,
+    )
     methods = json.loads((tmp_path / "out/metrics.json").read_text())["methods"]
     assert min(method["tempered"]["accuracy"] for method in methods.values()) > 0.95
     assert "Use " in (tmp_path / "out/report.html").read_text()

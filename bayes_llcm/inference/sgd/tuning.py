@@ -111,7 +111,8 @@ def tune_backbone(
         raise InputError("There is no backbone with weights to tune. Pass a network, and the inputs that it takes.")
     examples, place = Examples(x, y, None, groups, validation), choose_device(device, frozen)
     examples.train.subset(np.arange(0))  # A loader is refused before the feature pass.
-    if not np.array_equal(*(fingerprints(next(examples.train.batches(8)).inputs) for _ in range(2))):
+    first, again = (fingerprints(next(examples.train.batches(8)).inputs) for _ in range(2))
+    if not np.array_equal(first, again):
         raise InputError(
             "x gives other values each time that it is read, so the items that tuned could not be known again. "
             "Pass it without its random augmentation."
