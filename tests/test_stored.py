@@ -56,26 +56,26 @@ def test_a_review_of_version_1_is_brought_up_to_date_with_every_row_and_can_then
     assert select("PRAGMA user_version") == [(3,)]
 
 
-def test_a_review_of_version_2_keeps_its_certificate_and_the_labels_that_it_accepted(cli, project, tmp_path):
-    folder = shutil.copytree(project / "tests/stored/review-2", tmp_path / "copy")
-    model = project / "tests/stored/review-1/model"
+def checked_export(cli, model, folder):
+    """Exports a stored review, and checks its labels and certificate against those stored beside it."""
     cli("review", model, folder / "new.npz", "--out", folder / "review", "--export", "csv")
     (export,) = (folder / "review/exports").iterdir()
     expected = json.loads((folder / "expected.json").read_text())
     rows = list(csv.DictReader((export / "labels.csv").read_text("utf-8-sig").splitlines()))
     assert [f"{row['source']} {row['label']}" for row in rows] == expected["labels"]
     assert json.loads((export / "certificate.json").read_text()).items() >= expected["certificate"].items()
+    return export
+
+
+def test_a_review_of_version_2_keeps_its_certificate_and_the_labels_that_it_accepted(cli, project, tmp_path):
+    folder = shutil.copytree(project / "tests/stored/review-2", tmp_path / "copy")
+    checked_export(cli, project / "tests/stored/review-1/model", folder)
 
 
 def test_a_review_of_version_3_keeps_its_own_model_its_flags_and_its_certificate(cli, project, tmp_path):
     folder = shutil.copytree(project / "tests/stored/review-3", tmp_path / "copy")
     (model,) = (folder / "review/models").glob("original-*")
-    cli("review", model, folder / "new.npz", "--out", folder / "review", "--export", "csv")
-    (export,) = (folder / "review/exports").iterdir()
-    expected = json.loads((folder / "expected.json").read_text())
-    rows = list(csv.DictReader((export / "labels.csv").read_text("utf-8-sig").splitlines()))
-    assert [f"{row['source']} {row['label']}" for row in rows] == expected["labels"]
-    assert json.loads((export / "certificate.json").read_text()).items() >= expected["certificate"].items()
+    export = checked_export(cli, model, folder)
     summary = json.loads((export / "summary.json").read_text())
     assert (summary["excluded"], list(summary["annotators"])) == (["sand"], ["expert"])
 
